@@ -1,0 +1,1 @@
+"""armjit compiles .tflite and .onnx models to native code for this CPU."""

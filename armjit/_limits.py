@@ -1,0 +1,17 @@
+"""Bounds on what a model may ask for, so that a damaged file is refused before it does harm."""
+
+from dataclasses import dataclass
+
+
+@dataclass(slots=True)
+class Limits:
+    """Assign to a field of `armjit.limits` to change it for the whole process."""
+
+    tensor_bytes: int = 4 << 30
+    arena_bytes: int = 16 << 30
+    layers: int = 200_000
+    nesting: int = 32
+    loop_turns: int = 1_000_000
+
+
+limits = Limits()

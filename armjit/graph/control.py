@@ -1,0 +1,113 @@
+"""Layers that hold networks. A nested network sees only its inputs, so readers pass on what it captures."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from armjit._limits import limits
+from armjit.errors import InvalidArgumentError, LimitError
+from armjit.graph.evaluate import evaluate
+from armjit.graph.network import Network
+from armjit.layers.operation import MANY, Element, Infos, Operation, require
+from armjit.tensors import Array, Dims, Shape, TensorInfo
+
+Runner = Callable[[Network, Sequence[Array]], list[Array]]
+
+
+def _results(network: Network) -> list[TensorInfo]:
+    return [layer.inputs[0].info for layer in network.output_layers]
+
+
+def _require_types(what: str, found: Infos, expected: Infos) -> None:
+    types = [[info.dtype.name for info in infos] for infos in (found, expected)]
+    require(types[0] == types[1], f"{what} are {types[0]}, but should be {types[1]}")
+
+
+def _require_inputs(what: str, network: Network, expected: Infos) -> None:
+    require(isinstance(network, Network) and not network.variables, f"{what} must be a Network without state")
+    _require_types(f"{what}'s inputs", [layer.outputs[0].info for layer in network.input_layers], expected)
+
+
+def truth(array: Array) -> bool:
+    if array.size != 1:
+        raise InvalidArgumentError(f"a condition is a single value, not of shape {array.shape}")
+    return bool(array.item())
+
+
+class Control(Operation, abstract=True, eq=False):
+    """Its shapes depend on the data."""
+
+    arity = (1, MANY)
+
+    def shapes(self, *inputs: Dims) -> Sequence[Shape]:
+        return []
+
+    def run(self, arrays: Sequence[Array], runner: Runner) -> list[Array]:
+        """The results, with `runner` to run the nested networks."""
+        raise NotImplementedError
+
+    def compute(self, arrays: Sequence[Array], inputs: Infos, outputs: Infos) -> list[Array]:
+        return self.run(arrays, evaluate)
+
+
+class If(Control, eq=False):
+    """Inputs: a condition, then the inputs of both branches."""
+
+    then_branch: Network
+    else_branch: Network
+
+    def elements(self, inputs: Infos) -> list[Element]:
+        return [(info.data_type, info.quantization) for info in _results(self.then_branch)]
+
+    def check(self, inputs: Infos, outputs: Infos) -> None:
+        for branch in (self.then_branch, self.else_branch):
+            _require_inputs("a branch", branch, inputs[1:])
+            _require_types("a branch's outputs", _results(branch), outputs)
+
+    def branch(self, condition: Array) -> Network:
+        return self.then_branch if truth(condition) else self.else_branch
+
+    def run(self, arrays: Sequence[Array], runner: Runner) -> list[Array]:
+        return runner(self.branch(arrays[0]), arrays[1:])
+
+
+class While(Control, eq=False):
+    """Runs `body` on the inputs for as long as `condition` gives true for them.
+
+    The body's first `carried` outputs replace the first inputs, and the other inputs stay. Its further
+    outputs are stacked over the turns. The layer gives the carried values, then those stacks.
+    """
+
+    condition: Network
+    body: Network
+    carried: int
+
+    def elements(self, inputs: Infos) -> list[Element]:
+        return [(info.data_type, info.quantization) for info in _results(self.body)]
+
+    def check(self, inputs: Infos, outputs: Infos) -> None:
+        _require_inputs("the condition", self.condition, inputs)
+        _require_inputs("the body", self.body, inputs)
+        require(len(self.condition.output_layers) == 1, "the condition must have one output")
+        require(0 <= self.carried <= len(inputs), f"it cannot carry {self.carried} of {len(inputs)} inputs")
+        _require_types("the carried values", _results(self.body)[: self.carried], inputs[: self.carried])
+        _require_types("the body's outputs", _results(self.body), outputs)
+
+    def run(self, arrays: Sequence[Array], runner: Runner) -> list[Array]:
+        state, turns = list(arrays), []
+        while truth(runner(self.condition, state)[0]):
+            if len(turns) >= limits.loop_turns:
+                raise LimitError(
+                    f"it has not ended after {len(turns):,} turns; raise armjit.limits.loop_turns"
+                )
+            results = runner(self.body, state)
+            state[: self.carried] = results[: self.carried]
+            turns.append(results[self.carried :])
+        stacks = []
+        for i, info in enumerate(_results(self.body)[self.carried :]):
+            parts = [turn[i] for turn in turns]
+            require(len({part.shape for part in parts}) < 2, "a stacked output changes shape between turns")
+            stacks.append(
+                np.stack(parts) if parts else np.empty((0, *(n or 0 for n in info.shape or ())), info.dtype)
+            )
+        return state[: self.carried] + stacks

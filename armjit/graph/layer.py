@@ -1,0 +1,118 @@
+"""The nodes and edges of a network."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from armjit._limits import limits
+from armjit.errors import ArmjitError, LayerValidationError, LimitError
+from armjit.layers.activation import Activation
+from armjit.layers.late import Late
+from armjit.layers.operation import Infos, Operation
+from armjit.tensors import Array, Shape, TensorInfo
+
+# What a parameter of the wrong type or length raises inside a shape rule.
+_BAD_PARAMETERS = (TypeError, ValueError, IndexError, OverflowError, AttributeError)
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Tensor:
+    """An output of a layer. `consumers` lists a layer once for each of its inputs that this feeds."""
+
+    info: TensorInfo
+    name: str
+    producer: "Layer"
+    value: Array | None = None
+    """A constant's values, read-only. Copies of a network share the array."""
+    consumers: list["Layer"] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        return f"<Tensor {self.name!r} {self.info}>"
+
+    @property
+    def shape(self) -> Shape:
+        return self.info.shape
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Layer:
+    """An operation with its tensors. Change its connections only through its network."""
+
+    operation: Operation
+    name: str
+    guid: int
+    inputs: list[Tensor] = field(default_factory=list)
+    outputs: list[Tensor] = field(default_factory=list)
+    hint: str | None = None
+    """The backend to try first."""
+    backend: str | None = None
+    initial: Array | None = None
+    """What a Variable starts as."""
+    activation: Activation | None = None
+    """Fused into this layer: it maps the one output to a tensor of the same info."""
+    in_place: int | None = None
+    """The input whose memory the output may take over."""
+    sub_tensors: bool = False
+    """Whether a Concat's inputs, or a Splitter's outputs, may be views of the whole."""
+
+    def __repr__(self) -> str:
+        return f"<{self}>"
+
+    def __str__(self) -> str:
+        return f"{self.type} layer {self.name!r}" if self.name else f"{self.type} layer #{self.guid}"
+
+    @property
+    def type(self) -> str:
+        operation = self.operation
+        return operation.operation.type if isinstance(operation, Late) else operation.type
+
+    def blame(self, error: Exception) -> ArmjitError:
+        """`error` with this layer's name in front."""
+        if isinstance(error, ArmjitError):
+            return type(error)(f"{self}: {error}")
+        return LayerValidationError(f"{self}: its parameters do not fit, in {self.operation} ({error})")
+
+    def infer(self, inputs: Infos, outputs: Infos, operation: Operation | None = None) -> list[TensorInfo]:
+        """`outputs` with the shapes that follow from `inputs`, once every check has passed."""
+        operation = operation or self.operation
+        try:
+            operation.check(inputs, outputs)
+            if all(info.is_static for info in inputs):
+                shapes = list(operation.shapes(*[info.dims for info in inputs]))
+            else:
+                shapes = [operation.outline(*[info.shape for info in inputs])]
+            shapes += [None] * (len(outputs) - len(shapes))
+            return [check_size(info.with_shape(shape)) for info, shape in zip(outputs, shapes, strict=False)]
+        except (ArmjitError, *_BAD_PARAMETERS) as error:
+            raise self.blame(error) from error
+
+    def compute(self, arrays: Sequence[Array]) -> list[Array]:
+        """The reference's results for these inputs. They may be views of the inputs."""
+        operation = self.operation
+        inputs, outputs = [t.info for t in self.inputs], [t.info for t in self.outputs]
+        if isinstance(operation, Late):
+            count = len(arrays) - len(operation.fields)
+            operation, arrays, inputs = operation.bound(arrays[count:]), arrays[:count], inputs[:count]
+        if operation is not self.operation or not all(info.is_static for info in inputs):
+            inputs = [info.with_shape(array.shape) for info, array in zip(inputs, arrays, strict=True)]
+            outputs = self.infer(inputs, outputs, operation)
+        try:
+            with np.errstate(all="ignore"):
+                results = operation.compute(arrays, inputs, outputs)
+                return self.activation.compute(results, outputs, outputs) if self.activation else results
+        except ArmjitError as error:
+            raise self.blame(error) from error
+
+
+def check_size(info: TensorInfo) -> TensorInfo:
+    """Refuse a tensor that is too large. An empty one counts by its other extents, which loops run over."""
+    size = info.dtype.itemsize
+    for extent in info.shape or ():
+        size *= extent or 1
+    if size > limits.tensor_bytes:
+        raise LimitError(
+            f"a tensor {info} takes {size:,} bytes; raise armjit.limits.tensor_bytes "
+            f"({limits.tensor_bytes:,}) if that is meant"
+        )
+    return info

@@ -1,0 +1,78 @@
+"""Layers that select elements by index. Negative indices count from the end."""
+
+import math
+
+import numpy as np
+
+from armjit.errors import IndexOutOfRangeError
+from armjit.layers.operation import Infos, Movement, axis_of, require
+from armjit.tensors import Array, Dims, Shape
+
+
+def check_indices(indices: Array, extent: int) -> None:
+    outside = indices[(indices < -extent) | (indices >= extent)]
+    if outside.size:
+        raise IndexOutOfRangeError(f"index {outside.flat[0]} lies outside an extent of {extent}")
+
+
+class Gathering(Movement, abstract=True):
+    """Inputs: data and indices."""
+
+    arity = (2, 2)
+
+    def check(self, inputs: Infos, outputs: Infos) -> None:
+        super().check(inputs, outputs)
+        plain = inputs[1].dtype.kind in "iu" and not inputs[1].quantization
+        require(plain, f"indices must be plain integers, not {inputs[1].data_type}")
+
+
+class Gather(Gathering):
+    """numpy.take along `axis`. The first `batch_dims` axes of the data and the indices go together."""
+
+    axis: int = 0
+    batch_dims: int = 0
+
+    def shape(self, *inputs: Dims) -> Shape:
+        (x, indices), shared = inputs, self.batch_dims
+        fits = 0 <= shared <= axis_of(self.axis, len(x)) and x[:shared] == indices[:shared]
+        require(fits, f"shapes {x} and {indices} do not share {shared} batch axes before axis {self.axis}")
+        return self.outline(*inputs)
+
+    def outline(self, *inputs: Shape) -> Shape:
+        x, indices = inputs
+        if x is None or indices is None:
+            return None
+        axis = axis_of(self.axis, len(x))
+        return (*x[:axis], *indices[self.batch_dims :], *x[axis + 1 :])
+
+    def evaluate(self, *inputs: Array) -> Array:
+        (x, indices), shared = inputs, self.batch_dims
+        axis = self.axis % x.ndim
+        check_indices(indices, x.shape[axis])
+        if not shared:
+            return np.asarray(np.take(x, indices.astype(np.int64), axis))
+        result = np.empty((*x.shape[:axis], *indices.shape[shared:], *x.shape[axis + 1 :]), x.dtype)
+        for batch in np.ndindex(x.shape[:shared]):
+            result[batch] = np.take(x[batch], indices[batch].astype(np.int64), axis - shared)
+        return result
+
+
+class GatherNd(Gathering):
+    """The last axis of the indices holds positions in the data's first axes, after `batch_dims`."""
+
+    batch_dims: int = 0
+
+    def shape(self, *inputs: Dims) -> Shape:
+        (x, indices), shared = inputs, self.batch_dims
+        fits = 0 <= shared < len(indices) and shared + indices[-1] <= len(x)
+        require(fits and x[:shared] == indices[:shared], f"indices of shape {indices} do not fit shape {x}")
+        return (*indices[:-1], *x[shared + indices[-1] :])
+
+    def evaluate(self, *inputs: Array) -> Array:
+        (x, indices), shared = inputs, self.batch_dims
+        columns = list(np.moveaxis(indices.astype(np.int64), -1, 0))
+        for column, extent in zip(columns, x.shape[shared:], strict=False):
+            check_indices(np.asarray(column), extent)
+        batches = np.indices(indices.shape[:-1], sparse=True)[:shared]
+        shape = (*indices.shape[:-1], *x.shape[shared + len(columns) :])
+        return np.broadcast_to(x[*batches, *columns], shape) if math.prod(shape) else np.empty(shape, x.dtype)

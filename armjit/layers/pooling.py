@@ -1,0 +1,114 @@
+"""Pooling."""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import ClassVar
+
+import numpy as np
+
+from armjit.layers.operation import (
+    Infos,
+    Operation,
+    per_tensor,
+    requantize,
+    require,
+    require_choice,
+    require_real,
+    require_same_kind,
+)
+from armjit.layers.window import (
+    Padding,
+    Slide,
+    channels_last,
+    check_window,
+    in_layout,
+    join_layout,
+    slide,
+    split_layout,
+    taps,
+)
+from armjit.tensors import Array, Dims, Shape
+
+
+class Pooling2d(Operation):
+    """The Max, Average or L2 (root mean square) of each window.
+
+    `stride` defaults to `size`. `ceiling` keeps a last window that overhangs. With `count_padding`
+    (Arm NN's IgnoreValue) the padding counts in a mean's divisor. Padding never wins a Max.
+    """
+
+    spatial_axes: ClassVar[int] = 2
+    function: str = "Max"
+    size: tuple[int, ...] = (2, 2)
+    stride: tuple[int, ...] | None = None
+    padding: Padding = "Valid"
+    dilation: tuple[int, ...] = (1, 1)
+    ceiling: bool = False
+    count_padding: bool = False
+    layout: str = "NHWC"
+
+    def check(self, inputs: Infos, outputs: Infos) -> None:
+        require_choice("function", self.function, ("Max", "Average", "L2"))
+        steps = {"size": self.size, "stride": self.stride or self.size, "dilation": self.dilation}
+        check_window(self.spatial_axes, self.layout, self.padding, **steps)
+        require_same_kind(*inputs, *outputs)
+        require(inputs[0].dtype.kind not in "bc", f"it cannot take {inputs[0].data_type}")
+        if self.function != "Max":
+            require_real(*inputs)
+
+    def slides(self, sizes: Dims) -> list[Slide]:
+        return slide(sizes, self.size, self.stride or self.size, self.dilation, self.padding, self.ceiling)
+
+    def shape(self, *inputs: Dims) -> Shape:
+        return self.outline(*inputs)
+
+    def outline(self, *inputs: Shape) -> Shape:
+        batch, sizes, channels = split_layout(inputs[0] or (None,) * len(self.layout), self.layout)
+        known = tuple(n for n in sizes if n is not None)
+        counts = [s.count for s in self.slides(known)] if known == sizes else [None] * len(sizes)
+        return join_layout(batch, counts, channels, self.layout)
+
+    def _combine(self, x: Array, function: np.ufunc, fill: object) -> Array:
+        x = channels_last(x, self.layout)
+        windows = (seen for _, seen in taps(x, self.slides(x.shape[1:-1]), fill))
+        return in_layout(reduce(function, windows), self.layout)
+
+    def divisors(self, sizes: Dims) -> Array:
+        """How many elements each window's mean is over, as float32 of the output's spatial shape."""
+        counts = []
+        for s in self.slides(sizes):
+            places = np.add.outer(np.arange(s.count) * s.stride, np.arange(s.kernel) * s.dilation) - s.before
+            low, high = (-s.before, s.size + s.after) if self.count_padding else (0, s.size)
+            counts.append(((places >= low) & (places < high)).sum(1))
+        return np.asarray(np.maximum(reduce(np.multiply.outer, counts), 1), np.float32)
+
+    def _divisors_like(self, x: Array) -> Array:
+        return in_layout(self.divisors(split_layout(x.shape, self.layout)[1])[None, ..., None], self.layout)
+
+    def evaluate(self, *inputs: Array) -> Array:
+        x = inputs[0]
+        if self.function == "Max":
+            return self._combine(x, np.maximum, -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min)
+        terms = x.astype(np.float64) ** (2 if self.function == "L2" else 1)
+        mean = self._combine(terms, np.add, 0) / self._divisors_like(x)
+        return np.asarray(np.sqrt(mean) if self.function == "L2" else mean)
+
+    def compute(self, arrays: Sequence[Array], inputs: Infos, outputs: Infos) -> list[Array]:
+        quantizations = per_tensor(*inputs, *outputs)
+        if not quantizations or self.function == "L2":
+            return super().compute(arrays, inputs, outputs)
+        if self.function == "Max":
+            return [requantize(self.evaluate(*arrays), inputs[0], outputs[0])]
+        old, new = quantizations
+        sums = self._combine(old.centred(arrays[0]), np.add, 0).astype(np.float32)
+        factors = np.float32(old.scale) / np.float32(new.scale) / self._divisors_like(arrays[0])
+        return [new.store(sums * factors, outputs[0].dtype)]
+
+
+class Pooling3d(Pooling2d):
+    """Pooling2d with a depth axis."""
+
+    spatial_axes = 3
+    size: tuple[int, ...] = (2, 2, 2)
+    dilation: tuple[int, ...] = (1, 1, 1)
+    layout: str = "NDHWC"

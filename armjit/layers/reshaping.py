@@ -1,0 +1,157 @@
+"""Layers that give the same elements another shape or order."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from armjit.layers.operation import Element, Infos, Movement, Operation, axes_of, broadcast, require
+from armjit.tensors import Array, DataType, Dims, TensorInfo, check_permutation, inverse
+from armjit.tensors import Shape as PartialShape
+
+
+class Reshaping(Movement, abstract=True):
+    """The elements keep their order."""
+
+    def evaluate(self, *inputs: Array) -> Array:
+        shape = self.shape(inputs[0].shape)
+        return inputs[0].reshape(TensorInfo(shape).dims)
+
+
+class Reshape(Reshaping):
+    """One extent of `target` may be -1. With `zero_keeps`, a 0 stands for the input's extent there."""
+
+    target: tuple[int, ...] = ()
+    zero_keeps: bool = False
+
+    def shape(self, *inputs: Dims) -> PartialShape:
+        x, target = inputs[0], list(self.target)
+        if self.zero_keeps:
+            target = [x[i] if n == 0 and i < len(x) else n for i, n in enumerate(target)]
+        if target.count(-1) == 1 and (rest := -math.prod(target)) > 0:
+            target[target.index(-1)] = math.prod(x) // rest
+        fits = min(target, default=0) >= 0 and math.prod(target) == math.prod(x)
+        require(fits, f"a tensor of shape {x} cannot take the shape {self.target}")
+        return tuple(target)
+
+    def outline(self, *inputs: PartialShape) -> PartialShape:
+        return tuple(None if n < 0 or (n == 0 and self.zero_keeps) else n for n in self.target)
+
+
+class ExpandDims(Reshaping):
+    """New axes of extent 1, at these places of the output."""
+
+    axes: tuple[int, ...] = (0,)
+
+    def shape(self, *inputs: Dims) -> PartialShape:
+        return self.outline(*inputs)
+
+    def outline(self, *inputs: PartialShape) -> PartialShape:
+        if inputs[0] is None:
+            return None
+        rank, old = len(inputs[0]) + len(self.axes), iter(inputs[0])
+        new = axes_of(self.axes, rank)
+        return tuple(1 if axis in new else next(old) for axis in range(rank))
+
+
+class Squeeze(Reshaping):
+    """Drops these axes of extent 1; with None, all of them."""
+
+    axes: tuple[int, ...] | None = None
+
+    def shape(self, *inputs: Dims) -> PartialShape:
+        return tuple(n for n in inputs[0] if n != 1) if self.axes is None else self.outline(*inputs)
+
+    def outline(self, *inputs: PartialShape) -> PartialShape:
+        x = inputs[0]
+        if x is None or self.axes is None:
+            return None
+        dropped = axes_of(self.axes, len(x))
+        require(all(x[axis] in (1, None) for axis in dropped), f"axes {self.axes} of {x} are not all 1")
+        return tuple(n for axis, n in enumerate(x) if axis not in dropped)
+
+
+class Reordering(Movement, abstract=True):
+    """The axes change places, and the quantization axis with them."""
+
+    def order(self, rank: int) -> tuple[int, ...]:
+        """The axes as numpy.transpose takes them."""
+        raise NotImplementedError
+
+    def elements(self, inputs: Infos) -> list[Element]:
+        x = inputs[0]
+        moved = x if x.shape is None else x.transposed(self.order(len(x.shape)))
+        return [(x.data_type, moved.quantization)]
+
+    def shape(self, *inputs: Dims) -> PartialShape:
+        return self.outline(*inputs)
+
+    def outline(self, *inputs: PartialShape) -> PartialShape:
+        x = inputs[0]
+        return None if x is None else tuple(x[axis] for axis in self.order(len(x)))
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return inputs[0].transpose(self.order(inputs[0].ndim))
+
+
+class Transpose(Reordering):
+    """Axis i of the output is axis `axes[i]` of the input. None reverses them."""
+
+    axes: tuple[int, ...] | None = None
+
+    def order(self, rank: int) -> tuple[int, ...]:
+        return tuple(reversed(range(rank))) if self.axes is None else check_permutation(self.axes, rank)
+
+
+class Permute(Reordering):
+    """Axis i of the input becomes axis `mappings[i]` of the output."""
+
+    mappings: tuple[int, ...] = ()
+
+    def order(self, rank: int) -> tuple[int, ...]:
+        return inverse(check_permutation(self.mappings, rank))
+
+
+class BroadcastTo(Movement):
+    """The input, broadcast against a tensor of shape `target`."""
+
+    target: tuple[int, ...] = ()
+
+    def shape(self, *inputs: Dims) -> PartialShape:
+        return self.outline(*inputs)
+
+    def outline(self, *inputs: PartialShape) -> PartialShape:
+        return broadcast(inputs[0], self.target)
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return np.broadcast_to(inputs[0], np.broadcast_shapes(inputs[0].shape, self.target))
+
+
+class Shape(Operation):
+    """The input's shape, as Signed32 unless the output is declared otherwise."""
+
+    def elements(self, inputs: Infos) -> list[Element]:
+        return [(DataType.Signed32, None)]
+
+    def shape(self, *inputs: Dims) -> PartialShape:
+        return self.outline(*inputs)
+
+    def outline(self, *inputs: PartialShape) -> PartialShape:
+        return (None if inputs[0] is None else len(inputs[0]),)
+
+    def describe(self, dims: Dims) -> Array:
+        """The result, for which no value is needed."""
+        return np.array(dims, np.int64)
+
+    def compute(self, arrays: Sequence[Array], inputs: Infos, outputs: Infos) -> list[Array]:
+        return [self.describe(arrays[0].shape).astype(outputs[0].dtype)]
+
+
+class Rank(Shape):
+    """The number of the input's axes."""
+
+    def outline(self, *inputs: PartialShape) -> PartialShape:
+        return ()
+
+    def describe(self, dims: Dims) -> Array:
+        return np.array(len(dims))

@@ -1,0 +1,233 @@
+"""Layers that cut tensors apart, join them and pad them."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from armjit.layers.operation import (
+    MANY,
+    Element,
+    Infos,
+    Movement,
+    axes_of,
+    axis_of,
+    from_real,
+    per_tensor,
+    requantize,
+    require,
+    require_choice,
+)
+from armjit.tensors import Array, Dims, Shape
+
+Index = tuple[slice | int | None, ...]
+"""A NumPy index with an entry for each axis of the input, and None for each new axis."""
+
+
+class Slicing(Movement, abstract=True):
+    """Each output is the input under a NumPy index."""
+
+    def indices(self, shape: Dims) -> list[Index]:
+        raise NotImplementedError
+
+    def shapes(self, *inputs: Dims) -> Sequence[Shape]:
+        hollow = np.broadcast_to(np.False_, inputs[0])
+        return [hollow[index].shape for index in self.indices(inputs[0])]
+
+    def evaluate(self, *inputs: Array) -> tuple[Array, ...]:
+        return tuple(np.asarray(inputs[0][index]) for index in self.indices(inputs[0].shape))
+
+
+class Slice(Slicing):
+    """`size` elements from `begin` on each axis; a size of -1 takes the rest."""
+
+    begin: tuple[int, ...] = ()
+    size: tuple[int, ...] = ()
+
+    def indices(self, shape: Dims) -> list[Index]:
+        problem = f"begin {self.begin} and size {self.size} do not fit shape {shape}"
+        require(len(self.begin) == len(self.size) == len(shape), problem)
+        index = []
+        for begin, size, extent in zip(self.begin, self.size, shape, strict=True):
+            end = extent if size == -1 else begin + size
+            require(0 <= begin <= end <= extent, problem)
+            index.append(slice(begin, end))
+        return [tuple(index)]
+
+
+class StridedSlice(Slicing):
+    """Python's begin:end:stride on each of `axes` (the first ones, by default).
+
+    Bit i of a mask changes entry i as in TensorFlow: it leaves out the begin or the end, takes a single
+    index, stands for all axes not named, or adds an axis. Masks and `axes` do not go together.
+    """
+
+    begin: tuple[int, ...] = ()
+    end: tuple[int, ...] = ()
+    stride: tuple[int, ...] | None = None
+    axes: tuple[int, ...] | None = None
+    begin_mask: int = 0
+    end_mask: int = 0
+    shrink_axis_mask: int = 0
+    ellipsis_mask: int = 0
+    new_axis_mask: int = 0
+
+    def _entries(self) -> list[Any]:
+        strides = self.stride or (1,) * len(self.begin)
+        require(len(self.begin) == len(self.end) == len(strides), "begin, end and stride differ in length")
+        entries: list[Any] = []
+        for i, (begin, end, stride) in enumerate(zip(self.begin, self.end, strides, strict=True)):
+            require(stride != 0, "a stride of 0 goes nowhere")
+            first = None if self.begin_mask >> i & 1 else begin
+            if self.ellipsis_mask >> i & 1:
+                entries.append(...)
+            elif self.new_axis_mask >> i & 1:
+                entries.append(None)
+            elif self.shrink_axis_mask >> i & 1:
+                entries.append(first or 0)
+            else:
+                entries.append(slice(first, None if self.end_mask >> i & 1 else end, stride))
+        return entries
+
+    def indices(self, shape: Dims) -> list[Index]:
+        entries = self._entries()
+        if self.axes is not None:
+            require(len(self.axes) == len(entries), "begin and axes differ in length")
+            require(all(isinstance(entry, slice) for entry in entries), "masks and axes do not go together")
+            chosen = dict(zip(axes_of(self.axes, len(shape)), entries, strict=True))
+            return [tuple(chosen.get(axis, slice(None)) for axis in range(len(shape)))]
+        rest = len(shape) - sum(entry is not None and entry is not ... for entry in entries)
+        require(rest >= 0 and entries.count(...) < 2, f"the slice does not fit shape {shape}")
+        gap = entries.index(...) if ... in entries else len(entries)
+        entries[gap : gap + 1] = [slice(None)] * rest
+        for entry, extent in zip((e for e in entries if e is not None), shape, strict=True):
+            inside = isinstance(entry, slice) or -extent <= entry < extent
+            require(inside, f"index {entry} lies outside an extent of {extent}")
+        return [tuple(entries)]
+
+
+class Splitter(Slicing):
+    """`count` parts along `axis`: equal ones, or of `sizes`, of which one may be -1 for the rest."""
+
+    count: int = 2
+    axis: int = 0
+    sizes: tuple[int, ...] | None = None
+
+    def elements(self, inputs: Infos) -> list[Element]:
+        require(0 < self.count < 1 << 16, f"it cannot make {self.count} parts")
+        return super().elements(inputs) * self.count
+
+    def indices(self, shape: Dims) -> list[Index]:
+        axis = axis_of(self.axis, len(shape))
+        extent = shape[axis]
+        sizes = self.sizes or (extent // self.count,) * self.count
+        sizes = tuple(extent - sum(sizes) - 1 if n == -1 else n for n in sizes)
+        fits = len(sizes) == self.count and min(sizes) >= 0 and sum(sizes) == extent
+        require(fits, f"an extent of {extent} does not split into {self.count} parts of {sizes}")
+        whole = (slice(None),) * len(shape)
+        parts = [slice(end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)]
+        return [(*whole[:axis], part, *whole[axis + 1 :]) for part in parts]
+
+
+class ReverseV2(Slicing):
+    """The input, backwards along `axes`."""
+
+    axes: tuple[int, ...] = (0,)
+
+    def indices(self, shape: Dims) -> list[Index]:
+        axes = axes_of(self.axes, len(shape))
+        return [tuple(slice(None, None, -1 if axis in axes else 1) for axis in range(len(shape)))]
+
+
+class Concat(Movement):
+    """The inputs, joined along `axis`."""
+
+    arity = (1, MANY)
+    data_inputs = MANY
+    axis: int = 0
+
+    def shape(self, *inputs: Dims) -> Shape:
+        return self.outline(*inputs)
+
+    def outline(self, *inputs: Shape) -> Shape:
+        known = [shape for shape in inputs if shape is not None]
+        if not known:
+            return None
+        axis, result = axis_of(self.axis, len(known[0])), []
+        require(len(set(map(len, known))) == 1, f"shapes {inputs} differ in rank")
+        for i, column in enumerate(zip(*known, strict=True)):
+            extents = [n for n in column if n is not None]
+            if i == axis:
+                result.append(sum(extents) if len(extents) == len(inputs) else None)
+            else:
+                require(len(set(extents)) < 2, f"shapes {inputs} differ outside axis {axis}")
+                result.append(extents[0] if extents else None)
+        return tuple(result)
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return np.concatenate(inputs, self.axis)
+
+
+PAD_MODES = {
+    "Constant": "constant",
+    "Reflect": "reflect",
+    "Symmetric": "symmetric",
+    "Edge": "edge",
+    "Wrap": "wrap",
+}
+
+
+class Pad(Movement):
+    """(before, after) elements on each of `axes` (all, by default). A negative number crops.
+
+    `value` is a real value: 0 pads a quantized tensor with its zero point.
+    """
+
+    padding: tuple[tuple[int, int], ...] = ()
+    value: float = 0
+    mode: str = "Constant"
+    axes: tuple[int, ...] | None = None
+
+    def check(self, inputs: Infos, outputs: Infos) -> None:
+        require_choice("mode", self.mode, PAD_MODES)
+        require(isinstance(self.value, int | float), f"value must be a number, not {self.value!r}")
+        super().check(inputs, outputs)
+
+    def pairs(self, rank: int) -> list[tuple[int, int]]:
+        """The padding of every axis."""
+        axes = range(rank) if self.axes is None else axes_of(self.axes, rank)
+        fits = len(self.padding) == len(axes) and all(len(pair) == 2 for pair in self.padding)
+        require(fits, f"padding must be {len(axes)} pairs (before, after), not {self.padding}")
+        given = dict(zip(axes, self.padding, strict=True))
+        return [given.get(axis, (0, 0)) for axis in range(rank)]
+
+    def shape(self, *inputs: Dims) -> Shape:
+        for extent, pair in zip(inputs[0], self.pairs(len(inputs[0])), strict=True):
+            kept = extent + sum(min(n, 0) for n in pair)
+            least = int(self.mode != "Constant" and max(pair) > 0)
+            require(kept >= least, f"padding {pair} does not fit an extent of {extent}")
+        return self.outline(*inputs)
+
+    def outline(self, *inputs: Shape) -> Shape:
+        if (x := inputs[0]) is None:
+            return None
+        return tuple(None if n is None else n + sum(p) for n, p in zip(x, self.pairs(len(x)), strict=True))
+
+    def _pad(self, x: Array, value: object) -> Array:
+        pairs = self.pairs(x.ndim)
+        if not pairs:
+            return x
+        x = x[*(slice(max(-a, 0), n + min(b, 0)) for n, (a, b) in zip(x.shape, pairs, strict=True))]
+        options: dict[str, Any] = {"mode": PAD_MODES[self.mode]}
+        if self.mode == "Constant":
+            options["constant_values"] = np.asarray(value).astype(x.dtype)
+        return np.asarray(np.pad(x, np.maximum(pairs, 0), **options))
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return self._pad(inputs[0], self.value)
+
+    def compute(self, arrays: Sequence[Array], inputs: Infos, outputs: Infos) -> list[Array]:
+        if not per_tensor(*inputs, *outputs):
+            return super().compute(arrays, inputs, outputs)
+        return [self._pad(requantize(arrays[0], inputs[0], outputs[0]), from_real(self.value, outputs[0]))]

@@ -1,0 +1,106 @@
+"""The geometry of a window that slides over an image."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+
+from armjit.layers.operation import require, require_choice
+from armjit.tensors import Array, Dims
+
+T = TypeVar("T")
+Padding: TypeAlias = str | tuple[tuple[int, int], ...]
+"""(before, after) for each spatial axis, or "Valid", "Same" (the odd one after) or "SameLower"."""
+
+LAYOUTS = {2: ("NHWC", "NCHW"), 3: ("NDHWC", "NCDHW")}
+
+
+@dataclass(frozen=True, slots=True)
+class Slide:
+    """How a window moves along one axis."""
+
+    size: int
+    kernel: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+    count: int
+
+    @property
+    def span(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def reach(self) -> int:
+        """The padded extent that the windows touch."""
+        return (self.count - 1) * self.stride + self.span if self.count else 0
+
+
+def check_window(axes: int, layout: str, padding: Padding, **steps: Sequence[int]) -> None:
+    require_choice("layout", layout, LAYOUTS[axes])
+    for name, values in steps.items():
+        positive = len(values) == axes and all(isinstance(n, int) and 0 < n < 2**31 for n in values)
+        require(positive, f"{name} must be {axes} positive integers, not {values}")
+    if isinstance(padding, str):
+        require_choice("padding", padding, ("Valid", "Same", "SameLower"))
+    else:
+        pairs = len(padding) == axes and all(len(pair) == 2 for pair in padding)
+        fits = pairs and all(isinstance(n, int) and 0 <= n < 2**31 for pair in padding for n in pair)
+        require(fits, f"padding must be {axes} pairs (before, after), none negative, not {padding}")
+
+
+def pad_pair(padding: Padding, axis: int, total: int) -> tuple[int, int]:
+    """The padding of one axis, where "Same" would need `total`."""
+    if not isinstance(padding, str):
+        return padding[axis]
+    total = 0 if padding == "Valid" else max(total, 0)
+    before = total - total // 2 if padding == "SameLower" else total // 2
+    return before, total - before
+
+
+def slide(
+    sizes: Dims, kernel: Dims, stride: Dims, dilation: Dims, padding: Padding, ceiling: bool = False
+) -> list[Slide]:
+    slides = []
+    for axis, (size, k, s, d) in enumerate(zip(sizes, kernel, stride, dilation, strict=True)):
+        span = (k - 1) * d + 1
+        before, after = pad_pair(padding, axis, (-(-size // s) - 1) * s + span - size)
+        room = size + before + after - span
+        count = (-(-room // s) if ceiling else room // s) + 1
+        if ceiling and (count - 1) * s >= size + before:
+            count -= 1  # the last window must start inside the image
+        require(k > 0 and (count > 0 or size == 0), f"a window of {span} does not fit an extent of {size}")
+        slides.append(Slide(size, k, s, d, before, after, max(count, 0)))
+    return slides
+
+
+def split_layout(shape: Sequence[T], layout: str) -> tuple[T, tuple[T, ...], T]:
+    """The batch, the spatial extents and the channels."""
+    require(len(shape) == len(layout), f"{layout} needs {len(layout)} axes, not shape {tuple(shape)}")
+    if layout[1] == "C":
+        return shape[0], tuple(shape[2:]), shape[1]
+    return shape[0], tuple(shape[1:-1]), shape[-1]
+
+
+def join_layout(batch: T, spatial: Sequence[T], channels: T, layout: str) -> tuple[T, ...]:
+    return (batch, channels, *spatial) if layout[1] == "C" else (batch, *spatial, channels)
+
+
+def channels_last(x: Array, layout: str) -> Array:
+    return np.moveaxis(x, layout.index("C"), -1)
+
+
+def in_layout(x: Array, layout: str) -> Array:
+    return np.moveaxis(x, -1, layout.index("C"))
+
+
+def taps(x: Array, slides: Sequence[Slide], fill: object = 0) -> Iterator[tuple[Dims, Array]]:
+    """Each position in the window, with what all windows see there. `x` has its channels last."""
+    pads = [(s.before, max(s.reach - s.before - s.size, 0)) for s in slides]
+    padded = np.pad(x, [(0, 0), *pads, (0, 0)], constant_values=np.asarray(fill, x.dtype))
+    for tap in np.ndindex(*(s.kernel for s in slides)):
+        starts = [t * s.dilation for t, s in zip(tap, slides, strict=True)]
+        seen = [slice(i, i + s.count * s.stride, s.stride) for i, s in zip(starts, slides, strict=True)]
+        yield tap, padded[:, *seen]
