@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from armjit._limits import limits
-from armjit.errors import InvalidArgumentError, LimitError
+from armjit.errors import LimitError
 from armjit.graph.evaluate import evaluate
 from armjit.graph.network import Network
 from armjit.layers.operation import MANY, Element, Infos, Operation, require
+from armjit.layers.special import truth
 from armjit.tensors import Array, Dims, Shape, TensorInfo
 
 Runner = Callable[[Network, Sequence[Array]], list[Array]]
@@ -26,12 +27,6 @@ def _require_types(what: str, found: Infos, expected: Infos) -> None:
 def _require_inputs(what: str, network: Network, expected: Infos) -> None:
     require(isinstance(network, Network) and not network.variables, f"{what} must be a Network without state")
     _require_types(f"{what}'s inputs", [layer.outputs[0].info for layer in network.input_layers], expected)
-
-
-def truth(array: Array) -> bool:
-    if array.size != 1:
-        raise InvalidArgumentError(f"a condition is a single value, not of shape {array.shape}")
-    return bool(array.item())
 
 
 class Control(Operation, abstract=True, eq=False):
@@ -111,3 +106,22 @@ class While(Control, eq=False):
                 np.stack(parts) if parts else np.empty((0, *(n or 0 for n in info.shape or ())), info.dtype)
             )
         return state[: self.carried] + stacks
+
+
+class PreCompiled(Control, eq=False):
+    """A network that a backend has taken over as one layer. Its reference runs that network."""
+
+    network: Network
+
+    def elements(self, inputs: Infos) -> list[Element]:
+        return [(info.data_type, info.quantization) for info in _results(self.network)]
+
+    def check(self, inputs: Infos, outputs: Infos) -> None:
+        _require_inputs("the network", self.network, inputs)
+        _require_types("the network's outputs", _results(self.network), outputs)
+
+    def shapes(self, *inputs: Dims) -> Sequence[Shape]:
+        return [info.shape for info in _results(self.network)]
+
+    def run(self, arrays: Sequence[Array], runner: Runner) -> list[Array]:
+        return runner(self.network, arrays)

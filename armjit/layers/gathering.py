@@ -1,18 +1,31 @@
-"""Layers that select elements by index. Negative indices count from the end."""
+"""Layers that read or write elements by index. Negative indices count from the end."""
 
 import math
 
 import numpy as np
 
 from armjit.errors import IndexOutOfRangeError
-from armjit.layers.operation import Infos, Movement, axis_of, require
-from armjit.tensors import Array, Dims, Shape
+from armjit.layers.operation import (
+    Infos,
+    Movement,
+    SameShape,
+    axis_of,
+    require,
+    require_choice,
+    require_same_kind,
+)
+from armjit.tensors import Array, Dims, Shape, TensorInfo
 
 
 def check_indices(indices: Array, extent: int) -> None:
     outside = indices[(indices < -extent) | (indices >= extent)]
     if outside.size:
         raise IndexOutOfRangeError(f"index {outside.flat[0]} lies outside an extent of {extent}")
+
+
+def require_indices(info: TensorInfo) -> None:
+    plain = info.dtype.kind in "iu" and not info.quantization
+    require(plain, f"indices must be plain integers, not {info.data_type}")
 
 
 class Gathering(Movement, abstract=True):
@@ -22,8 +35,7 @@ class Gathering(Movement, abstract=True):
 
     def check(self, inputs: Infos, outputs: Infos) -> None:
         super().check(inputs, outputs)
-        plain = inputs[1].dtype.kind in "iu" and not inputs[1].quantization
-        require(plain, f"indices must be plain integers, not {inputs[1].data_type}")
+        require_indices(inputs[1])
 
 
 class Gather(Gathering):
@@ -76,3 +88,48 @@ class GatherNd(Gathering):
         batches = np.indices(indices.shape[:-1], sparse=True)[:shared]
         shape = (*indices.shape[:-1], *x.shape[shared + len(columns) :])
         return np.broadcast_to(x[*batches, *columns], shape) if math.prod(shape) else np.empty(shape, x.dtype)
+
+
+SCATTERS: dict[str, np.ufunc | None] = {
+    "Update": None,
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Max": np.maximum,
+    "Min": np.minimum,
+    "Mul": np.multiply,
+}
+
+
+class ScatterNd(SameShape):
+    """Inputs: data, indices as for GatherNd, and updates, which one of `SCATTERS` applies in their order."""
+
+    arity = (3, 3)
+    function: str = "Update"
+
+    def check(self, inputs: Infos, outputs: Infos) -> None:
+        x, indices, updates = inputs
+        require_choice("function", self.function, SCATTERS)
+        require_indices(indices)
+        require_same_kind(x, updates, *outputs)
+        require(x.dtype.kind != "b" or self.function != "Sub", "Sub cannot take Boolean")
+
+    def shape(self, *inputs: Dims) -> Shape:
+        x, indices, updates = inputs
+        expected = GatherNd().shape(x, indices)
+        require(updates == expected, f"the updates have shape {updates}; expected {expected}")
+        return x
+
+    def evaluate(self, *inputs: Array) -> Array:
+        x, indices, updates = inputs
+        depth, count = indices.shape[-1], math.prod(indices.shape[:-1])
+        rows = np.zeros(count, np.int64)
+        for column, extent in zip(indices.reshape(count, depth).T, x.shape, strict=False):
+            check_indices(column, extent)
+            rows = rows * extent + column.astype(np.int64) % max(extent, 1)
+        result = x.reshape(math.prod(x.shape[:depth]), *x.shape[depth:]).copy()
+        updates = updates.reshape(count, *x.shape[depth:])
+        if (combine := SCATTERS[self.function]) is None:
+            result[rows] = updates
+        else:
+            combine.at(result, rows, updates)
+        return result.reshape(x.shape)

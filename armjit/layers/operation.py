@@ -27,6 +27,7 @@ class Operation:
     type: ClassVar[str]
     arity: ClassVar[tuple[int, int]] = (1, 1)
     """The least and the most inputs."""
+    has_reference: ClassVar[bool] = True
 
     def __init_subclass__(cls, abstract: bool = False, eq: bool = True) -> None:
         dataclass(frozen=True, eq=eq)(cls)
@@ -53,6 +54,10 @@ class Operation:
         """What is certain of the first output's shape while some input's is unknown."""
         return None
 
+    def follow(self, axis: int, *inputs: Dims) -> int | None:
+        """Where `axis` of the first input lies in the outputs, if it keeps its indices, and so its scales."""
+        return None
+
     def evaluate(self, *inputs: Array) -> Any:
         """The result, or a tuple of them, on real values. Narrow floats arrive as float32."""
         raise NotImplementedError(self.type)
@@ -68,6 +73,9 @@ class SameShape(Operation, abstract=True):
 
     def outline(self, *inputs: Shape) -> Shape:
         return inputs[0]
+
+    def follow(self, axis: int, *inputs: Dims) -> int | None:
+        return axis
 
 
 class Movement(Operation, abstract=True):

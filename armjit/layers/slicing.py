@@ -202,12 +202,19 @@ class Pad(Movement):
         given = dict(zip(axes, self.padding, strict=True))
         return [given.get(axis, (0, 0)) for axis in range(rank)]
 
-    def shape(self, *inputs: Dims) -> Shape:
-        for extent, pair in zip(inputs[0], self.pairs(len(inputs[0])), strict=True):
+    def padded(self, shape: Dims) -> Dims:
+        pairs = self.pairs(len(shape))
+        for extent, pair in zip(shape, pairs, strict=True):
             kept = extent + sum(min(n, 0) for n in pair)
             least = int(self.mode != "Constant" and max(pair) > 0)
             require(kept >= least, f"padding {pair} does not fit an extent of {extent}")
-        return self.outline(*inputs)
+        return tuple(extent + sum(pair) for extent, pair in zip(shape, pairs, strict=True))
+
+    def shape(self, *inputs: Dims) -> Shape:
+        return self.padded(inputs[0])
+
+    def follow(self, axis: int, *inputs: Dims) -> int | None:
+        return None if any(self.pairs(len(inputs[0]))[axis]) else axis
 
     def outline(self, *inputs: Shape) -> Shape:
         if (x := inputs[0]) is None:
