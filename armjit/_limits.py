@@ -12,6 +12,10 @@ class Limits:
     layers: int = 200_000
     nesting: int = 32
     loop_turns: int = 1_000_000
+    plans: int = 32
+    """How many sets of input shapes a model stays compiled for."""
+    cache_bytes: int = 4 << 30
+    """The size of the cache folder; 0 stops all writing to it."""
 
 
 limits = Limits()
