@@ -1,0 +1,53 @@
+"""From a model file to a Network. Every quirk of a format ends in its reader."""
+
+from armjit._source import ModelSource, Source, resolve
+from armjit.errors import InvalidArgumentError, ModelFormatError
+from armjit.graph import Network
+
+__all__ = ["read"]
+
+# ONNX has no magic number. A file starts with the tag of one of ModelProto's fields.
+_ONNX_TAGS = b"\x08\x12\x1a\x22\x28\x32\x3a\x42\x72"
+
+# How the files start that are most often mistaken for a model.
+_MISTAKES = {
+    b"version https://git-lfs": "a Git LFS pointer; fetch the model itself with `git lfs pull`",
+    b"PK\x03\x04": "a zip archive; unpack it, or export a PyTorch or Keras model as ONNX or TFLite",
+    b"\x1f\x8b": "a gzip archive; unpack it first",
+    b"\x89HDF": "an HDF5 file; convert the Keras model to TFLite",
+    b"GGUF": "a GGUF file; export the model as ONNX or TFLite",
+    b"<": "a web page or XML; download the raw model file",
+}
+
+
+def read(source: ModelSource | Source, signature: str | None = None) -> Network:
+    """The network in a .tflite, .onnx or .armjit model: a path, bytes or hf://owner/repository/file.
+
+    The content tells the format. `signature` picks one of a TFLite model's entry points.
+    """
+    name, data, folder = resolve(source)
+    if is_tflite(data):
+        from armjit.readers.tflite import read_tflite
+
+        return read_tflite(data, name, signature)
+    if not data:
+        raise ModelFormatError(f"{name} is empty; download or export the model again")
+    if signature is not None:
+        raise InvalidArgumentError(f"{name} is no TFLite model, so it has no signature {signature!r}")
+    if data[0] in _ONNX_TAGS:
+        from armjit.readers.onnx import read_onnx
+
+        return read_onnx(data, name, folder)
+
+    from armjit.graph import storage
+
+    if storage.is_armjit(data):
+        return storage.loads(data, name)
+    start = data[:64].lstrip()
+    known = [what for magic, what in _MISTAKES.items() if start.startswith(magic)]
+    found = f"it is {known[0]}" if known else f"it starts with {data[:12]!r}"
+    raise ModelFormatError(f"{name} is no .tflite, .onnx or .armjit model: {found}")
+
+
+def is_tflite(data: bytes) -> bool:
+    return data[4:8] == b"TFL3"

@@ -1,0 +1,105 @@
+"""Convolutions and matrix products."""
+
+import struct
+
+import numpy as np
+
+from armjit.errors import UnsupportedError
+from armjit.graph import Tensor
+from armjit.layers.contraction import BatchMatMul, Contraction, FullyConnected
+from armjit.layers.conversion import Dequantize
+from armjit.layers.convolution import (
+    Convolution2d,
+    Convolution3d,
+    DepthwiseConvolution2d,
+    TransposeConvolution2d,
+)
+from armjit.layers.reshaping import Reshape
+from armjit.layers.slicing import Slice
+from armjit.readers.tflite.node import Node, converts, require
+from armjit.tensors import Dims, Quantization
+
+
+def padding(node: Node) -> str:
+    return node.choice("Padding", "Padding", {"SAME": "Same", "VALID": "Valid"})
+
+
+def strides(node: Node, axes: str = "HW") -> Dims:
+    return tuple(node.option(f"Stride{axis}") for axis in axes)
+
+
+def _dilations(node: Node, axes: str = "HW") -> Dims:
+    return tuple(node.option(f"Dilation{axis}Factor") for axis in axes)
+
+
+def weights_for_floats(node: Node, weights: Tensor) -> Tensor:
+    """The weights of an operator on float data. Early converters labelled their int8 weights as uint8."""
+    quantization = weights.info.quantization
+    if quantization and weights.info.dtype == np.uint8 and weights.value is not None:
+        signed = Quantization(quantization.scales, 0, quantization.axis)
+        return node.network.constant(weights.value.view(np.int8), signed, weights.name)
+    narrow = weights.info.data_type.is_float and weights.info.dtype.itemsize == 2
+    return node.add(Dequantize(), weights) if narrow else weights
+
+
+def _contract(node: Node, operation: Contraction, data: int = 0, bias: int = 2, **late: Tensor) -> Tensor:
+    """`data` and `bias` are positions among the inputs. The weights always come second."""
+    inputs = [node[data], node[1]]
+    if node[data].info.dtype == np.float32:
+        inputs[1] = weights_for_floats(node, node[1])
+    elif node[data].info.quantization and node[1].info.quantization:
+        exact = operation.sums_exactly([tensor.info for tensor in inputs])
+        if not exact:
+            raise UnsupportedError("scales along another axis than the weights' output channels")
+    if node.has(bias):
+        inputs.append(node[bias] if node.rank(bias) == 1 else node.add(Reshape((-1,)), node[bias]))
+    return node.finish(operation, *inputs, **late)
+
+
+@converts("CONV_2D")
+def conv_2d(node: Node) -> Tensor:
+    groups = max(node.dims(0, rank=4)[3] // max(node.dims(1, rank=4)[3], 1), 1)
+    return _contract(node, Convolution2d(strides(node), padding(node), _dilations(node), groups))
+
+
+@converts("DEPTHWISE_CONV_2D")
+def depthwise_conv_2d(node: Node) -> Tensor:
+    return _contract(node, DepthwiseConvolution2d(strides(node), padding(node), _dilations(node)))
+
+
+@converts("CONV_3D")
+def conv_3d(node: Node) -> Tensor:
+    return _contract(node, Convolution3d(strides(node, "DHW"), padding(node), _dilations(node, "DHW")))
+
+
+@converts("TRANSPOSE_CONV")
+def transpose_conv(node: Node) -> Tensor:
+    size = node.add(Slice((1,), (2,)), node.integers(0, (4,)))
+    operation = TransposeConvolution2d(strides(node), padding(node))
+    return _contract(node, operation, data=2, bias=3, output_size=size)
+
+
+@converts("custom operator 'Convolution2DTransposeBias'")
+def transpose_conv_with_bias(node: Node) -> Tensor:
+    """MediaPipe's. Its options are a C struct: the padding (1 is same, 2 valid) and two strides."""
+    options = node.record.custom_options
+    require(len(options) >= 12, f"its options take 12 bytes, not {len(options)}")
+    mode, stride_w, stride_h = struct.unpack_from("<3i", options)
+    if mode not in (1, 2):
+        raise UnsupportedError(f"padding = {mode}")
+    shape = node[0].shape
+    size = node.result().dims[1:3] if shape and None not in shape[1:3] else ()
+    operation = TransposeConvolution2d(
+        (stride_h, stride_w), "Same" if mode == 1 else "Valid", output_size=size or None
+    )
+    return _contract(node, operation)
+
+
+@converts("FULLY_CONNECTED")
+def fully_connected(node: Node) -> Tensor:
+    return _contract(node, FullyConnected(True, bool(node.option("KeepNumDims"))))
+
+
+@converts("BATCH_MATMUL")
+def batch_matmul(node: Node) -> Tensor:
+    return node.finish(BatchMatMul(bool(node.option("AdjX")), bool(node.option("AdjY"))), node[0], node[1])

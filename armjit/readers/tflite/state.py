@@ -1,0 +1,70 @@
+"""Variables. The file changes them in place; a Network reads each once and assigns to it once."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from armjit.errors import UnsupportedError
+from armjit.graph import Network, Tensor
+from armjit.graph.layer import check_size
+from armjit.tensors import Array, Quantization, TensorInfo
+
+
+@dataclass(frozen=True)
+class Handle:
+    """Which variable is meant: a resource by its container, or a variable tensor by its place."""
+
+    name: str
+    owner: str | tuple[int, int]
+
+
+class State:
+    """The tensor that holds each variable's value at this point of the walk."""
+
+    def __init__(self, network: Network, nested: bool = False) -> None:
+        self.network = network
+        self.nested = nested
+        """A nested network has no variables of its own: its caller passes their values in and out."""
+        self.current: dict[Handle, Tensor] = {}
+        self.initial: dict[Handle, tuple[Array, Quantization | None]] = {}
+        self._variables: dict[Handle, Tensor] = {}
+        self._names: set[str] = set()
+
+    def read(self, handle: Handle, info: TensorInfo, initial: Array | None = None) -> Tensor:
+        """A variable that nothing has set starts as `initial`, or else as zero."""
+        if handle not in self.current and handle not in self.initial:
+            if initial is None:
+                zero = np.zeros((), info.dtype)
+                if info.quantization and not info.quantization.per_axis:
+                    zero = info.quantization.quantize(zero, info.dtype)
+                initial = np.full(check_size(info).dims, zero)
+            self.initial[handle] = initial, info.quantization
+        return self._latest(handle)
+
+    def everything(self) -> dict[Handle, Tensor]:
+        """The values of all variables that are known so far."""
+        return {handle: self._latest(handle) for handle in [*self.initial, *self.current]}
+
+    def _latest(self, handle: Handle) -> Tensor:
+        if handle not in self.current:
+            if self.nested:
+                raise UnsupportedError("a variable that is first used inside IF or WHILE")
+            name = unique_name(handle.name or "variable", self._names)
+            self.current[handle] = self._variables[handle] = self.network.variable(
+                name, *self.initial[handle]
+            )
+        return self.current[handle]
+
+    def keep(self) -> None:
+        """Carry the last value of each variable over to the next run."""
+        for handle, variable in self._variables.items():
+            if self.current[handle] is not variable:
+                self.network.assign(variable, self.current[handle])
+
+
+def unique_name(name: str, taken: set[str]) -> str:
+    """`name`, numbered if it is taken already, since a file's names need not differ. It joins `taken`."""
+    while name in taken:
+        name = f"{name}_{len(taken)}"
+    taken.add(name)
+    return name

@@ -1,0 +1,114 @@
+"""What a tensor's record means: its type, its quantization and its values."""
+
+import math
+
+import numpy as np
+
+from armjit.errors import InvalidArgumentError, ModelFormatError, UnsupportedError
+from armjit.graph.layer import check_size
+from armjit.readers.tflite.file import Sparsity, TensorRecord
+from armjit.tensors import Array, DataType, Dims, Quantization, TensorInfo
+
+DATA_TYPES = {
+    "BOOL": DataType.Boolean,
+    "BFLOAT16": DataType.BFloat16,
+    "COMPLEX64": DataType.Complex64,
+    "INT4": DataType.Signed8,
+    **{f"FLOAT{bits}": DataType[f"Float{bits}"] for bits in (16, 32, 64)},
+    **{f"INT{bits}": DataType[f"Signed{bits}"] for bits in (8, 16, 32, 64)},
+    **{f"UINT{bits}": DataType[f"Unsigned{bits}"] for bits in (8, 16, 32, 64)},
+}
+
+# Converters give a channel of all-zero weights the scale 0. This one has the same effect, and is valid.
+_VANISHING_SCALE = 2.0**-64
+
+
+def tensor_info(record: TensorRecord) -> TensorInfo:
+    """The tensor at its stored shape."""
+    if record.unsupported or record.type not in DATA_TYPES:
+        raise UnsupportedError(f"tensors with {record.unsupported or f'the type {record.type}'}")
+    if record.type == "INT4" and not record.data.size:
+        raise UnsupportedError("INT4 tensors that are not constant")
+    data_type = DATA_TYPES[record.type]
+    try:
+        quantization = _quantization(record, data_type)
+        if quantization:
+            data_type = DataType.of(data_type.dtype, quantized=True)
+        # Some converters leave -1 in the stored shape.
+        shape = record.shape if record.data.size else [1 if n == -1 else n for n in record.shape]
+        return TensorInfo(shape, data_type, quantization)
+    except InvalidArgumentError as error:
+        raise ModelFormatError(f"tensor {record.name!r}: {error}") from None
+
+
+def _quantization(record: TensorRecord, data_type: DataType) -> Quantization | None:
+    """Wide integers with a scale are biases, whose scale follows from their operator's other inputs."""
+    scales, zero_points = record.scales, record.zero_points
+    if data_type.dtype.kind not in "iu" or data_type.dtype.itemsize > 2 or not scales.any():
+        return None
+    axis = None if scales.size == 1 else 0 if len(record.shape) == 1 else record.quantized_axis
+    scales = np.where(scales == 0, _VANISHING_SCALE, scales)
+    return Quantization(scales, zero_points if zero_points.size else 0, axis)
+
+
+def tensor_value(record: TensorRecord, info: TensorInfo) -> Array:
+    """A constant's values: a view of the file wherever the file stores them plainly."""
+    check_size(info)
+    places = None if record.sparsity is None else _sparse_places(record, record.sparsity)
+    count = info.size if places is None else len(places)
+    needed = (count + 1) // 2 if record.type == "INT4" else count * info.dtype.itemsize
+    if record.data.size < needed or (record.data.size > needed and places is not None):
+        raise ModelFormatError(
+            f"tensor {record.name!r} is {info} and needs {needed:,} bytes, but has {record.data.size:,}"
+        )
+    data = record.data[:needed]
+    if record.type == "INT4":
+        values = (np.stack([data << 4, data], -1).view(np.int8) >> 4).ravel()[:count]
+    else:
+        values = data != 0 if record.type == "BOOL" else data.view(info.dtype)
+    if places is not None:
+        stored, values = values, np.zeros(info.size, info.dtype)
+        values[places] = stored
+    values.flags.writeable = False
+    return values.reshape(info.dims)
+
+
+def _sparse_places(record: TensorRecord, sparsity: Sparsity) -> Array:
+    """Where each stored value lies in the flat, dense tensor."""
+
+    def require(condition: object) -> None:
+        if not condition:
+            raise ModelFormatError(f"the sparse indices of tensor {record.name!r} do not fit {record.shape}")
+
+    rank, order, blocked = len(record.shape), sparsity.traversal_order, sparsity.block_map
+    require(sorted(order) == list(range(rank + len(blocked))) and len(sparsity.levels) == len(order))
+    require(len(set(blocked)) == len(blocked) and set(blocked) <= set(range(rank)))
+
+    # A blocked axis counts blocks, and gains a further axis that runs inside one.
+    extents, strides = list(record.shape), list(_strides(record.shape))
+    for i, axis in enumerate(blocked):
+        block = sparsity.levels[order.index(rank + i)]
+        size = block if isinstance(block, int) else 0
+        require(size > 0 and extents[axis] % size == 0)
+        extents.append(size)
+        strides.append(strides[axis])
+        extents[axis] //= size
+        strides[axis] *= size
+
+    places = np.zeros(1, np.int64)
+    for depth, (axis, level) in enumerate(zip(order, sparsity.levels, strict=True)):
+        if isinstance(level, int):
+            # The file holds something for each of these places: a value, or a later level's segment.
+            later = [len(rest[0]) for rest in sparsity.levels[depth:] if not isinstance(rest, int)]
+            require(level == extents[axis] and len(places) * level <= max([2 * record.data.size, *later]))
+            places = np.add.outer(places, np.arange(level) * strides[axis]).ravel()
+        else:
+            segments, indices = (vector.astype(np.int64) for vector in level)
+            require(len(segments) == len(places) + 1 and segments[0] == 0 and segments[-1] == len(indices))
+            require((np.diff(segments) >= 0).all() and ((indices >= 0) & (indices < extents[axis])).all())
+            places = np.repeat(places, np.diff(segments)) + indices * strides[axis]
+    return places
+
+
+def _strides(shape: Dims) -> Dims:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
