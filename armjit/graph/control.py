@@ -1,14 +1,17 @@
 """Layers that hold networks. A nested network sees only its inputs, so readers pass on what it captures."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 
 from armjit._limits import limits
 from armjit.errors import LimitError
 from armjit.graph.evaluate import evaluate
+from armjit.graph.layer import check_size, compatible
 from armjit.graph.network import Network
 from armjit.layers.operation import MANY, Element, Infos, Operation, require
+from armjit.layers.parameters import parameters
 from armjit.layers.special import truth
 from armjit.tensors import Array, Dims, Shape, TensorInfo
 
@@ -34,6 +37,17 @@ class Control(Operation, abstract=True, eq=False):
 
     arity = (1, MANY)
 
+    @cached_property
+    def depth(self) -> int:
+        """How many networks deep it goes."""
+        networks = [value for value in parameters(self).values() if isinstance(value, Network)]
+        inner = [layer.operation for network in networks for layer in network.layers]
+        return 1 + max((operation.depth for operation in inner if isinstance(operation, Control)), default=0)
+
+    def check(self, inputs: Infos, outputs: Infos) -> None:
+        if self.depth > limits.nesting:
+            raise LimitError(f"its networks nest over {limits.nesting} deep; raise armjit.limits.nesting")
+
     def shapes(self, *inputs: Dims) -> Sequence[Shape]:
         return []
 
@@ -55,6 +69,7 @@ class If(Control, eq=False):
         return [(info.data_type, info.quantization) for info in _results(self.then_branch)]
 
     def check(self, inputs: Infos, outputs: Infos) -> None:
+        super().check(inputs, outputs)
         for branch in (self.then_branch, self.else_branch):
             _require_inputs("a branch", branch, inputs[1:])
             _require_types("a branch's outputs", _results(branch), outputs)
@@ -81,6 +96,7 @@ class While(Control, eq=False):
         return [(info.data_type, info.quantization) for info in _results(self.body)]
 
     def check(self, inputs: Infos, outputs: Infos) -> None:
+        super().check(inputs, outputs)
         _require_inputs("the condition", self.condition, inputs)
         _require_inputs("the body", self.body, inputs)
         require(len(self.condition.output_layers) == 1, "the condition must have one output")
@@ -98,6 +114,8 @@ class While(Control, eq=False):
             results = runner(self.body, state)
             state[: self.carried] = results[: self.carried]
             turns.append(results[self.carried :])
+            for part in turns[-1]:
+                check_size(TensorInfo((len(turns), *part.shape), part.dtype))
         stacks = []
         for i, info in enumerate(_results(self.body)[self.carried :]):
             parts = [turn[i] for turn in turns]
@@ -117,10 +135,13 @@ class PreCompiled(Control, eq=False):
         return [(info.data_type, info.quantization) for info in _results(self.network)]
 
     def check(self, inputs: Infos, outputs: Infos) -> None:
+        super().check(inputs, outputs)
         _require_inputs("the network", self.network, inputs)
         _require_types("the network's outputs", _results(self.network), outputs)
 
     def shapes(self, *inputs: Dims) -> Sequence[Shape]:
+        for shape, layer in zip(inputs, self.network.input_layers, strict=True):
+            require(compatible(shape, layer.outputs[0].shape), f"its network's {layer} cannot take {shape}")
         return [info.shape for info in _results(self.network)]
 
     def run(self, arrays: Sequence[Array], runner: Runner) -> list[Array]:

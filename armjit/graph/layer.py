@@ -9,7 +9,7 @@ from armjit._limits import limits
 from armjit.errors import ArmjitError, LayerValidationError, LimitError
 from armjit.layers.activation import Activation
 from armjit.layers.late import Late
-from armjit.layers.operation import Infos, Operation
+from armjit.layers.operation import Infos, Operation, require
 from armjit.tensors import Array, Shape, TensorInfo
 
 # What a parameter of the wrong type or length raises inside a shape rule.
@@ -78,6 +78,9 @@ class Layer:
         operation = operation or self.operation
         try:
             operation.check(inputs, outputs)
+            if self.activation:
+                require(len(outputs) == 1, "an activation can only be fused into a layer with one output")
+                self.activation.check(outputs, outputs)
             if all(info.is_static for info in inputs):
                 shapes = list(operation.shapes(*[info.dims for info in inputs]))
             else:
@@ -93,16 +96,40 @@ class Layer:
         inputs, outputs = [t.info for t in self.inputs], [t.info for t in self.outputs]
         if isinstance(operation, Late):
             count = len(arrays) - len(operation.fields)
-            operation, arrays, inputs = operation.bound(arrays[count:]), arrays[:count], inputs[:count]
-        if operation is not self.operation or not all(info.is_static for info in inputs):
-            inputs = [info.with_shape(array.shape) for info, array in zip(inputs, arrays, strict=True)]
+            operation, arrays, inputs = self.bound(arrays[count:]), arrays[:count], inputs[:count]
+        shapes = [array.shape for array in arrays]
+        if operation is not self.operation or shapes != [info.shape for info in inputs]:
+            inputs = [info.with_shape(shape) for info, shape in zip(inputs, shapes, strict=True)]
             outputs = self.infer(inputs, outputs, operation)
         try:
             with np.errstate(all="ignore"):
                 results = operation.compute(arrays, inputs, outputs)
-                return self.activation.compute(results, outputs, outputs) if self.activation else results
+                results = self.activation.compute(results, outputs, outputs) if self.activation else results
         except ArmjitError as error:
             raise self.blame(error) from error
+        except MemoryError as error:
+            raise self.blame(LimitError(f"there is not enough memory for it ({error})")) from None
+        for result, info in zip(results, outputs, strict=True):
+            self.require_shape(result.shape, info.shape)
+        return results
+
+    def bound(self, values: Sequence[Array]) -> Operation:
+        """The operation, given the values of its late parameters."""
+        try:
+            return self.operation.bound(values) if isinstance(self.operation, Late) else self.operation
+        except ArmjitError as error:
+            raise self.blame(error) from error
+
+    def require_shape(self, found: Shape, declared: Shape) -> None:
+        if found != declared and not compatible(found, declared):
+            raise LayerValidationError(f"{self} gives shape {found}, not the declared {declared}")
+
+
+def compatible(a: Shape, b: Shape) -> bool:
+    """Whether one tensor could have both shapes."""
+    if a is None or b is None:
+        return True
+    return len(a) == len(b) and all(m is None or n is None or m == n for m, n in zip(a, b, strict=True))
 
 
 def check_size(info: TensorInfo) -> TensorInfo:

@@ -1,6 +1,8 @@
 """The checked way to build a graph."""
 
-import dataclasses
+import keyword
+import os
+import re
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
@@ -9,11 +11,13 @@ import numpy as np
 
 from armjit.errors import ArmjitError, DataTypeError, InvalidArgumentError, LayerValidationError
 from armjit.graph.graph import Graph
-from armjit.graph.layer import Layer, Tensor, check_size
+from armjit.graph.layer import Layer, Tensor, check_size, compatible
 from armjit.layers import layer_types
 from armjit.layers.boundary import Assign, Constant, Input, Output, Source, Variable
-from armjit.layers.late import Late, as_parameter
-from armjit.layers.operation import Element, Operation
+from armjit.layers.gathering import Gathering
+from armjit.layers.late import Late
+from armjit.layers.operation import Element, Infos, Operation, SameShape, require
+from armjit.layers.parameters import conformed, field_types
 from armjit.tensors import Array, DataType, Quantization, TensorInfo
 
 
@@ -68,6 +72,7 @@ class Network(Graph):
         self, value: Any, quantization: Quantization | None = None, name: str = "", data_type: Any = None
     ) -> Tensor:
         """A tensor of fixed values. An array is copied unless it is read-only. Python floats are float32."""
+        _require_new(name, ())
         array, info = _frozen(value, data_type, quantization)
         tensor = self.attach(Constant(), (), [info], name).outputs[0]
         tensor.value = array
@@ -86,10 +91,7 @@ class Network(Graph):
         owner, tensor = self._own(variable).producer, self._own(tensor)
         if not isinstance(owner.operation, Variable):
             raise InvalidArgumentError(f"only a variable can be assigned to, not the output of {owner}")
-        if tensor.info.dtype != variable.info.dtype or (
-            tensor.info.is_static and tensor.shape != variable.shape
-        ):
-            raise LayerValidationError(f"{owner} holds {variable.info}, so it cannot take {tensor.info}")
+        _require_assignable(owner, tensor)
         _require_new(owner.name, self.assignments)
         return self.attach(Assign(owner.name), [tensor], (), owner.name)
 
@@ -105,24 +107,24 @@ class Network(Graph):
 
         `elements` declares the outputs' types and quantizations. `late` gives parameters as tensors.
         """
+        _require_new(name, ())
         inputs = [self._own(tensor) for tensor in inputs]
         draft = Layer(operation, name, self._next_guid)
-        least, most = operation.arity
-        if not least <= len(inputs) <= most:
-            expected = (
-                f"{least}" if least == most else f"at least {least}" if most > 99 else f"{least} to {most}"
-            )
-            raise LayerValidationError(f"{draft} takes {expected} input(s), but {len(inputs)} are connected")
-        if late:
-            known = {field: t.value for field, t in late.items() if t.value is not None}
-            operation = Late(operation, tuple(known)).bound(list(known.values()))
-            if unknown := {field: self._own(t) for field, t in late.items() if field not in known}:
-                operation, inputs = Late(operation, tuple(unknown)), [*inputs, *unknown.values()]
-        draft.operation, infos = operation, [tensor.info for tensor in inputs]
+        _require_arity(draft, len(inputs))
+        known = {field: t.value for field, t in (late or {}).items() if t.value is not None}
+        unknown = {field: self._own(t) for field, t in (late or {}).items() if field not in known}
+        inputs += unknown.values()
+        infos = [tensor.info for tensor in inputs]
         try:
-            chosen = operation.elements(infos)
-            for i, element in enumerate(elements):
-                chosen[i] = element or chosen[i]
+            operation = conformed(operation, **known)
+            operation = draft.operation = Late(operation, tuple(unknown)) if unknown else operation
+            usual = operation.elements(infos)
+            require(len(elements) <= len(usual), f"it has {len(usual)} output(s), not {len(elements)}")
+            declared = [*elements, *[None] * (len(usual) - len(elements))]
+            chosen = [
+                mine or _inherited(element, draft, infos)
+                for mine, element in zip(declared, usual, strict=True)
+            ]
             outputs = [TensorInfo(None, *element) for element in chosen]
         except (ArmjitError, TypeError, IndexError) as error:
             raise draft.blame(error) from error
@@ -138,23 +140,46 @@ class Network(Graph):
     ) -> Tensor:
         """`add_layer` for one output, which gets the type and quantization of `like`."""
         elements = [(like.data_type, like.quantization)] if like else []
-        return self.add_layer(operation, self._tensors(inputs), elements, name, late).outputs[0]
+        return self.add_layer(
+            operation, self._tensors(type(operation), inputs), elements, name, late
+        ).outputs[0]
 
     def validate(self) -> None:
         """Check every layer against its present inputs, as is needed after edits."""
         for layer in self.layers:
-            least, most = layer.operation.arity
-            if not least <= len(layer.inputs) <= most:
-                raise LayerValidationError(f"{layer} has an unconnected or surplus input: connect {least}")
+            _require_arity(layer, len(layer.inputs))
             if isinstance(layer.operation, Source):
                 continue
-            declared = [tensor.info for tensor in layer.outputs]
-            inferred = layer.infer([tensor.info for tensor in layer.inputs], declared)
-            for old, new in zip(declared, inferred, strict=True):
-                if old.is_static and new.is_static and old.shape != new.shape:
-                    raise LayerValidationError(
-                        f"{layer} gives shape {new.shape}, not the declared {old.shape}"
-                    )
+            inputs, declared = ([tensor.info for tensor in end] for end in (layer.inputs, layer.outputs))
+            try:
+                count = len(layer.operation.elements(inputs))
+                require(count == len(declared), f"it has {count} output(s), not {len(declared)}")
+            except (ArmjitError, TypeError, IndexError) as error:
+                raise layer.blame(error) from error
+            for old, new in zip(declared, layer.infer(inputs, declared), strict=True):
+                layer.require_shape(new.shape, old.shape)
+        self.check_assignments()
+
+    def check_assignments(self) -> None:
+        """Each Assign layer has a variable that can hold its input."""
+        variables = {layer.name: layer for layer in self.variables}
+        for layer in self.assignments:
+            name = getattr(layer.operation, "variable", None)
+            if name not in variables:
+                raise LayerValidationError(f"{layer} assigns to {name!r}, which is no variable")
+            _require_assignable(variables[name], layer.inputs[0])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write an .armjit file, which `armjit.read` and `armjit.compile` open. It appears whole or not at all."""
+        from armjit.graph import storage
+
+        storage.save(self, path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickle's own way would recurse along the layers.
+        from armjit.graph import storage
+
+        return storage.loads, (storage.dumps(self), "a pickled network")
 
     def _own(self, tensor: Tensor) -> Tensor:
         if not isinstance(tensor, Tensor):
@@ -163,9 +188,10 @@ class Network(Graph):
             raise InvalidArgumentError(f"the output of {tensor.producer} belongs to another network")
         return tensor
 
-    def _tensors(self, operands: Sequence[Any]) -> list[Tensor]:
-        """Arrays become constants. A Python number takes the type of the last plain tensor."""
-        plain = [x.info.dtype for x in operands if isinstance(x, Tensor) and not x.info.quantization]
+    def _tensors(self, kind: type[Operation], operands: Sequence[Any]) -> list[Tensor]:
+        """Arrays become constants. A Python number, unless it is an index, takes the last plain tensor's type."""
+        infos = [x.info for x in operands if isinstance(x, Tensor) and not issubclass(kind, Gathering)]
+        plain = [info.dtype for info in infos if not info.quantization and info.dtype.kind != "b"]
         return [
             x
             if isinstance(x, Tensor)
@@ -188,18 +214,31 @@ class Network(Graph):
             operands, rest = list(arguments[0]), arguments[1:]
         else:
             operands, rest = list(arguments[: kind.arity[1]]), arguments[kind.arity[1] :]
-        fields = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
+        while operands and operands[-1] is None:
+            operands.pop()
+        label, fields = f"{kind.type} layer {name!r}" if name else kind.type, list(field_types(kind))
+        usage = f"{label} takes its inputs, then: {', '.join(fields) or 'nothing'}"
         if len(rest) > len(fields) or set(parameters) - set(fields[len(rest) :]):
-            raise DataTypeError(f"{kind.type} takes its inputs, then: {', '.join(fields) or 'nothing'}")
+            raise DataTypeError(usage)
         parameters |= dict(zip(fields, rest, strict=False))
         late = {field: value for field, value in parameters.items() if isinstance(value, Tensor)}
-        operation = kind(**{key: as_parameter(value) for key, value in parameters.items() if key not in late})
-        inputs = self._tensors([x for x in operands if x is not None])
+        try:
+            operation = kind(**{key: value for key, value in parameters.items() if key not in late})
+        except TypeError:
+            raise DataTypeError(usage) from None
         elements = []
-        if data_type is not None or quantization is not None:
-            if data_type is None:
+        try:
+            if any(x is None for x in operands):
+                raise LayerValidationError("an input is unconnected; only the last ones may be None")
+            if not isinstance(backend, str | None):
+                raise DataTypeError(f"a backend is named by a string, not {backend!r}")
+            inputs = self._tensors(kind, operands)
+            if data_type is None and quantization is not None:
                 data_type = inputs[0].info.data_type if inputs and inputs[0].info.quantization else np.int8
-            elements = [(DataType.of(data_type, quantization is not None), quantization)]
+            if data_type is not None:
+                elements = [(DataType.of(data_type, quantization is not None), quantization)]
+        except ArmjitError as error:
+            raise type(error)(f"{label}: {error}") from None
         layer = self.add_layer(operation, inputs, elements, name, late)
         layer.hint = backend
         return layer.outputs[0] if len(layer.outputs) == 1 else list(layer.outputs)
@@ -219,13 +258,48 @@ class Network(Graph):
 @cache
 def builder_methods() -> dict[str, type[Operation]]:
     """Each layer type by the name of its method."""
-    import re
-
     import armjit.graph.control  # noqa: F401 - the types that hold networks
 
-    return {
-        re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower(): kind for name, kind in layer_types().items()
-    }
+    methods = {}
+    for name, kind in layer_types().items():
+        method = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
+        if kind is not Late:
+            methods[f"{method}_" if keyword.iskeyword(method) else method] = kind
+    return methods
+
+
+def _require_arity(layer: Layer, count: int) -> None:
+    least, most = layer.operation.arity
+    if not least <= count <= most:
+        expected = f"{least}" if least == most else f"at least {least}" if most > 99 else f"{least} to {most}"
+        raise LayerValidationError(f"{layer} takes {expected} input(s), but {count} are connected")
+
+
+def _require_assignable(variable: Layer, tensor: Tensor) -> None:
+    held = variable.outputs[0].info
+    if tensor.info.dtype != held.dtype or not compatible(tensor.shape, held.shape):
+        raise LayerValidationError(f"{variable} holds {held}, so it cannot take {tensor.info}")
+
+
+def _inherited(element: Element, layer: Layer, inputs: Infos) -> Element:
+    """An undeclared output's element. Scales that it has from an input go where their axis goes."""
+    (data_type, quantization), operation = element, layer.operation
+    if quantization is None or quantization.axis is None or not quantization.per_axis:
+        return element
+    if not any(quantization is info.quantization for info in inputs):
+        return element
+    axis = quantization.axis if isinstance(operation, SameShape) else None
+    if axis is None and all(info.is_static for info in inputs):
+        shapes = [info.dims for info in inputs]
+        operation.check(inputs, [TensorInfo(None, *each) for each in operation.elements(inputs)])
+        operation.shapes(*shapes)
+        axis = operation.follow(quantization.axis, *shapes)
+    require(
+        axis is not None,
+        f"the scales along axis {quantization.axis} of its input have no certain place in its output; "
+        "declare the output's quantization, or dequantize first",
+    )
+    return data_type, quantization.along(axis)
 
 
 def _require_new(name: str, layers: Sequence[Layer]) -> None:
@@ -242,11 +316,16 @@ def _frozen(value: Any, data_type: Any, quantization: Quantization | None) -> tu
         array = np.asarray(value)
     except ValueError as error:
         raise InvalidArgumentError(f"a constant must be an array of numbers: {error}") from None
+    DataType.of(array.dtype)
     if data_type is None:
         python_floats = array.dtype == np.float64 and not isinstance(value, np.ndarray | np.generic)
         data_type = np.float32 if python_floats else array.dtype
     info = check_size(TensorInfo(array.shape, data_type, quantization))
     if array.flags.writeable or not array.flags.aligned or array.dtype != info.dtype:
-        array = array.astype(info.dtype)
+        given = array
+        with np.errstate(all="ignore"):
+            array = array.astype(info.dtype)
+        if array.dtype.kind in "iu" and given.dtype != array.dtype and not np.array_equal(given, array):
+            raise InvalidArgumentError(f"{info.data_type} cannot hold the constant {given}")
         array.flags.writeable = False
     return array, info

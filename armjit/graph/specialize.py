@@ -2,12 +2,10 @@
 
 from collections.abc import Mapping
 
-import numpy as np
-
 from armjit.graph.control import If
 from armjit.graph.layer import Layer, Tensor, check_size
 from armjit.graph.network import Network
-from armjit.layers.boundary import Sink, Source
+from armjit.layers.boundary import Input, Sink, Source
 from armjit.layers.late import Late
 from armjit.layers.reshaping import Shape
 from armjit.tensors import Array, Dims
@@ -39,6 +37,7 @@ def specialize(
             _carry_over(result, layer, tensors, keep_guid=True)
     result.order_ends_like(network, twins)
     result.prune()
+    result.check_assignments()
     return result
 
 
@@ -53,11 +52,11 @@ def _carry_over(network: Network, layer: Layer, tensors: dict[Tensor, Tensor], k
         value = operation.describe(inputs[0].info.dims)
         tensors[layer.outputs[0]] = _constant(network, value, layer.outputs[0])
         return
-    if isinstance(operation, If) and inputs[0].value is not None:
+    if isinstance(operation, If) and inputs[0].value is not None and inputs[0].value.size == 1:
         branch = operation.branch(inputs[0].value)
         inner = {end.outputs[0]: tensor for end, tensor in zip(branch.input_layers, inputs[1:], strict=True)}
         for nested in branch.layers:
-            if not isinstance(nested.operation, Sink) and nested not in branch.input_layers:
+            if not isinstance(nested.operation, Input | Sink):
                 _carry_over(network, nested, inner, keep_guid=False)
         tensors.update(
             zip(layer.outputs, (inner[end.inputs[0]] for end in branch.output_layers), strict=True)
@@ -67,7 +66,7 @@ def _carry_over(network: Network, layer: Layer, tensors: dict[Tensor, Tensor], k
         count = len(inputs) - len(operation.fields)
         known = [tensor.value for tensor in inputs[count:] if tensor.value is not None]
         if len(known) == len(operation.fields):
-            operation, inputs = operation.bound(known), inputs[:count]
+            operation, inputs = layer.bound(known), inputs[:count]
     twin = network.adopt(layer, inputs, keep_guid)
     twin.operation, outputs = operation, twin.outputs
     if not isinstance(operation, Source):
@@ -84,8 +83,8 @@ _FOLDED_ELEMENTS = 4096
 
 def _folded(network: Network, layer: Layer) -> list[Tensor]:
     values = [tensor.value for tensor in layer.inputs if tensor.value is not None]
-    if len(values) < len(layer.inputs) or any(np.size(value) > _FOLDED_ELEMENTS for value in values):
+    if len(values) < len(layer.inputs) or not layer.operation.has_reference:
         return layer.outputs
-    if not all(tensor.info.is_static and tensor.info.size <= _FOLDED_ELEMENTS for tensor in layer.outputs):
+    if not all(t.info.is_static and t.info.size <= _FOLDED_ELEMENTS for t in (*layer.inputs, *layer.outputs)):
         return layer.outputs
     return [_constant(network, *pair) for pair in zip(layer.compute(values), layer.outputs, strict=True)]

@@ -17,12 +17,19 @@ def sigmoid(x: Array) -> Array:
     return np.asarray(1 / (1 + np.exp(-x)))
 
 
+def _bounded(x: Array, high: float, low: float) -> Array:
+    if x.dtype.kind in "iu":  # float bounds would take 64-bit integers through float64
+        bounds = np.iinfo(x.dtype)
+        high, low = (int(min(max(bound, bounds.min), bounds.max)) for bound in (high, low))
+    return np.asarray(np.minimum(np.maximum(x, low), high))
+
+
 ACTIVATIONS: dict[str, Callable[[Array, float, float], Array]] = {
     "Sigmoid": lambda x, a, b: sigmoid(x),
     "TanH": lambda x, a, b: a * np.tanh(b * x),
     "Linear": lambda x, a, b: a * x + b,
     "ReLu": lambda x, a, b: np.maximum(x, 0),
-    "BoundedReLu": lambda x, a, b: np.minimum(np.maximum(x, b), a),
+    "BoundedReLu": _bounded,
     "SoftReLu": lambda x, a, b: np.logaddexp(x, 0),
     "LeakyReLu": lambda x, a, b: np.where(x < 0, a * x, x),
     "Abs": lambda x, a, b: np.abs(x),

@@ -76,6 +76,9 @@ class Broadcasting(Operation, abstract=True):
     def outline(self, *inputs: Shape) -> Shape:
         return broadcast(*inputs)
 
+    def follow(self, axis: int, *inputs: Dims) -> int | None:
+        return axis + max(map(len, inputs)) - len(inputs[0])
+
 
 class ElementwiseBinary(Broadcasting):
     """One of `BINARY`. FloorMod has the divisor's sign, TruncMod the dividend's."""
@@ -166,6 +169,9 @@ class Comparison(Broadcasting):
     def check(self, inputs: Infos, outputs: Infos) -> None:
         require_choice("function", self.function, COMPARISONS)
         require_same_kind(*inputs)
+        require(
+            inputs[0].dtype.kind != "c" or self.function in ("Equal", "NotEqual"), "Complex64 has no order"
+        )
         require(outputs[0].data_type is DataType.Boolean, "its output must be Boolean")
 
     def evaluate(self, *inputs: Array) -> Array:
@@ -193,6 +199,9 @@ class Select(Broadcasting):
 
     def elements(self, inputs: Infos) -> list[Element]:
         return super().elements(inputs[1:])
+
+    def follow(self, axis: int, *inputs: Dims) -> int | None:
+        return axis + max(map(len, inputs)) - len(inputs[1])
 
     def check(self, inputs: Infos, outputs: Infos) -> None:
         require(inputs[0].data_type is DataType.Boolean, "its condition must be Boolean")

@@ -169,6 +169,7 @@ class SpaceToBatchNd(Batching):
         return self.to_batch(shape)
 
     def shape(self, *inputs: Dims) -> Shape:
+        self.spatial(len(inputs[0]))
         return self.shuffle(self.border.padded(inputs[0])).result
 
     def compute(self, arrays: Sequence[Array], inputs: Infos, outputs: Infos) -> list[Array]:

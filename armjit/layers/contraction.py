@@ -52,6 +52,8 @@ class Contraction(Operation, abstract=True):
             require(weights.quantization, f"quantized data needs quantized weights, not {weights.data_type}")
             require(y.quantization or y.data_type.is_float, f"it cannot give {y.data_type}")
             require(all(b.dtype.kind == "i" for b in bias), "quantized data needs an integer bias")
+            scaled = self.sums_exactly(inputs) or weights.shape is None or all(b.quantization for b in bias)
+            require(scaled, "its sums have no one scale for each channel, so the bias needs a quantization")
         else:
             plain = [info for info in inputs if not (info.quantization and x.data_type.is_float)]
             require_same_kind(*plain, y)

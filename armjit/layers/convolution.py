@@ -5,7 +5,7 @@ from typing import ClassVar
 import numpy as np
 
 from armjit.layers.contraction import Contraction
-from armjit.layers.operation import Infos, require, require_choice
+from armjit.layers.operation import Infos, require, require_choice, require_within_limit
 from armjit.layers.window import (
     Padding,
     Slide,
@@ -62,7 +62,10 @@ class Convolution(Contraction, abstract=True):
         filters, *kernel, depth = (inputs[1][axis] for axis in self.weight_axes())
         groups = self.group_count(channels)
         require(
-            groups and depth * groups == channels and filters % groups == 0 and all(kernel),
+            0 < groups <= max(channels, 1)
+            and depth * groups == channels
+            and filters % groups == 0
+            and all(kernel),
             f"weights of shape {inputs[1]} do not fit {channels} input channels in {groups} group(s)",
         )
         self.check_bias(inputs, filters)
@@ -89,12 +92,14 @@ class Convolution(Contraction, abstract=True):
     def contract(self, x: Array, weights: Array) -> Array:
         x, weights = channels_last(x, self.layout), weights.transpose(self.weight_axes())
         slides = self.slides(x.shape[1:-1], weights.shape[1:-1])
-        sums = sum(self.mix(pixels, weights[:, *tap]) for tap, pixels in taps(x, slides))
-        return in_layout(np.asarray(sums), self.layout)
+        sums = np.zeros((len(x), *(s.count for s in slides), len(weights)), np.result_type(x, weights))
+        for tap, windows, seen in taps(slides) if x.size and sums.size else ():
+            sums[:, *windows] += self.mix(x[:, *seen], weights[:, *tap])
+        return in_layout(sums, self.layout)
 
 
 class Convolution2d(Convolution):
-    """Weights are [out, height, width, in / groups] in NHWC, and [out, in / groups, height, width] in NCHW."""
+    """Weights are [out, height, width, in / groups] in NHWC, [out, in / groups, height, width] in NCHW."""
 
 
 class DepthwiseConvolution2d(Convolution):
@@ -149,6 +154,7 @@ class TransposeConvolution2d(Convolution):
                 size = full - sum(pad_pair(self.padding, axis, 0))
             require(count > 0 and size > 0, f"an extent of {count} would become {size}")
             slides.append(Slide(size, k, stride, dilation, *pad_pair(self.padding, axis, full - size), count))
+        require_within_limit("its uncropped image", [max(s.reach, s.before + s.size) for s in slides])
         return slides
 
     def output_sizes(self, sizes: Dims, kernel: Dims) -> Dims:
@@ -157,9 +163,7 @@ class TransposeConvolution2d(Convolution):
     def contract(self, x: Array, weights: Array) -> Array:
         x, weights = channels_last(x, self.layout), weights.transpose(self.weight_axes())
         slides = self.slides(x.shape[1:-1], weights.shape[1:-1])
-        sums = np.zeros((len(x), *(max(s.reach, s.before + s.size) for s in slides), len(weights)), x.dtype)
-        for tap in np.ndindex(weights.shape[1:-1]):
-            starts = [t * s.dilation for t, s in zip(tap, slides, strict=True)]
-            hit = [slice(i, i + s.count * s.stride, s.stride) for i, s in zip(starts, slides, strict=True)]
-            sums[:, *hit] += self.mix(x, weights[:, *tap])
-        return in_layout(sums[:, *(slice(s.before, s.before + s.size) for s in slides)], self.layout)
+        sums = np.zeros((len(x), *(s.size for s in slides), len(weights)), np.result_type(x, weights))
+        for tap, pixels, hit in taps(slides) if x.size and sums.size else ():
+            sums[:, *hit] += self.mix(x[:, *pixels], weights[:, *tap])
+        return in_layout(sums, self.layout)

@@ -57,6 +57,12 @@ class Gather(Gathering):
         axis = axis_of(self.axis, len(x))
         return (*x[:axis], *indices[self.batch_dims :], *x[axis + 1 :])
 
+    def follow(self, axis: int, *inputs: Dims) -> int | None:
+        gathered = self.axis % len(inputs[0])
+        if axis == gathered:
+            return None
+        return axis if axis < gathered else axis + len(inputs[1]) - self.batch_dims - 1
+
     def evaluate(self, *inputs: Array) -> Array:
         (x, indices), shared = inputs, self.batch_dims
         axis = self.axis % x.ndim
@@ -64,7 +70,7 @@ class Gather(Gathering):
         if not shared:
             return np.asarray(np.take(x, indices.astype(np.int64), axis))
         result = np.empty((*x.shape[:axis], *indices.shape[shared:], *x.shape[axis + 1 :]), x.dtype)
-        for batch in np.ndindex(x.shape[:shared]):
+        for batch in np.ndindex(x.shape[:shared]) if result.size else ():
             result[batch] = np.take(x[batch], indices[batch].astype(np.int64), axis - shared)
         return result
 
@@ -80,9 +86,15 @@ class GatherNd(Gathering):
         require(fits and x[:shared] == indices[:shared], f"indices of shape {indices} do not fit shape {x}")
         return (*indices[:-1], *x[shared + indices[-1] :])
 
+    def follow(self, axis: int, *inputs: Dims) -> int | None:
+        first_whole = self.batch_dims + inputs[1][-1]
+        if axis < first_whole:
+            return axis if axis < self.batch_dims else None
+        return axis - first_whole + len(inputs[1]) - 1
+
     def evaluate(self, *inputs: Array) -> Array:
         (x, indices), shared = inputs, self.batch_dims
-        columns = list(np.moveaxis(indices.astype(np.int64), -1, 0))
+        columns = list(np.moveaxis(indices, -1, 0))
         for column, extent in zip(columns, x.shape[shared:], strict=False):
             check_indices(np.asarray(column), extent)
         batches = np.indices(indices.shape[:-1], sparse=True)[:shared]

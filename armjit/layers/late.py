@@ -1,18 +1,11 @@
 """Layers whose parameters are computed by the network, such as the target shape of a Reshape."""
 
-import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
+from armjit.layers.boundary import Sink, Source
 from armjit.layers.operation import MANY, Element, Infos, Operation, require
+from armjit.layers.parameters import conformed, field_types
 from armjit.tensors import Array, Dims, Shape
-
-
-def as_parameter(value: Any) -> Any:
-    """Arrays and lists as (nested) tuples of Python numbers."""
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    return tuple(map(as_parameter, value)) if isinstance(value, list | tuple) else value
 
 
 class Late(Operation):
@@ -27,8 +20,7 @@ class Late(Operation):
     fields: tuple[str, ...]
 
     def bound(self, values: Sequence[Array]) -> Operation:
-        parameters = dict(zip(self.fields, map(as_parameter, values), strict=True))
-        return dataclasses.replace(self.operation, **parameters)  # type: ignore[type-var]
+        return conformed(self.operation, **dict(zip(self.fields, values, strict=True)))
 
     def elements(self, inputs: Infos) -> list[Element]:
         return self.operation.elements(inputs[: -len(self.fields)])
@@ -36,6 +28,9 @@ class Late(Operation):
     def check(self, inputs: Infos, outputs: Infos) -> None:
         least, most = self.operation.arity
         require(self.fields and least <= len(inputs) - len(self.fields) <= most, "it lacks inputs")
+        require(not isinstance(self.operation, Late | Source | Sink), "it cannot have late parameters")
+        known = field_types(type(self.operation)).keys() & self.fields
+        require(len(known) == len(self.fields), f"{self.fields} are not all parameters of it, once each")
 
     def shapes(self, *inputs: Dims) -> Sequence[Shape]:
         return []

@@ -1,12 +1,14 @@
 """What every layer type defines."""
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, dataclass_transform
 
 import numpy as np
 
-from armjit.errors import LayerValidationError
+from armjit._limits import limits
+from armjit.errors import LayerValidationError, LimitError
 from armjit.tensors import Array, DataType, Dims, Quantization, Shape, TensorInfo
 
 REGISTRY: dict[str, type["Operation"]] = {}
@@ -73,9 +75,6 @@ class SameShape(Operation, abstract=True):
 
     def outline(self, *inputs: Shape) -> Shape:
         return inputs[0]
-
-    def follow(self, axis: int, *inputs: Dims) -> int | None:
-        return axis
 
 
 class Movement(Operation, abstract=True):
@@ -149,6 +148,21 @@ def require_real(*infos: TensorInfo) -> None:
     for info in infos:
         if not (info.data_type.is_float or info.quantization):
             raise LayerValidationError(f"it takes float or quantized tensors, not {info.data_type}")
+
+
+def require_storable(value: float, info: TensorInfo) -> None:
+    """A plain integer type holds `value`. Floats round it, and quantized types saturate."""
+    if info.dtype.kind in "iu" and not info.quantization:
+        bounds = np.iinfo(info.dtype)
+        require(bounds.min <= value <= bounds.max, f"{info.data_type} cannot hold the value {value}")
+
+
+def require_within_limit(what: str, shape: Sequence[int]) -> None:
+    """For what a layer needs on the way to its output, which may be far larger than that."""
+    if math.prod(extent or 1 for extent in shape) > limits.tensor_bytes:
+        raise LimitError(
+            f"{what} has shape {tuple(shape)}; raise armjit.limits.tensor_bytes if that is meant"
+        )
 
 
 def axis_of(axis: int, rank: int) -> int:

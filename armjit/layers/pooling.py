@@ -25,7 +25,6 @@ from armjit.layers.window import (
     join_layout,
     slide,
     split_layout,
-    taps,
 )
 from armjit.tensors import Array, Dims, Shape
 
@@ -57,6 +56,9 @@ class Pooling2d(Operation):
             require_real(*inputs)
 
     def slides(self, sizes: Dims) -> list[Slide]:
+        for size, extent in zip(self.size, sizes, strict=True):
+            # No weights vouch for this window, and a kernel would loop over all of it.
+            require(size <= 2 * extent + 255, f"a window of {size} is far wider than an extent of {extent}")
         return slide(sizes, self.size, self.stride or self.size, self.dilation, self.padding, self.ceiling)
 
     def shape(self, *inputs: Dims) -> Shape:
@@ -68,18 +70,27 @@ class Pooling2d(Operation):
         counts = [s.count for s in self.slides(known)] if known == sizes else [None] * len(sizes)
         return join_layout(batch, counts, channels, self.layout)
 
+    def follow(self, axis: int, *inputs: Dims) -> int | None:
+        return axis if self.layout[axis] in "NC" else None
+
     def _combine(self, x: Array, function: np.ufunc, fill: object) -> Array:
         x = channels_last(x, self.layout)
-        windows = (seen for _, seen in taps(x, self.slides(x.shape[1:-1]), fill))
-        return in_layout(reduce(function, windows), self.layout)
+        slides = dict(enumerate(self.slides(x.shape[1:-1]), start=1))
+        # One axis at a time. Those that shrink go first, so that no step outgrows both ends.
+        for axis, s in sorted(slides.items(), key=lambda item: item[1].count - item[1].size):
+            terms = np.moveaxis(x, axis, 0)
+            totals = np.full((s.count, *terms.shape[1:]), fill, x.dtype)
+            for _, windows, seen in s.taps() if x.size else ():
+                totals[windows] = function(totals[windows], terms[seen])
+            x = np.moveaxis(totals, 0, axis)
+        return in_layout(x, self.layout)
 
     def divisors(self, sizes: Dims) -> Array:
         """How many elements each window's mean is over, as float32 of the output's spatial shape."""
-        counts = []
-        for s in self.slides(sizes):
-            places = np.add.outer(np.arange(s.count) * s.stride, np.arange(s.kernel) * s.dilation) - s.before
-            low, high = (-s.before, s.size + s.after) if self.count_padding else (0, s.size)
-            counts.append(((places >= low) & (places < high)).sum(1))
+        counts = [
+            s.counts_within(-s.before, s.size + s.after) if self.count_padding else s.counts_within(0, s.size)
+            for s in self.slides(sizes)
+        ]
         return np.asarray(np.maximum(reduce(np.multiply.outer, counts), 1), np.float32)
 
     def _divisors_like(self, x: Array) -> Array:

@@ -51,6 +51,10 @@ class Reduce(Operation):
     def outline(self, *inputs: Shape) -> Shape:
         return _reduced(inputs[0], self.axes, self.keep_dims)
 
+    def follow(self, axis: int, *inputs: Dims) -> int | None:
+        gone = range(len(inputs[0])) if self.axes is None else axes_of(self.axes, len(inputs[0]))
+        return None if axis in gone else axis if self.keep_dims else axis - sum(i < axis for i in gone)
+
     def count(self, shape: Dims) -> int:
         """How many elements each result combines."""
         return math.prod(shape if self.axes is None else [shape[axis] for axis in self.axes])
@@ -99,6 +103,7 @@ class ArgMinMax(Operation):
 
     def check(self, inputs: Infos, outputs: Infos) -> None:
         require_choice("function", self.function, ("Min", "Max"))
+        require(inputs[0].dtype.kind != "c", "Complex64 has no order")
         index = outputs[0].data_type in (DataType.Signed32, DataType.Signed64)
         require(index and not outputs[0].quantization, "its output must be Signed32 or Signed64")
 

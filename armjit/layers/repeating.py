@@ -4,7 +4,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from armjit.layers.operation import MANY, Element, Infos, Movement, Operation, axis_of, from_real, require
+from armjit.layers.operation import (
+    MANY,
+    Element,
+    Infos,
+    Movement,
+    Operation,
+    axis_of,
+    from_real,
+    require,
+    require_storable,
+)
 from armjit.tensors import Array, DataType, Dims, Shape
 
 
@@ -62,6 +72,9 @@ class Fill(Operation):
 
     def elements(self, inputs: Infos) -> list[Element]:
         return [(DataType.Float32, None)]
+
+    def check(self, inputs: Infos, outputs: Infos) -> None:
+        require_storable(self.value, outputs[0])
 
     def shape(self, *inputs: Dims) -> Shape:
         return self.target

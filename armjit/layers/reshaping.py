@@ -6,12 +6,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from armjit.layers.operation import Element, Infos, Movement, Operation, axes_of, broadcast, require
-from armjit.tensors import Array, DataType, Dims, TensorInfo, check_permutation, inverse
+from armjit.tensors import MAX_RANK, Array, DataType, Dims, TensorInfo, check_permutation, inverse
 from armjit.tensors import Shape as PartialShape
 
 
 class Reshaping(Movement, abstract=True):
     """The elements keep their order."""
+
+    def follow(self, axis: int, *inputs: Dims) -> int | None:
+        old, new = inputs[0], TensorInfo(self.shape(*inputs)).dims
+        place = old[axis], math.prod(old[axis + 1 :])
+        return next((i for i, n in enumerate(new) if (n, math.prod(new[i + 1 :])) == place), None)
 
     def evaluate(self, *inputs: Array) -> Array:
         shape = self.shape(inputs[0].shape)
@@ -23,6 +28,10 @@ class Reshape(Reshaping):
 
     target: tuple[int, ...] = ()
     zero_keeps: bool = False
+
+    def check(self, inputs: Infos, outputs: Infos) -> None:
+        require(len(self.target) <= MAX_RANK, f"a tensor has at most {MAX_RANK} axes, not {len(self.target)}")
+        super().check(inputs, outputs)
 
     def shape(self, *inputs: Dims) -> PartialShape:
         x, target = inputs[0], list(self.target)
@@ -123,6 +132,9 @@ class BroadcastTo(Movement):
     def outline(self, *inputs: PartialShape) -> PartialShape:
         return broadcast(inputs[0], self.target)
 
+    def follow(self, axis: int, *inputs: Dims) -> int | None:
+        return axis + max(len(self.target) - len(inputs[0]), 0)
+
     def evaluate(self, *inputs: Array) -> Array:
         return np.broadcast_to(inputs[0], np.broadcast_shapes(inputs[0].shape, self.target))
 
@@ -132,6 +144,10 @@ class Shape(Operation):
 
     def elements(self, inputs: Infos) -> list[Element]:
         return [(DataType.Signed32, None)]
+
+    def check(self, inputs: Infos, outputs: Infos) -> None:
+        wide = outputs[0].dtype.kind in "iu" and outputs[0].dtype.itemsize >= 4
+        require(wide and not outputs[0].quantization, "its output must be plain integers of 32 or 64 bits")
 
     def shape(self, *inputs: Dims) -> PartialShape:
         return self.outline(*inputs)

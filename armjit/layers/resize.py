@@ -1,7 +1,8 @@
 """Resampling."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import ClassVar
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from armjit.layers.operation import (
     require_choice,
     require_real,
     require_same_kind,
+    require_within_limit,
 )
 from armjit.tensors import Array, Dims, Shape
 
@@ -26,7 +28,7 @@ COORDINATES = (
     "HalfPixelSymmetric",
     "TfHalfPixel",
 )
-ROUNDINGS = {
+ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "Floor": np.floor,
     "Ceil": np.ceil,
     "HalfUp": lambda place: np.floor(place + 0.5),
@@ -41,6 +43,7 @@ class Resize(Operation):
     `coordinates` says where an output element lies in the input, and `rounding` picks its neighbour.
     """
 
+    spatial_axes: ClassVar[int] = 2
     size: tuple[int, ...] | None = None
     method: str = "NearestNeighbor"
     coordinates: str = "Asymmetric"
@@ -75,8 +78,14 @@ class Resize(Operation):
         return {axis: target for axis, target in found.items() if target[1] != 1}
 
     def shape(self, *inputs: Dims) -> Shape:
-        targets = self.targets(inputs[0])
-        return tuple(targets[axis][0] if axis in targets else n for axis, n in enumerate(inputs[0]))
+        shape = list(inputs[0])
+        for axis, (extent, _) in reversed(self.targets(inputs[0]).items()):
+            shape[axis] = extent
+            require_within_limit("its partly resized image", shape)
+        return tuple(shape)
+
+    def follow(self, axis: int, *inputs: Dims) -> int | None:
+        return None if axis in self.targets(inputs[0]) else axis
 
     def outline(self, *inputs: Shape) -> Shape:
         return None if inputs[0] is None else (None,) * len(inputs[0])
@@ -99,7 +108,7 @@ class Resize(Operation):
         """For each output index: the two input indices around it, and the float32 share of the second."""
         places = np.clip(self._places(old, new, scale), 0, old - 1)
         if self.method == "NearestNeighbor":
-            places = ROUNDINGS[self.rounding](places)  # type: ignore[operator]
+            places = ROUNDINGS[self.rounding](places)
         low = np.floor(places).astype(np.int64)
         return low, np.minimum(low + 1, old - 1), (places - low).astype(np.float32)
 

@@ -18,6 +18,7 @@ from armjit.layers.operation import (
     requantize,
     require,
     require_choice,
+    require_storable,
 )
 from armjit.tensors import Array, Dims, Shape
 
@@ -34,6 +35,13 @@ class Slicing(Movement, abstract=True):
     def shapes(self, *inputs: Dims) -> Sequence[Shape]:
         hollow = np.broadcast_to(np.False_, inputs[0])
         return [hollow[index].shape for index in self.indices(inputs[0])]
+
+    def follow(self, axis: int, *inputs: Dims) -> int | None:
+        indices, whole = self.indices(inputs[0]), range(inputs[0][axis])
+        place = [i for i, entry in enumerate(indices[0]) if entry is not None][axis]
+        if all(isinstance(entry := index[place], slice) and whole[entry] == whole for index in indices):
+            return sum(not isinstance(entry, int) for entry in indices[0][:place])
+        return None
 
     def evaluate(self, *inputs: Array) -> tuple[Array, ...]:
         return tuple(np.asarray(inputs[0][index]) for index in self.indices(inputs[0].shape))
@@ -122,7 +130,8 @@ class Splitter(Slicing):
         axis = axis_of(self.axis, len(shape))
         extent = shape[axis]
         sizes = self.sizes or (extent // self.count,) * self.count
-        sizes = tuple(extent - sum(sizes) - 1 if n == -1 else n for n in sizes)
+        rest = extent - sum(sizes) - 1
+        sizes = tuple(rest if n == -1 else n for n in sizes)
         fits = len(sizes) == self.count and min(sizes) >= 0 and sum(sizes) == extent
         require(fits, f"an extent of {extent} does not split into {self.count} parts of {sizes}")
         whole = (slice(None),) * len(shape)
@@ -165,6 +174,9 @@ class Concat(Movement):
                 result.append(extents[0] if extents else None)
         return tuple(result)
 
+    def follow(self, axis: int, *inputs: Dims) -> int | None:
+        return None if axis == self.axis % len(inputs[0]) else axis
+
     def evaluate(self, *inputs: Array) -> Array:
         return np.concatenate(inputs, self.axis)
 
@@ -191,7 +203,7 @@ class Pad(Movement):
 
     def check(self, inputs: Infos, outputs: Infos) -> None:
         require_choice("mode", self.mode, PAD_MODES)
-        require(isinstance(self.value, int | float), f"value must be a number, not {self.value!r}")
+        require_storable(self.value, outputs[0])
         super().check(inputs, outputs)
 
     def pairs(self, rank: int) -> list[tuple[int, int]]:

@@ -63,7 +63,7 @@ def truth(array: Array) -> bool:
 
 
 class Switch(Movement):
-    """Sends the data to output 0 if the condition is false, else to output 1. The other gets an empty batch."""
+    """Sends data to output 0 if a condition is false, else to output 1. The other gets an empty batch."""
 
     arity = (2, 2)
 
@@ -75,6 +75,9 @@ class Switch(Movement):
         require(x, "its data needs a batch axis")
         require(math.prod(condition) == 1, f"a condition is a single value, not of shape {condition}")
         return [(None, *x[1:])] * 2
+
+    def follow(self, axis: int, *inputs: Dims) -> int | None:
+        return axis or None
 
     def evaluate(self, *inputs: Array) -> tuple[Array, Array]:
         x, condition = inputs

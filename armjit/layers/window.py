@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias, TypeVar
+from itertools import product
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from armjit.layers.operation import require, require_choice
+from armjit.layers.operation import require, require_choice, require_within_limit
 from armjit.tensors import Array, Dims
 
 T = TypeVar("T")
@@ -36,6 +37,24 @@ class Slide:
     def reach(self) -> int:
         """The padded extent that the windows touch."""
         return (self.count - 1) * self.stride + self.span if self.count else 0
+
+    def counts_within(self, low: int, high: int) -> Array:
+        """For each window, how many of its positions lie from index `low` up to `high`."""
+        starts = np.arange(self.count) * self.stride - self.before
+        first, end = (np.clip(-((starts - edge) // self.dilation), 0, self.kernel) for edge in (low, high))
+        return np.asarray(end - first)
+
+    def taps(self) -> Iterator[tuple[int, slice, slice]]:
+        """Each position in the window, the windows that see the image there, and the elements they see."""
+        for tap in range(self.kernel):
+            offset = tap * self.dilation - self.before
+            first, end = (
+                max(-(offset // self.stride), 0),
+                min(-((offset - self.size) // self.stride), self.count),
+            )
+            if first < end:
+                seen = slice(offset + first * self.stride, offset + (end - 1) * self.stride + 1, self.stride)
+                yield tap, slice(first, end), seen
 
 
 def check_window(axes: int, layout: str, padding: Padding, **steps: Sequence[int]) -> None:
@@ -73,6 +92,7 @@ def slide(
             count -= 1  # the last window must start inside the image
         require(k > 0 and (count > 0 or size == 0), f"a window of {span} does not fit an extent of {size}")
         slides.append(Slide(size, k, s, d, before, after, max(count, 0)))
+    require_within_limit("its padded image", [s.before + s.size + s.after for s in slides])
     return slides
 
 
@@ -96,11 +116,6 @@ def in_layout(x: Array, layout: str) -> Array:
     return np.moveaxis(x, -1, layout.index("C"))
 
 
-def taps(x: Array, slides: Sequence[Slide], fill: object = 0) -> Iterator[tuple[Dims, Array]]:
-    """Each position in the window, with what all windows see there. `x` has its channels last."""
-    pads = [(s.before, max(s.reach - s.before - s.size, 0)) for s in slides]
-    padded = np.pad(x, [(0, 0), *pads, (0, 0)], constant_values=np.asarray(fill, x.dtype))
-    for tap in np.ndindex(*(s.kernel for s in slides)):
-        starts = [t * s.dilation for t, s in zip(tap, slides, strict=True)]
-        seen = [slice(i, i + s.count * s.stride, s.stride) for i, s in zip(starts, slides, strict=True)]
-        yield tap, padded[:, *seen]
+def taps(slides: Sequence[Slide]) -> Iterator[tuple[tuple[Any, ...], ...]]:
+    """`Slide.taps` over all axes at once, as three NumPy indices. The padding is never built."""
+    return (tuple(zip(*axes, strict=True)) for axes in product(*(s.taps() for s in slides)))

@@ -59,9 +59,11 @@ class DataType(Enum):
         """The data type for a NumPy type; with `quantized`, its quantized twin if it has one."""
         if isinstance(dtype, DataType):
             return dtype
+        if isinstance(dtype, str) and dtype in DataType.__members__:
+            return DataType[dtype]
         try:
-            found = np.dtype(dtype)
-        except TypeError:
+            found = np.dtype("nothing" if dtype is None else dtype)  # NumPy would read None as float64
+        except (TypeError, ValueError, SyntaxError):
             raise DataTypeError(f"{dtype!r} is neither an armjit.DataType nor a NumPy type") from None
         code = f"{found.kind}{found.itemsize}"
         name = (quantized and _QUANTIZED.get(code)) or _PLAIN.get(code)

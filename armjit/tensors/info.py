@@ -80,7 +80,11 @@ class TensorInfo:
     def with_shape(self, shape: Sequence[int | None] | None) -> "TensorInfo":
         if shape == self.shape:
             return self
-        return TensorInfo(shape, self.data_type, self.quantization)
+        quantization = self.quantization
+        if quantization and quantization.axis is not None and not quantization.per_axis and shape is not None:
+            # One scale holds for every shape, even for one that lacks its axis.
+            quantization = quantization if quantization.axis < len(shape) else quantization.along(None)
+        return TensorInfo(shape, self.data_type, quantization)
 
     def transposed(self, axes: Sequence[int]) -> "TensorInfo":
         """NumPy's convention: axis i of the result is axis `axes[i]` of this tensor."""

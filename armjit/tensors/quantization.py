@@ -33,7 +33,7 @@ class Quantization:
                 steps = np.asarray(scales, np.float32).ravel()
             zeros = tuple(map(operator.index, np.ravel(zero_points).tolist()))
             axis = None if axis is None else operator.index(axis)
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, OverflowError):
             raise InvalidArgumentError(
                 "a quantization takes numbers as scales, and integers as zero points and axis"
             ) from None
@@ -69,6 +69,11 @@ class Quantization:
         if self.per_axis:
             raise InvalidArgumentError("this quantization is per axis: use .scales and .zero_points")
 
+    def _require_fit(self, shape: tuple[int, ...]) -> None:
+        axis, count = self.axis or 0, len(self.scales)
+        if self.per_axis and not (-len(shape) <= axis < len(shape) and shape[axis] == count):
+            raise InvalidArgumentError(f"{count} scales do not fit axis {axis} of shape {shape}")
+
     def along(self, axis: int | None) -> "Quantization":
         """The same scales and zero points on another axis."""
         return Quantization(self.scales, self.zero_points, axis)
@@ -88,12 +93,14 @@ class Quantization:
     def dequantize(self, stored: Array) -> Array:
         """The float32 values that `stored` stands for."""
         stored = np.asarray(stored)
+        self._require_fit(stored.shape)
         return np.asarray(self.centred(stored).astype(np.float32) * self.broadcast(stored.ndim)[0])
 
     def quantize(self, real: Array, dtype: Any) -> Array:
         """The nearest stored values: one float32 division, then `store`."""
         with np.errstate(over="ignore"):
             real = np.asarray(real, np.float32)
+            self._require_fit(real.shape)
             return self.store(real / self.broadcast(real.ndim)[0], dtype)
 
     def store(self, steps: Array, dtype: Any) -> Array:

@@ -1,0 +1,105 @@
+"""The .armjit file: a header, a JSON description and aligned arrays. docs/file-format.md specifies it."""
+
+import contextlib
+import json
+import os
+import shutil
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from armjit.errors import ArmjitError, DataTypeError, FileAccessError, LimitError, ModelFormatError
+from armjit.graph.description import ALIGNMENT, Describer, Rebuilder
+from armjit.graph.network import Network
+from armjit.tensors import Array
+
+MAGIC = b"\x89ARMJIT\n"
+VERSION = 1
+_HEADER = struct.Struct("<8sIIQQ")  # magic, version, checksum, the description's size, the file's size
+_CHECKED_FROM = 16
+
+Buffer = bytes | bytearray | memoryview
+
+
+def is_armjit(data: Buffer) -> bool:
+    return bytes(data[: len(MAGIC)]) == MAGIC
+
+
+def _parts(network: Network) -> list[bytes | memoryview]:
+    describer = Describer()
+    text = json.dumps(describer.describe(network), separators=(",", ":"), allow_nan=False).encode()
+    parts: list[bytes | memoryview] = [text]
+    size = _HEADER.size + len(text)
+    for array in describer.arrays:
+        gap = -size % ALIGNMENT
+        parts += [bytes(gap), _raw(array)]
+        size += gap + array.nbytes
+    checksum = zlib.crc32(_HEADER.pack(MAGIC, VERSION, 0, len(text), size)[_CHECKED_FROM:])
+    for part in parts:
+        checksum = zlib.crc32(part, checksum)
+    return [_HEADER.pack(MAGIC, VERSION, checksum, len(text), size), *parts]
+
+
+def _raw(array: Array) -> memoryview:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+def dumps(network: Network) -> bytes:
+    return b"".join(_parts(network))
+
+
+def save(network: Network, path: str | os.PathLike[str]) -> None:
+    """Write beside `path`, then rename, so that a failure leaves the old file as it was."""
+    if not isinstance(path, str | os.PathLike):
+        raise DataTypeError(f"a network is saved to a path, not to {type(path).__name__}")
+    parts, draft = _parts(network), None
+    try:
+        target = Path(os.path.realpath(Path(path).expanduser()))
+        if target.exists() and not target.is_file():
+            raise OSError("it is not a regular file")
+        draft = target.with_name(f".armjit-{os.urandom(8).hex()}.part")
+        with draft.open("xb") as file:
+            file.writelines(parts)
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    except (OSError, ValueError) as error:
+        raise FileAccessError(f"cannot write {path}: {getattr(error, 'strerror', None) or error}") from None
+    finally:
+        if draft is not None:
+            with contextlib.suppress(OSError):
+                draft.unlink()
+
+
+def loads(data: Buffer, name: str = "the data") -> Network:
+    """The network in `data`, checked in full. Its constants are views of `data`, if that is read-only."""
+    view = memoryview(data).cast("B")
+    view = view if view.readonly else memoryview(bytes(view))
+    if not is_armjit(view):
+        raise ModelFormatError(f"{name} is not an .armjit file")
+    if len(view) < _HEADER.size:
+        raise ModelFormatError(f"{name} is cut short within its header; copy or save it again")
+    _, version, checksum, text_size, size = _HEADER.unpack_from(view)
+    if version != VERSION:
+        raise ModelFormatError(
+            f"{name} says that it has format version {version}, but this armjit reads version {VERSION}: "
+            "upgrade armjit, unless the file is damaged"
+        )
+    if size != len(view):
+        raise ModelFormatError(f"{name} has {len(view):,} bytes, not {size:,}; copy or save it again")
+    if zlib.crc32(view[_CHECKED_FROM:]) != checksum:
+        raise ModelFormatError(f"{name} is damaged: its checksum does not match; copy or save it again")
+    end = _HEADER.size + text_size
+    try:
+        description = json.loads(bytes(view[_HEADER.size : end]))
+        return Rebuilder(view[end + -end % ALIGNMENT :]).rebuild(description)
+    except LimitError as error:
+        raise LimitError(f"{name}: {error}") from None
+    except ArmjitError as error:
+        raise ModelFormatError(f"{name} holds no valid network: {error}") from None
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+        raise ModelFormatError(f"{name} has a malformed description ({error!r})") from None
