@@ -170,7 +170,7 @@ class Network(Graph):
             _require_assignable(variables[name], layer.inputs[0])
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write an .armjit file, which `armjit.read` and `armjit.compile` open. It appears whole or not at all."""
+        """Write an .armjit file for `armjit.read` or `armjit.compile`. It appears whole or not at all."""
         from armjit.graph import storage
 
         storage.save(self, path)
@@ -189,7 +189,7 @@ class Network(Graph):
         return tensor
 
     def _tensors(self, kind: type[Operation], operands: Sequence[Any]) -> list[Tensor]:
-        """Arrays become constants. A Python number, unless it is an index, takes the last plain tensor's type."""
+        """Arrays become constants. A Python number that is no index takes the last plain tensor's type."""
         infos = [x.info for x in operands if isinstance(x, Tensor) and not issubclass(kind, Gathering)]
         plain = [info.dtype for info in infos if not info.quantization and info.dtype.kind != "b"]
         return [

@@ -90,7 +90,7 @@ class Resize(Operation):
     def outline(self, *inputs: Shape) -> Shape:
         return None if inputs[0] is None else (None,) * len(inputs[0])
 
-    def _places(self, old: int, new: int, scale: float) -> Array:
+    def places(self, old: int, new: int, scale: float) -> Array:
         # Whole numbers stay whole this way round, so that rounding down is exact.
         top, bottom = (old, new) if self.size else (1, scale)
         index = np.arange(new, dtype=np.float64)
@@ -106,7 +106,7 @@ class Resize(Operation):
 
     def neighbours(self, old: int, new: int, scale: float) -> tuple[Array, Array, Array]:
         """For each output index: the two input indices around it, and the float32 share of the second."""
-        places = np.clip(self._places(old, new, scale), 0, old - 1)
+        places = np.clip(self.places(old, new, scale), 0, old - 1)
         if self.method == "NearestNeighbor":
             places = ROUNDINGS[self.rounding](places)
         low = np.floor(places).astype(np.int64)
