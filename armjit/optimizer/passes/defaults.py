@@ -1,0 +1,91 @@
+"""The order in which the passes run."""
+
+from collections.abc import Iterable
+
+from armjit.optimizer.passes import marks, precision
+from armjit.optimizer.passes.manager import PassManager
+from armjit.optimizer.passes.rewrites import (
+    constants,
+    functions,
+    groups,
+    movement,
+    norms,
+    quantized,
+    redundancy,
+    weights,
+    windows,
+)
+
+_TIDYING = [
+    redundancy.remove_identity_conversions,
+    redundancy.remove_identity_movement,
+    redundancy.remove_identity_arithmetic,
+    redundancy.merge_reinterprets,
+    redundancy.squash_permutes,
+    redundancy.squash_transposes,
+    redundancy.squash_reshapes,
+    redundancy.merge_equal_layers,
+    constants.bind_late_parameters,
+    constants.fold_shape,
+    constants.fold_constants,
+    constants.fold_permute,
+    constants.narrow_constants,
+    constants.widen_constants,
+    precision.cancel_widening,
+]
+_QUANTIZING = [
+    quantized.sink_dequantize,
+    quantized.gather_first,
+    quantized.sink_reinterpret,
+    quantized.cancel_dequantize,
+    quantized.fold_contraction,
+    quantized.fold_layer,
+    quantized.hoist_quantize,
+]
+_SIMPLIFYING = [
+    constants.fold_dequantize,
+    *movement.REORDERINGS,
+    movement.merge_reshapes,
+    movement.activate_before_reshape,
+    movement.broadcast_implicitly,
+    functions.bound,
+    functions.simplify_power,
+    functions.recognize_gelu,
+    functions.recognize_hard_swish,
+    norms.recognize_norm,
+    norms.recognize_keras_norm,
+    norms.fold_scale_and_shift,
+    weights.as_fully_connected,
+    weights.fold_arithmetic,
+    *weights.BATCH_NORMS,
+    windows.fold_pad_into_convolution,
+    windows.fold_pad_into_depthwise,
+    windows.fold_pad_into_pooling,
+    windows.dilate,
+]
+
+
+def default_passes(
+    disabled: Iterable[str] = (), float16: bool = False, synthetic_uint8: bool = False
+) -> PassManager:
+    """Every pass but those named in `disabled`. The two that change a network's types run on request."""
+    manager = PassManager()
+    manager.append(redundancy.remove_dead_layers)
+    # A contraction keeps a float result only once no Quantize can claim it, and quantized weights are
+    # widened only once no contraction can.
+    manager.append([*_TIDYING, *_QUANTIZING])
+    manager.append(quantized.contract_as_integers)
+    manager.append([*_TIDYING, *_SIMPLIFYING])
+    manager.append(precision.synthesize_uint8, synthetic_uint8)
+    manager.append(precision.reduce_to_float16, float16)
+    manager.append(_TIDYING, float16)
+    manager.append(groups.split_groups)
+
+    manager.append([precision.cancel_narrowing, constants.convert_constants])
+    manager.append(marks.fuse_activation)
+    manager.append(marks.run_in_place)
+    manager.append(marks.concatenate_in_place)
+    manager.append(marks.split_in_place)
+    manager.append(marks.reset_method)
+    manager.disable(disabled)
+    return manager
