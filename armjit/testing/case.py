@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,10 @@ class Case:
 
     def __repr__(self) -> str:
         return "\n".join(["Case:", *(f"  {_summary(layer)}" for layer in self.layers)])
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """Hypothesis and IPython would list the fields instead."""
+        printer.text(repr(self))
 
     @property
     def layers(self) -> list[Layer]:

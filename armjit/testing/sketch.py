@@ -105,6 +105,8 @@ class Sketch:
         scale = span / (bounds.max - bounds.min) * self.pick(1, 1, 0.7, 1.9)
         if self.one_in(4):
             scale = 2.0 ** round(math.log2(scale))  # exact products fall on ties
+        elif finite.size and (value := abs(self.random.choice(finite))) > 8 * scale:
+            scale = value / (math.floor(value / scale) + 0.5)  # next to a tie, each rounding on the way shows
         zero = np.clip(round(bounds.min - low / span * (bounds.max - bounds.min)), bounds.min, bounds.max)
         return Quantization(scale, 0 if symmetric else int(zero))
 

@@ -85,7 +85,7 @@ def _error(layer: Layer, inputs: Sequence[Estimate], y: Estimate, index: int, wi
         if elementwise.is_exact(layer):
             return error + _FLOOR
         unit = max([unit, *(2.0**-24 for x in inputs if x.value.dtype != np.float64)])
-        return _stored(error + sums.SLACK * unit * elementwise.magnitude(layer, inputs, y), y)
+        return _stored(error + sums.SLACK * unit * elementwise.magnitude(layer, inputs, y), y, exact)
     if isinstance(operation, ArgMinMax):
         return _contested(operation, inputs[0])
     rule = next((rule for kind, rule in sums.RULES.items() if isinstance(operation, kind)), None)
@@ -97,18 +97,22 @@ def _error(layer: Layer, inputs: Sequence[Estimate], y: Estimate, index: int, wi
     error = rule(operation, inputs, 0 if y.info.quantization else unit)
     if winograd and isinstance(operation, Convolution2d) and sums.may_use_winograd(operation, inputs):
         error = error + sums.winograd(operation, inputs, unit)
-    return _stored(error, y)
+    return _stored(error, y, exact)
 
 
-def _stored(error: Array, y: Estimate) -> Array:
-    """The error once both results are rounded to the output's type."""
+def _stored(error: Array, y: Estimate, exact: bool) -> Array:
+    """The error once it is rounded to the output's type. Unless the inputs are `exact`, theirs is too."""
     if quantization := y.info.quantization:
         scales = quantization.broadcast(y.value.ndim)[0]
         return np.where(error == 0, 0, (np.floor(error / scales + 0.05) + 1) * scales)
     import ml_dtypes
 
     limits = ml_dtypes.finfo(y.value.dtype)
-    error = error + float(limits.eps) * y.size + max(_FLOOR, float(limits.smallest_subnormal))
+    error = (
+        error
+        + (1 if exact else 2) * (float(limits.eps) * (y.size + error) + float(limits.smallest_subnormal))
+        + _FLOOR
+    )
     return np.where(y.size + error > float(limits.max), np.inf, error)
 
 
@@ -149,4 +153,4 @@ def _without_rule(inputs: Sequence[Estimate], y: Estimate) -> Array:
         x.size.max(initial=0) for x in (*inputs, y) if x.info.quantization or x.value.dtype.kind not in "iub"
     )
     error = np.array(_WITHOUT_RULE * largest)
-    return _stored(error, y) if y.info.data_type.is_float else error
+    return _stored(error, y, exact=True) if y.info.data_type.is_float else error

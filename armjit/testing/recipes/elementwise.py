@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import numpy as np
+
 from armjit.graph import Layer, Tensor
 from armjit.layers import activation, arithmetic, conversion
 from armjit.layers.operation import Operation
@@ -97,6 +99,11 @@ def _quantize(s: Sketch, x: Tensor) -> Layer:
     info = TensorInfo(x.shape, data_type, s.quantization(data_type, s.real(x)))
     if x.shape and s.one_in(8):
         info = s.per_axis(info, s.axis(len(x.shape)))
+    if x.info.data_type.is_float and not (x.producer.inputs or x.consumers) and info.quantization:
+        # Halfway between two steps, the rounding mode shows, and so does multiplying instead of dividing.
+        values, scales = s.values[x], info.quantization.broadcast(len(x.info.dims))[0]
+        ties = (np.floor(values / scales) + 0.5) * scales
+        np.copyto(values, ties, where=s.random.random(values.shape) < 0.3)
     return s.add(conversion.Quantize(), x, element=(data_type, info.quantization))
 
 

@@ -1,0 +1,79 @@
+"""A small backend that is right, and variants of it that each have one bug."""
+
+import dataclasses
+
+import numpy as np
+
+from armjit.backends.interface import Backend, Workload
+from armjit.layers.boundary import Sink, Source
+
+
+class Stepwise(Workload):
+    def __init__(self, network, compute):
+        self.network, self.compute = network, compute
+
+    def run(self, inputs, outputs=None):
+        values = {layer.outputs[0]: x for layer, x in zip(self.network.input_layers, inputs, strict=True)}
+        for layer in self.network.layers:
+            if not isinstance(layer.operation, Source | Sink):
+                arrays = [values.get(tensor, tensor.value) for tensor in layer.inputs]
+                values.update(zip(layer.outputs, self.compute(layer, arrays), strict=True))
+        results = [np.array(values[layer.inputs[0]]) for layer in self.network.output_layers]
+        for output, result in zip(outputs or (), results, strict=False):
+            output[...] = result
+        return outputs or results
+
+
+class Sound(Backend):
+    id = "Planted"
+    types = ("Activation", "Addition", "FullyConnected", "Pooling2d", "Quantize")
+
+    def refusal(self, layer):
+        return None if layer.type in self.types else "it is not implemented"
+
+    def create_workload(self, subgraph):
+        assert not any(self.refusal(layer) for layer in subgraph.layers if layer.inputs and layer.outputs)
+        return Stepwise(subgraph, self.compute)
+
+    def compute(self, layer, arrays):
+        return layer.compute(arrays)
+
+
+class DropsTheTail(Sound):
+    """Leaves out the terms after the last whole vector of 8."""
+
+    def compute(self, layer, arrays):
+        if layer.type == "FullyConnected" and arrays[0].dtype == np.float32 and arrays[0].shape[-1] > 8:
+            x = arrays[0].copy()
+            x[..., x.shape[-1] // 8 * 8 :] = 0
+            arrays = [x, *arrays[1:]]
+        return layer.compute(arrays)
+
+
+class RoundsTiesUp(Sound):
+    def compute(self, layer, arrays):
+        if layer.type == "Quantize" and arrays[0].dtype == np.float32:
+            with np.errstate(all="ignore"):
+                info = layer.outputs[0].info
+                steps = arrays[0] / info.quantization.broadcast(arrays[0].ndim)[0]
+                return [info.quantization.store(np.floor(steps.astype(np.float64) + 0.5), info.dtype)]
+        return layer.compute(arrays)
+
+
+class AveragesThePadding(Sound):
+    def compute(self, layer, arrays):
+        if layer.type == "Pooling2d":
+            layer = dataclasses.replace(
+                layer, operation=dataclasses.replace(layer.operation, count_padding=True)
+            )
+        return layer.compute(arrays)
+
+
+class ClobbersAnInput(Sound):
+    """Works in place on another layer's result, though a later layer may still need it."""
+
+    def compute(self, layer, arrays):
+        results = layer.compute(arrays)
+        if layer.type == "Activation" and layer.inputs[0].producer.inputs and arrays[0].flags.writeable:
+            arrays[0][...] = results[0]
+        return results
