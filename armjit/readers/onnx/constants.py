@@ -1,0 +1,126 @@
+"""ONNX's element types, and its stored tensors as read-only arrays."""
+
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
+
+from armjit.errors import FileAccessError, MissingFileError, ModelFormatError, UnsupportedError
+from armjit.graph.layer import check_size
+from armjit.tensors import Array, DataType, TensorInfo
+
+_TYPES: dict[int, DataType] = {
+    TensorProto.FLOAT: DataType.Float32,
+    TensorProto.FLOAT16: DataType.Float16,
+    TensorProto.BFLOAT16: DataType.BFloat16,
+    TensorProto.DOUBLE: DataType.Float64,
+    TensorProto.COMPLEX64: DataType.Complex64,
+    TensorProto.BOOL: DataType.Boolean,
+    TensorProto.INT8: DataType.Signed8,
+    TensorProto.INT16: DataType.Signed16,
+    TensorProto.INT32: DataType.Signed32,
+    TensorProto.INT64: DataType.Signed64,
+    TensorProto.UINT8: DataType.Unsigned8,
+    TensorProto.UINT16: DataType.Unsigned16,
+    TensorProto.UINT32: DataType.Unsigned32,
+    TensorProto.UINT64: DataType.Unsigned64,
+}
+NIBBLES: dict[int, DataType] = {TensorProto.INT4: DataType.Signed8, TensorProto.UINT4: DataType.Unsigned8}
+"""The 4-bit types, with what their constants are widened to."""
+
+
+def data_type_of(code: int) -> DataType:
+    if code in _TYPES:
+        return _TYPES[code]
+    if not code or code not in TensorProto.DataType.values():
+        raise ModelFormatError(f"{code} is no element type of ONNX")
+    raise UnsupportedError(f"tensors of {TensorProto.DataType.Name(code)}")
+
+
+def code_of(dtype: np.dtype[Any]) -> int:
+    return int(helper.np_dtype_to_tensor_dtype(dtype))
+
+
+class Constants:
+    """Decodes a model's tensors, and remembers the external files that they came from."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self.folder = folder
+        self.files: dict[str, Path] = {}
+
+    def array(self, proto: TensorProto | SparseTensorProto) -> Array:
+        array = self._sparse(proto) if isinstance(proto, SparseTensorProto) else self._dense(proto)
+        array.flags.writeable = False
+        return array
+
+    def _dense(self, proto: TensorProto) -> Array:
+        nibbles = NIBBLES.get(proto.data_type)
+        info = check_size(TensorInfo(proto.dims, nibbles or data_type_of(proto.data_type)))
+        try:
+            if proto.data_location != TensorProto.EXTERNAL:
+                array = numpy_helper.to_array(proto)
+            elif nibbles:
+                packed = self._external(proto, (info.size + 1) // 2).tobytes()
+                whole = TensorProto(dims=proto.dims, data_type=proto.data_type, raw_data=packed)
+                array = numpy_helper.to_array(whole)
+            else:
+                array = self._external(proto, info.nbytes).view(info.dtype).reshape(info.dims)
+        except ModelFormatError:
+            raise
+        except ValueError as error:
+            raise ModelFormatError(f"the data of tensor {proto.name!r} is no {info} ({error})") from None
+        if info.data_type is DataType.Boolean:
+            return np.asarray(array.view(np.uint8) != 0)  # kernels count on the bytes being 0 or 1
+        return np.asarray(array, info.dtype)
+
+    def _sparse(self, proto: SparseTensorProto) -> Array:
+        values, indices = self._dense(proto.values), self._dense(proto.indices)
+        info = check_size(TensorInfo(proto.dims, values.dtype))
+        if indices.ndim == 2:
+            indices = np.asarray(np.ravel_multi_index(tuple(indices.T), info.dims))
+        if indices.shape != values.shape or ((indices < 0) | (indices >= info.size)).any():
+            raise ModelFormatError(f"the indices of sparse tensor {proto.values.name!r} do not fit {info}")
+        dense = np.zeros(math.prod(info.dims), values.dtype)
+        dense[indices] = values
+        return dense.reshape(info.dims)
+
+    def _external(self, proto: TensorProto, size: int) -> Array:
+        entries = {entry.key: entry.value for entry in proto.external_data}
+        offset, length = int(entries.get("offset", 0)), int(entries.get("length", 0)) or size
+        path = self._locate(entries.get("location", ""))
+        try:
+            stored = path.stat().st_size
+            if length != size or not 0 <= offset <= stored - size:
+                raise ModelFormatError(
+                    f"tensor {proto.name!r} takes {size:,} bytes, but is said to be the {length:,} "
+                    f"from {offset:,} on in {path}, which has {stored:,}"
+                )
+            # Read, not mapped: a mapping would crash the process once somebody overwrites the file.
+            return np.fromfile(path, np.uint8, size, offset=offset)
+        except OSError as error:
+            raise FileAccessError(f"its external data cannot be read: {error}") from None
+
+    def _locate(self, location: str) -> Path:
+        if location in self.files:
+            return self.files[location]
+        if self.folder is None:
+            raise FileAccessError(
+                f"it keeps weights in the file {location!r}; pass the model's path instead of its bytes"
+            )
+        path = self.folder / location
+        target = Path(os.path.realpath(path))
+        if Path(location).is_absolute() or not _may_read(Path(os.path.realpath(self.folder)), target):
+            raise ModelFormatError(f"its external data {location!r} lies outside the model's folder")
+        if not os.path.isfile(target):
+            raise MissingFileError(f"its external data {path} is missing; keep that file beside the model")
+        self.files[location] = path
+        return path
+
+
+def _may_read(folder: Path, target: Path) -> bool:
+    """Whether `target` is in `folder` or, for a snapshot in a hub cache, among that repository's blobs."""
+    blobs = [parent.with_name("blobs") for parent in folder.parents if parent.name == "snapshots"]
+    return target.is_relative_to(folder) or target.parent in blobs

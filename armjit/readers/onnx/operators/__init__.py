@@ -1,0 +1,1 @@
+"""The lowerings, by kind of operator. Each turns a node into layers, whatever its opset."""

@@ -1,0 +1,273 @@
+"""Convolution and pooling. One spatial axis becomes two, with a height of 1."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from armjit.errors import ModelFormatError, UnsupportedError
+from armjit.graph import Tensor
+from armjit.layers.convolution import (
+    Convolution,
+    Convolution2d,
+    Convolution3d,
+    DepthwiseConvolution2d,
+    TransposeConvolution2d,
+)
+from armjit.layers.elements import ScatterElements
+from armjit.layers.pooling import Pooling2d, Pooling3d
+from armjit.layers.pooling_indices import PoolingIndices
+from armjit.layers.reshaping import ExpandDims, Squeeze, Transpose
+from armjit.layers.window import Padding
+from armjit.readers.onnx.lowering import Flag, lowers
+from armjit.readers.onnx.operators.reduction import reduce
+from armjit.readers.onnx.scope import Node
+from armjit.tensors import Dims, TensorInfo
+
+AutoPad = Literal["NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"]
+_PADDINGS = {"VALID": "Valid", "SAME_UPPER": "Same", "SAME_LOWER": "SameLower"}
+
+
+@dataclass(frozen=True)
+class Window:
+    """The attributes that all of these operators share. An empty tuple stands for the default."""
+
+    kernel: Dims = ()
+    strides: Dims = ()
+    dilations: Dims = ()
+    pads: Dims = ()
+    auto_pad: str = "NOTSET"
+
+    def fitted(self, weights: Tensor) -> "Window":
+        """With the kernel's shape, which the weights tell too. An extent that they do not know is 0."""
+        if weights.shape is None:
+            if not self.kernel:
+                raise UnsupportedError("no kernel_shape, and weights of unknown rank")
+            return self
+        found = tuple(n or 0 for n in weights.shape[2:])
+        if self.kernel and all(found) and found != self.kernel:
+            raise ModelFormatError(f"kernel_shape {self.kernel} does not fit weights {weights.info}")
+        return replace(self, kernel=found)
+
+    @property
+    def is_flat(self) -> bool:
+        return len(self.kernel) == 1
+
+    def steps(self, values: Dims, default: int = 1) -> Dims:
+        """One value for each spatial axis of the layer."""
+        if values and len(values) != len(self.kernel):
+            raise ModelFormatError(f"{values} does not fit {len(self.kernel)} spatial axes")
+        return (default,) * self.is_flat + (values or (default,) * len(self.kernel))
+
+    def padding(self) -> Padding:
+        if self.auto_pad in _PADDINGS:
+            return _PADDINGS[self.auto_pad]
+        count = len(self.kernel)
+        pads = self.pads or (0,) * 2 * count
+        if len(pads) != 2 * count:
+            raise ModelFormatError(f"pads {pads} do not fit {count} spatial axes")
+        return ((0, 0),) * self.is_flat + tuple(zip(pads[:count], pads[count:], strict=True))
+
+    def parameters(self) -> dict[str, Any]:
+        if not 1 <= len(self.kernel) <= 3:
+            raise UnsupportedError(f"{len(self.kernel)} spatial axes")
+        return {
+            "stride": self.steps(self.strides),
+            "dilation": self.steps(self.dilations),
+            "padding": self.padding(),
+            "layout": "NCDHW" if len(self.kernel) == 3 else "NCHW",
+        }
+
+    def lift(self, node: Node, x: Tensor) -> Tensor:
+        return node.rearrange(ExpandDims((2,)), node.expect_rank(x, 3)) if self.is_flat else x
+
+    def drop(self, node: Node, y: Tensor) -> Tensor:
+        return node.layer(Squeeze((2,)), y) if self.is_flat else y
+
+
+def convolve(
+    node: Node,
+    window: Window,
+    group: int,
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    like: TensorInfo | None = None,
+    method: str = "Default",
+) -> Tensor:
+    window = window.fitted(weights)
+    parameters = window.parameters() | {"method": method}
+    x, weights = window.lift(node, x), window.lift(node, weights)
+    operation: Convolution = Convolution2d(groups=group, **parameters)
+    channels = x.shape[1] if x.shape and len(x.shape) > 1 else None
+    if len(window.kernel) == 3:
+        operation = Convolution3d(groups=group, **parameters)
+        weights = node.rearrange(Transpose((2, 3, 4, 1, 0)), weights)
+    elif group > 1 and weights.shape and weights.shape[1] == 1 and channels in (group, None):
+        operation = DepthwiseConvolution2d(**parameters)
+        weights = node.rearrange(Transpose((1, 2, 3, 0)), weights)
+    return window.drop(node, node.layer(operation, x, weights, *filter(None, [bias]), like=like))
+
+
+@lowers("Conv")
+def conv(
+    node: Node,
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    *,
+    group: int = 1,
+    kernel_shape: Dims = (),
+    strides: Dims = (),
+    dilations: Dims = (),
+    pads: Dims = (),
+    auto_pad: AutoPad = "NOTSET",
+) -> Tensor:
+    return convolve(node, Window(kernel_shape, strides, dilations, pads, auto_pad), group, x, weights, bias)
+
+
+@lowers("ConvTranspose")
+def conv_transpose(
+    node: Node,
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    *,
+    group: int = 1,
+    kernel_shape: Dims = (),
+    strides: Dims = (),
+    dilations: Dims = (),
+    pads: Dims = (),
+    auto_pad: AutoPad = "NOTSET",
+    output_padding: Dims = (),
+    output_shape: Dims = (),
+) -> Tensor:
+    window = Window(kernel_shape, strides, dilations, pads, auto_pad).fitted(weights)
+    if len(window.kernel) > 2:
+        raise UnsupportedError(f"{len(window.kernel)} spatial axes")
+    parameters = window.parameters() | {"groups": group, "output_padding": window.steps(output_padding, 0)}
+    if output_shape:
+        # Some files give the batch and the channels too.
+        parameters["output_size"] = window.steps(output_shape[-len(window.kernel) :])
+        parameters["padding"] = "Same" if auto_pad == "SAME_UPPER" else "SameLower"
+    x, weights = window.lift(node, x), window.lift(node, weights)
+    # The file has [in, out / groups, ...], and the layer takes [out, in / groups, ...].
+    if group == 1:
+        weights = node.rearrange(Transpose((1, 0, 2, 3)), weights)
+    else:
+        split = node.reshape(weights, group, -1, node.shape(weights, 1))
+        swapped = node.layer(Transpose((0, 2, 1, 3, 4)), split)
+        weights = node.reshape(swapped, -1, node.shape(swapped, 2))
+    y = node.layer(TransposeConvolution2d(**parameters), x, weights, *filter(None, [bias]))
+    return window.drop(node, y)
+
+
+def _pooling(window: Window, function: str, ceil_mode: int, count_padding: int = 0) -> Pooling2d:
+    kind = Pooling3d if len(window.kernel) == 3 else Pooling2d
+    options = {"ceiling": bool(ceil_mode), "count_padding": bool(count_padding)}
+    return kind(function, window.steps(window.kernel), **options, **window.parameters())  # type: ignore[arg-type]
+
+
+def average(
+    node: Node, window: Window, x: Tensor, ceil_mode: int, count_padding: int, like: TensorInfo | None = None
+) -> Tensor:
+    operation = _pooling(window, "Average", ceil_mode, count_padding)
+    return window.drop(node, node.layer(operation, window.lift(node, x), like=like))
+
+
+@lowers("AveragePool")
+def average_pool(
+    node: Node,
+    x: Tensor,
+    *,
+    kernel_shape: Dims,
+    strides: Dims = (),
+    dilations: Dims = (),
+    pads: Dims = (),
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: Flag = 0,
+    count_include_pad: Flag = 0,
+) -> Tensor:
+    window = Window(kernel_shape, strides, dilations, pads, auto_pad)
+    return average(node, window, x, ceil_mode, count_include_pad)
+
+
+@lowers("MaxPool", moves=True)
+def max_pool(
+    node: Node,
+    x: Tensor,
+    *,
+    kernel_shape: Dims,
+    strides: Dims = (),
+    dilations: Dims = (),
+    pads: Dims = (),
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: Flag = 0,
+    storage_order: Flag = 0,
+) -> list[Tensor]:
+    window = Window(kernel_shape, strides, dilations, pads, auto_pad)
+    pooling, x = _pooling(window, "Max", ceil_mode), window.lift(node, x)
+    results = [node.layer(pooling, x)]
+    if node.wants(1):
+        geometry = pooling.size, window.steps(strides), pooling.padding, pooling.dilation, pooling.ceiling
+        results.append(node.layer(PoolingIndices(*geometry, column_major=bool(storage_order)), x))
+    return [window.drop(node, y) for y in results]
+
+
+@lowers("MaxUnpool")
+def max_unpool(
+    node: Node,
+    x: Tensor,
+    indices: Tensor,
+    output_shape: Tensor | None = None,
+    *,
+    kernel_shape: Dims,
+    strides: Dims = (),
+    pads: Dims = (),
+) -> Tensor:
+    if output_shape is None:
+        count = len(kernel_shape)
+        steps = node.constant((1, 1, *(strides or (1,) * count)), np.int64)
+        spans = np.subtract(kernel_shape, np.reshape(pads or (0,) * 2 * count, (2, count)).sum(0))
+        output_shape = node.add(node.mul(node.sub(node.shape(x), 1), steps), node.integers(1, 1, *spans))
+    zeros = node.broadcast(node.constant(0, x.info.dtype), node.product(output_shape))
+    filled = node.layer(ScatterElements(), zeros, node.reshape(indices, -1), node.reshape(x, -1))
+    return node.reshape(filled, output_shape)
+
+
+def _powers(node: Node, x: Tensor, p: int) -> Tensor:
+    return node.binary("Power", node.unary("Abs", node.widened(x)), p)
+
+
+@lowers("LpPool")
+def lp_pool(
+    node: Node,
+    x: Tensor,
+    *,
+    kernel_shape: Dims,
+    strides: Dims = (),
+    dilations: Dims = (),
+    pads: Dims = (),
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: Literal[0] = 0,
+    p: int = 2,
+) -> Tensor:
+    window = Window(kernel_shape, strides, dilations, pads, auto_pad)
+    sums = node.mul(average(node, window, _powers(node, x, p), 0, 1), math.prod(kernel_shape))
+    return node.cast(node.binary("Power", sums, 1 / p), x.info.dtype)
+
+
+def spatial_axes(node: Node, x: Tensor) -> Tensor:
+    return node.range(node.rank(x), 2)
+
+
+@lowers("GlobalAveragePool", "GlobalMaxPool")
+def global_pool(node: Node, x: Tensor) -> Tensor:
+    return reduce(node, "Max" if "Max" in node.operator else "Mean", x, spatial_axes(node, x), 1)
+
+
+@lowers("GlobalLpPool")
+def global_lp_pool(node: Node, x: Tensor, *, p: int = 2) -> Tensor:
+    sums = reduce(node, "Sum", _powers(node, x, p), spatial_axes(node, x), 1)
+    return node.cast(node.binary("Power", sums, 1 / p), x.info.dtype)
