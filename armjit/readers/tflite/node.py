@@ -8,7 +8,7 @@ import numpy as np
 from armjit.errors import ModelFormatError, UnsupportedError
 from armjit.graph import Tensor
 from armjit.layers.activation import Activation
-from armjit.layers.conversion import Reinterpret
+from armjit.layers.conversion import Cast, Dequantize, Reinterpret
 from armjit.layers.operation import Element, Operation
 from armjit.layers.reshaping import Reshape, Shape
 from armjit.readers.tflite.file import ABSENT, OperatorRecord, TensorRecord, enum_names
@@ -192,6 +192,21 @@ class Node:
     def reinterpreted(self, tensor: Tensor, like: TensorInfo) -> Tensor:
         same = (tensor.info.data_type, tensor.info.quantization) == (like.data_type, like.quantization)
         return tensor if same else self.add(Reinterpret(), tensor, like=like)
+
+    def cast(self, tensor: Tensor, like: TensorInfo) -> Tensor:
+        """The stored values in the plain type of `like`."""
+        tensor = self.plain(tensor)
+        same = tensor.info.dtype == like.dtype
+        return tensor if same else self.add(Cast(), tensor, like=TensorInfo(None, like.dtype))
+
+    def dequantized(self, tensor: Tensor) -> Tensor:
+        """float32 values. Constants are converted now, so that float16 weights stay weights."""
+        result = self.add(Dequantize(), tensor)
+        if tensor.value is None:
+            return result
+        (values,) = result.producer.compute([tensor.value])
+        values.flags.writeable = False
+        return self.network.constant(values)
 
     def shape_of(self, tensor: Tensor, dtype: Any = np.int32) -> Tensor:
         if tensor.info.is_static:

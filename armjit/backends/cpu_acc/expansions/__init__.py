@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from armjit.backends.cpu_acc.expansions import movement, statistics, windows
+from armjit.backends.cpu_acc.expansions import movement, recurrent, statistics, windows
 from armjit.backends.cpu_acc.expansions.steps import Rule, Steps
 from armjit.graph import Layer, Network, Tensor
 
 __all__ = ["expansion"]
 
-_RULES: dict[str, Rule] = movement.RULES | statistics.RULES | windows.RULES
+_RULES: dict[str, Rule] = movement.RULES | recurrent.RULES | statistics.RULES | windows.RULES
 
 
 def expansion(layer: Layer) -> Callable[[Network, list[Tensor]], list[Tensor]] | None:

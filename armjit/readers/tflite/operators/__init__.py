@@ -1,5 +1,14 @@
 """A converter for each operator: a function from a Node to its outputs, registered with `converts`."""
 
-from armjit.readers.tflite.operators import control, elementwise, indexing, moving, reducing, weighted
+from armjit.readers.tflite.operators import (
+    control,
+    elementwise,
+    indexing,
+    moving,
+    recurrent,
+    reducing,
+    signals,
+    weighted,
+)
 
-__all__ = ["control", "elementwise", "indexing", "moving", "reducing", "weighted"]
+__all__ = ["control", "elementwise", "indexing", "moving", "recurrent", "reducing", "signals", "weighted"]

@@ -6,11 +6,10 @@ import numpy as np
 
 from armjit.errors import UnsupportedError
 from armjit.graph import Tensor
-from armjit.graph.layer import check_size
 from armjit.layers.activation import Activation, ElementwiseUnary, Floor
 from armjit.layers.arithmetic import Comparison, ElementwiseBinary, LogicalBinary, Prelu, Select
-from armjit.layers.conversion import Cast, Dequantize, Quantize
-from armjit.layers.operation import Operation, to_real
+from armjit.layers.conversion import Cast, Quantize
+from armjit.layers.operation import Operation
 from armjit.layers.reduction import Reduce
 from armjit.layers.reshaping import ExpandDims
 from armjit.readers.tflite.node import ACTIVATIONS, Node, converts, require
@@ -95,14 +94,7 @@ def select(node: Node) -> Tensor:
 
 @converts("DEQUANTIZE")
 def dequantize(node: Node) -> Tensor:
-    x = node[0]
-    if x.value is None or not (x.info.quantization or x.info.data_type.is_float):
-        return node.finish(Dequantize(), x)
-    check_size(TensorInfo(x.shape, DataType.Float32))
-    with np.errstate(all="ignore"):
-        values = to_real(x.value, x.info)
-    values.flags.writeable = False
-    return node.network.constant(values)
+    return node.dequantized(node[0])
 
 
 @converts("DENSIFY")
@@ -114,7 +106,7 @@ def densify(node: Node) -> Tensor:
 @converts("CAST")
 def cast(node: Node) -> Tensor:
     """It converts the stored values, and pays no heed to scales."""
-    return node.add(Cast(), node.plain(node[0]), like=TensorInfo(None, node.result().dtype))
+    return node.cast(node[0], node.result())
 
 
 @converts("BITCAST")

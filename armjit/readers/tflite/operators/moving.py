@@ -4,7 +4,9 @@ import numpy as np
 
 from armjit.graph import Tensor
 from armjit.layers.arithmetic import ElementwiseBinary
+from armjit.layers.blocks import BatchToSpaceNd, DepthToSpace, SpaceToBatchNd, SpaceToDepth
 from armjit.layers.operation import to_real
+from armjit.layers.repeating import Stack, Tile
 from armjit.layers.reshaping import BroadcastTo, ExpandDims, Rank, Reshape, Squeeze, Transpose
 from armjit.layers.slicing import Concat, Pad, ReverseV2, Slice, Splitter, StridedSlice
 from armjit.readers.tflite.node import Node, converts, require
@@ -59,6 +61,27 @@ def broadcast_args(node: Node) -> Tensor:
     return node.shape_of(node.add(BroadcastTo(), both, target=node.integers(1)), node[0].info.dtype)
 
 
+@converts("TILE")
+def tile(node: Node) -> Tensor:
+    return node.add(Tile(), node[0], multiples=node.integers(1))
+
+
+@converts("SPACE_TO_DEPTH", "DEPTH_TO_SPACE")
+def space_and_depth(node: Node) -> Tensor:
+    kind = SpaceToDepth if node.record.name == "SPACE_TO_DEPTH" else DepthToSpace
+    return node.add(kind(node.option("BlockSize")), node[0])
+
+
+@converts("SPACE_TO_BATCH_ND")
+def space_to_batch(node: Node) -> Tensor:
+    return node.add(SpaceToBatchNd(), node[0], block=node.integers(1), padding=node.integers(2, (-1, 2)))
+
+
+@converts("BATCH_TO_SPACE_ND")
+def batch_to_space(node: Node) -> Tensor:
+    return node.add(BatchToSpaceNd(), node[0], block=node.integers(1), crops=node.integers(2, (-1, 2)))
+
+
 @converts("FILL")
 def fill(node: Node) -> Tensor:
     return node.add(BroadcastTo(), node.add(Reshape(()), node[1]), target=node.integers(0))
@@ -78,7 +101,7 @@ def concatenation(node: Node) -> Tensor:
 def pack(node: Node) -> Tensor:
     axis, count = node.option("Axis"), node.option("ValuesCount")
     require(count == len(node.record.inputs), f"it has {len(node.record.inputs)} inputs, not {count}")
-    return node.finish(Concat(axis), *[node.add(ExpandDims((axis,)), x) for x in node.inputs()])
+    return node.finish(Stack(axis), *node.inputs())
 
 
 def _parts(node: Node, key: str) -> int:

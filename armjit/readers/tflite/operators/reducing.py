@@ -4,6 +4,7 @@ import numpy as np
 
 from armjit.errors import UnsupportedError
 from armjit.graph import Tensor
+from armjit.layers.normalization import L2Normalization, Normalization
 from armjit.layers.operation import axis_of
 from armjit.layers.pooling import Pooling2d
 from armjit.layers.reduction import ArgMinMax, LogSoftmax, Mean, Reduce, Softmax
@@ -60,6 +61,17 @@ def reduce(node: Node) -> Tensor:
 def arg_min_max(node: Node) -> Tensor:
     function = "Max" if node.record.name == "ARG_MAX" else "Min"
     return node.finish(ArgMinMax(function), node[0], axis=node.integers(1, ()))
+
+
+@converts("L2_NORMALIZATION")
+def l2_normalization(node: Node) -> Tensor:
+    return node.finish(L2Normalization(), node[0])
+
+
+@converts("LOCAL_RESPONSE_NORMALIZATION")
+def local_response_normalization(node: Node) -> Tensor:
+    size, alpha, beta, bias = 2 * node.option("Radius") + 1, *map(node.option, ("Alpha", "Beta", "Bias"))
+    return node.finish(Normalization(size=size, alpha=alpha, beta=beta, k=bias), node[0])
 
 
 @converts("SOFTMAX")

@@ -7,7 +7,6 @@ import numpy as np
 from armjit.errors import UnsupportedError
 from armjit.graph import Tensor
 from armjit.layers.contraction import BatchMatMul, Contraction, FullyConnected
-from armjit.layers.conversion import Dequantize
 from armjit.layers.convolution import (
     Convolution2d,
     Convolution3d,
@@ -39,7 +38,7 @@ def weights_for_floats(node: Node, weights: Tensor) -> Tensor:
         signed = Quantization(quantization.scales, 0, quantization.axis)
         return node.network.constant(weights.value.view(np.int8), signed, weights.name)
     narrow = weights.info.data_type.is_float and weights.info.dtype.itemsize == 2
-    return node.add(Dequantize(), weights) if narrow else weights
+    return node.dequantized(weights) if narrow else weights
 
 
 def _contract(node: Node, operation: Contraction, data: int = 0, bias: int = 2, **late: Tensor) -> Tensor:

@@ -1,0 +1,257 @@
+"""Recurrent layers in ONNX's form, and what they share with Arm NN's LSTMs."""
+
+from collections.abc import Callable, Sequence
+from typing import ClassVar, TypeVar
+
+import numpy as np
+
+from armjit.layers.activation import Activation
+from armjit.layers.arithmetic import Comparison, ElementwiseBinary, Select
+from armjit.layers.composite import Apply, Composite, Wire
+from armjit.layers.contraction import FullyConnected
+from armjit.layers.conversion import Cast
+from armjit.layers.operation import Element, Infos, require, require_choice, require_same_kind
+from armjit.layers.reshaping import Reshape
+from armjit.layers.slicing import Concat, Slice
+from armjit.tensors import Dims, Shape, TensorInfo
+
+T = TypeVar("T")
+Cell = Callable[..., list[Wire]]
+
+ADD, MUL, SUB = (ElementwiseBinary(function) for function in ("Add", "Mul", "Sub"))
+DENSE = FullyConnected(transpose_weights=True, keep_dims=True)
+COMPLEMENT = Activation("Linear", -1.0, 1.0)
+
+
+def part(apply: Apply, x: Wire, axis: int, start: int, size: int) -> Wire:
+    """`size` elements along one axis."""
+    begin, sizes = [0] * len(x.info.dims), list(x.info.dims)
+    begin[axis], sizes[axis] = start, size
+    return x if size == x.info.dims[axis] else apply(Slice(tuple(begin), tuple(sizes)), x)
+
+
+def parts(apply: Apply, x: Wire, count: int) -> list[Wire]:
+    """Equal parts of the last axis."""
+    size = x.info.dims[-1] // count
+    return [part(apply, x, -1, i * size, size) for i in range(count)]
+
+
+def entry(apply: Apply, x: Wire, index: int, axis: int = 0) -> Wire:
+    """One index of an axis, which is dropped."""
+    dims = x.info.dims
+    return apply(Reshape((*dims[:axis], *dims[axis + 1 :])), part(apply, x, axis, index, 1))
+
+
+def stacked(apply: Apply, items: Sequence[Wire], axis: int) -> Wire:
+    dims = items[0].info.dims
+    raised = [apply(Reshape((*dims[:axis], 1, *dims[axis:])), item) for item in items]
+    return apply(Concat(axis), *raised) if len(raised) > 1 else raised[0]
+
+
+def clipped(apply: Apply, x: Wire, bound: float) -> Wire:
+    """A bound of 0 means none."""
+    return apply(Activation("BoundedReLu", bound, -bound), x) if bound else x
+
+
+class Recurrent(Composite, abstract=True):
+    """The inputs are those in `required`, then the ones of `optional` that `given` names, in its order."""
+
+    required: ClassVar[tuple[str, ...]]
+    optional: ClassVar[tuple[str, ...]]
+    given: tuple[str, ...] = ()
+
+    def named(self, inputs: Sequence[T]) -> dict[str, T]:
+        return dict(zip((*self.required, *self.given), inputs, strict=True))
+
+    def steps(self, x: Dims) -> int:
+        """The length of the sequence in data of this shape."""
+        raise NotImplementedError
+
+    def check(self, inputs: Infos, outputs: Infos) -> None:
+        for name in self.given:
+            require_choice("given", name, self.optional)
+        names = (*self.required, *self.given)
+        require(len(set(names)) == len(names) == len(inputs), f"its inputs should be: {', '.join(names)}")
+        found = [(info.data_type, info.quantization) for info in outputs]
+        require(found == self.elements(inputs), "its outputs keep the types and quantizations of its state")
+
+    def check_shapes(self, inputs: Sequence[Dims], **expected: Dims) -> None:
+        require(self.steps(inputs[0]), "its sequence is empty")
+        for name, shape in self.named(inputs).items():
+            wanted = expected.get(name, shape)
+            require(shape == wanted, f"its input {name} has shape {shape}; expected {wanted}")
+
+
+class RnnSequence(Recurrent):
+    """ONNX's RNN, with that operator's tensors, over time-major data.
+
+    x is [steps, batch, in], weights [directions, gates * hidden, in], and recurrent_weights
+    [directions, gates * hidden, hidden]. The outputs are [steps, directions, batch, hidden] and the last
+    states. `activations` lists (function, a, b) for each direction in turn. A `clip` of 0 means none.
+    """
+
+    arity = (3, 8)
+    required = ("x", "weights", "recurrent_weights")
+    optional = ("bias", "lengths", "initial_h")
+    gates: ClassVar[int] = 1
+    states: ClassVar[tuple[str, ...]] = ("initial_h",)
+    usual_activations: ClassVar[tuple[str, ...]] = ("TanH",)
+
+    direction: str = "Forward"
+    activations: tuple[tuple[str, float | None, float | None], ...] = ()
+    clip: float = 0.0
+
+    @property
+    def directions(self) -> int:
+        return 2 if self.direction == "Bidirectional" else 1
+
+    def functions(self, direction: int) -> list[Activation]:
+        count = len(self.usual_activations)
+        chosen = [Activation(*triple) for triple in self.activations[direction * count :][:count]]
+        return chosen or [Activation(function) for function in self.usual_activations]
+
+    def steps(self, x: Dims) -> int:
+        return x[0]
+
+    def elements(self, inputs: Infos) -> list[Element]:
+        return [(inputs[0].data_type, None)] * (1 + len(self.states))
+
+    def check(self, inputs: Infos, outputs: Infos) -> None:
+        super().check(inputs, outputs)
+        require_choice("direction", self.direction, ("Forward", "Reverse", "Bidirectional"))
+        require(self.clip >= 0, f"clip is {self.clip}, not 0 or more")
+        named = self.named(inputs)
+        lengths = named.pop("lengths", None)
+        plain = lengths is None or (lengths.dtype.kind == "i" and not lengths.quantization)
+        require(plain and inputs[0].data_type.is_float, "it takes floats, and integers as lengths")
+        require_same_kind(*named.values())
+        count = self.directions * len(self.usual_activations)
+        require(len(self.activations) in (0, count), f"it takes {count} activation(s)")
+        for triple in self.activations:
+            Activation(*triple).check(inputs[:1], inputs[:1])
+
+    def outline(self, *inputs: Shape) -> Shape:
+        steps, batch = inputs[0][:2] if inputs[0] else (None, None)
+        return steps, self.directions, batch, inputs[2][-1] if inputs[2] else None
+
+    def shapes(self, *inputs: Dims) -> Sequence[Shape]:
+        require(len(inputs[0]) == len(inputs[2]) == 3, "its data and weights must have three axes")
+        (steps, batch, depth), hidden, sides = inputs[0], inputs[2][2], self.directions
+        require(hidden, "its state is empty")
+        rows, state = self.gates * hidden, (sides, batch, hidden)
+        self.check_shapes(
+            inputs,
+            weights=(sides, rows, depth),
+            recurrent_weights=(sides, rows, hidden),
+            bias=(sides, 2 * rows),
+            lengths=(batch,),
+            initial_h=state,
+            initial_c=state,
+            peepholes=(sides, 3 * hidden),
+        )
+        return [(steps, *state), *[state] * len(self.states)]
+
+    def wire(self, apply: Apply, inputs: Sequence[Wire]) -> list[Wire]:
+        named, element = self.named(inputs), inputs[0].info
+        lengths = named.pop("lengths", None)
+        narrow = element.dtype.itemsize == 2  # rounding at every step would add up
+        if narrow:
+            named = {name: apply(Cast(), x, like=TensorInfo(None)) for name, x in named.items()}
+        x = named.pop("x")
+        runs = [
+            self._run(apply, x, {name: entry(apply, t, side) for name, t in named.items()}, lengths, side)
+            for side in range(self.directions)
+        ]
+        results = [stacked(apply, sides, int(i == 0)) for i, sides in enumerate(zip(*runs, strict=True))]
+        return [apply(Cast(), result, like=element) for result in results] if narrow else results
+
+    def _run(
+        self, apply: Apply, x: Wire, own: dict[str, Wire], lengths: Wire | None, side: int
+    ) -> list[Wire]:
+        """One direction's outputs at every step, and its last state."""
+        (steps, batch, _), (rows, hidden) = x.info.dims, own["recurrent_weights"].info.dims
+        dtype = x.info.dtype
+        zeros = apply(Reshape((batch, hidden)), np.zeros((batch, hidden), dtype))
+        bias, own["recurrent_bias"] = parts(
+            apply, own.get("bias") or apply(Reshape((2 * rows,)), np.zeros(2 * rows, dtype)), 2
+        )
+        projected = apply(DENSE, x, own["weights"], bias)
+        cell = self.cell(apply, own, self.functions(side))
+        state, outputs = [own.get(name, zeros) for name in self.states], [zeros] * steps
+        for step in reversed(range(steps)) if side or self.direction == "Reverse" else range(steps):
+            new = cell(entry(apply, projected, step), *state)
+            outputs[step] = new[0]
+            if lengths is not None:
+                column = apply(Reshape((batch, 1)), lengths)
+                running = apply(Comparison("Greater"), column, np.array(step).astype(lengths.info.dtype))
+                outputs[step] = apply(Select(), running, new[0], zeros)
+                new = [apply(Select(), running, *pair) for pair in zip(new, state, strict=True)]
+            state = new
+        return [stacked(apply, outputs, 0), *state]
+
+    def cell(self, apply: Apply, own: dict[str, Wire], functions: list[Activation]) -> Cell:
+        """A function from one step's projected input and the state to the next state."""
+
+        def step(projected: Wire, h: Wire) -> list[Wire]:
+            sums = apply(ADD, apply(DENSE, h, own["recurrent_weights"], own["recurrent_bias"]), projected)
+            return [self.gate(apply, functions[0], sums)]
+
+        return step
+
+    def gate(self, apply: Apply, function: Activation, sums: Wire) -> Wire:
+        return apply(function, clipped(apply, sums, self.clip))
+
+
+class GruSequence(RnnSequence):
+    """ONNX's GRU; see RnnSequence. The gates are update, reset and hidden."""
+
+    gates = 3
+    usual_activations = ("Sigmoid", "TanH")
+    linear_before_reset: bool = False
+
+    def cell(self, apply: Apply, own: dict[str, Wire], functions: list[Activation]) -> Cell:
+        weights = own["recurrent_weights"], own["recurrent_bias"]
+        hidden = weights[0].info.dims[1]
+        of_gates = [part(apply, t, 0, 0, 2 * hidden) for t in weights]
+        of_candidate = [part(apply, t, 0, 2 * hidden, hidden) for t in weights]
+
+        def step(projected: Wire, h: Wire) -> list[Wire]:
+            sums = apply(ADD, apply(DENSE, h, *of_gates), part(apply, projected, 1, 0, 2 * hidden))
+            update, reset = parts(apply, self.gate(apply, functions[0], sums), 2)
+            if self.linear_before_reset:
+                recalled = apply(MUL, apply(DENSE, h, *of_candidate), reset)
+            else:
+                recalled = apply(DENSE, apply(MUL, reset, h), *of_candidate)
+            sums = apply(ADD, recalled, part(apply, projected, 1, 2 * hidden, hidden))
+            candidate = self.gate(apply, functions[1], sums)
+            return [apply(ADD, candidate, apply(MUL, update, apply(SUB, h, candidate)))]
+
+        return step
+
+
+class LstmSequence(RnnSequence):
+    """ONNX's LSTM; see RnnSequence. The gates are input, output, forget and cell."""
+
+    optional = (*RnnSequence.optional, "initial_c", "peepholes")
+    gates = 4
+    states = ("initial_h", "initial_c")
+    usual_activations = ("Sigmoid", "TanH", "TanH")
+    input_forget: bool = False
+
+    def cell(self, apply: Apply, own: dict[str, Wire], functions: list[Activation]) -> Cell:
+        peepholes = parts(apply, own["peepholes"], 3) if "peepholes" in own else []
+
+        def step(projected: Wire, h: Wire, c: Wire) -> list[Wire]:
+            total = apply(ADD, apply(DENSE, h, own["recurrent_weights"], own["recurrent_bias"]), projected)
+            sums = parts(apply, total, 4)
+
+            def gate(index: int, seen: Wire) -> Wire:
+                x = apply(ADD, sums[index], apply(MUL, seen, peepholes[index])) if peepholes else sums[index]
+                return self.gate(apply, functions[0], x)
+
+            admit = gate(0, c)
+            keep = apply(COMPLEMENT, admit) if self.input_forget else gate(2, c)
+            c = apply(ADD, apply(MUL, keep, c), apply(MUL, admit, self.gate(apply, functions[1], sums[3])))
+            return [apply(MUL, gate(1, c), apply(functions[2], c)), c]
+
+        return step
