@@ -10,7 +10,7 @@ from armjit.layers.activation import Activation
 from armjit.layers.boundary import Input, Output
 from armjit.layers.convolution import Convolution2d, DepthwiseConvolution2d
 from armjit.layers.late import Late
-from armjit.layers.parameters import parameters
+from armjit.layers.parameters import field_types
 from armjit.layers.pooling import Pooling2d
 from armjit.layers.slicing import Concat, Splitter
 from armjit.layers.window import Slide, split_layout
@@ -127,10 +127,11 @@ def _plain(layer: Layer) -> Fields:
     if isinstance(operation, Late):
         return {"LateParameters": operation.fields}
     fields = {}
-    for name, value in parameters(operation).items():
+    for name, hint in field_types(type(operation)).items():
+        value = getattr(operation, name)
         if value is not None and not (name == "function" and layer.type in _IMPLIED_FUNCTION):
             usual = _NAMES.get(name) or re.sub(r"(?:^|_)(.)", lambda found: found[1].upper(), name)
-            fields[_NAMES.get(f"{layer.type}.{name}", usual)] = value
+            fields[_NAMES.get(f"{layer.type}.{name}", usual)] = float(value) if hint is float else value
     return fields
 
 

@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from armjit.layers.operation import Infos, Movement, axis_of, require, require_choice
+from armjit.layers.operation import Infos, Movement, axis_of, per_tensor, requantize, require, require_choice
 from armjit.layers.slicing import Pad
 from armjit.layers.window import join_layout, split_layout
 from armjit.tensors import Array, Dims, Shape, inverse
@@ -172,9 +172,14 @@ class SpaceToBatchNd(Batching):
         self.spatial(len(inputs[0]))
         return self.shuffle(self.border.padded(inputs[0])).result
 
+    def evaluate(self, *inputs: Array) -> Array:
+        return super().evaluate(self.border.evaluate(*inputs))
+
     def compute(self, arrays: Sequence[Array], inputs: Infos, outputs: Infos) -> list[Array]:
-        padded = inputs[0].with_shape(self.border.padded(arrays[0].shape))
-        return super().compute(self.border.compute(arrays, inputs, [padded]), [padded], outputs)
+        if not per_tensor(*inputs, *outputs):
+            return super().compute(arrays, inputs, outputs)
+        (padded,) = self.border.compute(arrays, inputs, inputs)  # with the zero point
+        return [requantize(super().evaluate(padded), inputs[0], outputs[0])]
 
 
 class BatchToSpaceNd(Batching):

@@ -73,8 +73,8 @@ class Convolution(Contraction, abstract=True):
 
     def outline(self, *inputs: Shape) -> Shape:
         unknown = (None,) * len(self.layout)
-        batch, sizes, _ = split_layout(inputs[0] or unknown, self.layout)
-        weights = inputs[1] or unknown
+        x, weights = (unknown if shape is None else shape for shape in inputs[:2])
+        batch, sizes, _ = split_layout(x, self.layout)
         require(len(weights) == len(self.layout), f"weights of shape {weights} have the wrong rank")
         filters, *kernel, _ = (weights[axis] for axis in self.weight_axes())
         known = [tuple(n for n in extents if n is not None) for extents in (sizes, kernel)]

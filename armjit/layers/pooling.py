@@ -65,7 +65,8 @@ class Pooling2d(Operation):
         return self.outline(*inputs)
 
     def outline(self, *inputs: Shape) -> Shape:
-        batch, sizes, channels = split_layout(inputs[0] or (None,) * len(self.layout), self.layout)
+        x = (None,) * len(self.layout) if inputs[0] is None else inputs[0]
+        batch, sizes, channels = split_layout(x, self.layout)
         known = tuple(n for n in sizes if n is not None)
         counts = [s.count for s in self.slides(known)] if known == sizes else [None] * len(sizes)
         return join_layout(batch, counts, channels, self.layout)

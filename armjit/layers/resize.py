@@ -1,6 +1,5 @@
 """Resampling."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import ClassVar
 
@@ -74,7 +73,8 @@ class Resize(Operation):
         for axis, n in sorted(zip(axes_of(axes, len(shape)), given, strict=True)):
             old = shape[axis]
             require(old or not self.size, f"axis {axis} is empty")
-            found[axis] = (int(n), n / old) if self.size else (math.floor(old * n), n)
+            # In float32, as ONNX Runtime multiplies: 10 * 0.7 is then 7.
+            found[axis] = (int(n), n / old) if self.size else (int(np.float32(old) * np.float32(n)), n)
         return {axis: target for axis, target in found.items() if target[1] != 1}
 
     def shape(self, *inputs: Dims) -> Shape:
@@ -95,8 +95,7 @@ class Resize(Operation):
         top, bottom = (old, new) if self.size else (1, scale)
         index = np.arange(new, dtype=np.float64)
         if self.coordinates == "AlignCorners":
-            length = new if self.size else old * scale
-            return index * (old - 1) / (length - 1) if length > 1 else index
+            return index * (old - 1) / max(new - 1, 1)
         if self.coordinates == "Asymmetric" or (self.coordinates == "PytorchHalfPixel" and new == 1):
             return index * top / bottom
         centres = (index + 0.5) * top / bottom

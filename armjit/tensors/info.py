@@ -77,6 +77,14 @@ class TensorInfo:
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
+    def admits(self, dims: Dims) -> bool:
+        """Whether an array of this shape fits what is known of the tensor's."""
+        if self.shape is None or self.shape == dims:
+            return True
+        return len(self.shape) == len(dims) and all(
+            known in (None, extent) for known, extent in zip(self.shape, dims, strict=True)
+        )
+
     def with_shape(self, shape: Sequence[int | None] | None) -> "TensorInfo":
         if shape == self.shape:
             return self
