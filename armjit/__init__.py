@@ -1,1 +1,62 @@
-"""armjit compiles .tflite and .onnx models to native code for this CPU."""
+"""armjit compiles .tflite and .onnx models to native code for this CPU.
+
+model = armjit.compile("net.tflite")
+y = model(x)
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from armjit._limits import limits
+from armjit.errors import ArmjitError
+
+if TYPE_CHECKING:
+    from armjit.graph import Network
+    from armjit.optimizer.optimize import OptimizedNetwork, optimize
+    from armjit.readers import read
+    from armjit.runtime.model import Model, compile
+    from armjit.runtime.profile import Profile
+    from armjit.tensors import DataType, Quantization, TensorInfo, swizzle
+
+__version__ = "0.1.0"
+__all__ = [
+    "ArmjitError",
+    "DataType",
+    "Model",
+    "Network",
+    "OptimizedNetwork",
+    "Profile",
+    "Quantization",
+    "TensorInfo",
+    "compile",
+    "limits",
+    "optimize",
+    "read",
+    "swizzle",
+]
+
+# A name is imported on first use: a model that starts from the cache needs little of the package.
+_HOMES = {
+    "graph": ("Network",),
+    "optimizer.optimize": ("OptimizedNetwork", "optimize"),
+    "readers": ("read",),
+    "runtime.model": ("Model", "compile"),
+    "runtime.profile": ("Profile",),
+    "tensors": ("DataType", "Quantization", "TensorInfo", "swizzle"),
+}
+
+
+def _import_on_use(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            globals()[name] = getattr(importlib.import_module(f"armjit.{module}"), name)
+            return globals()[name]
+    raise AttributeError(f"module 'armjit' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+if not TYPE_CHECKING:  # a type checker would take any name for granted
+    __getattr__ = _import_on_use

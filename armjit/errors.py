@@ -59,3 +59,7 @@ class OptimizationError(InvalidArgumentError):
     def __init__(self, summary: str, messages: Iterable[str] = ()) -> None:
         super().__init__(summary)
         self.messages = list(messages)
+
+
+class FallbackWarning(UserWarning):
+    """A noticeable share of a model's work runs on CpuRef."""

@@ -1,0 +1,1 @@
+"""From a network to subgraphs on backends: rewrite, assign, partition, choose edge strategies."""

@@ -1,0 +1,142 @@
+"""The optimizer's steps, in their order."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Unpack
+
+from armjit.backends.registry import BackendChoice, BackendSet
+from armjit.errors import DataTypeError, InvalidArgumentError
+from armjit.graph import Layer, Network
+from armjit.graph.specialize import specialize
+from armjit.optimizer.assignment import Assignment
+from armjit.optimizer.deferral import defer_unknown_shapes
+from armjit.optimizer.edges import Edges
+from armjit.optimizer.options import DEFAULT_BACKENDS, Keywords, Options, check_options
+from armjit.optimizer.partition import partition
+from armjit.optimizer.passes import Trace, default_passes
+from armjit.optimizer.substitution import optimize_subgraphs
+from armjit.optimizer.widening import Widener
+from armjit.tensors import Array, Dims
+
+_DEEPEST_DEFERRAL = 8  # each level plans all that follows it once more
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class OptimizedNetwork:
+    """A network that is rewritten and placed on backends. `armjit.compile` takes it."""
+
+    graph: Network
+    subgraphs: list[list[Layer]]
+    """The computing layers in groups, in the order in which those run."""
+    edges: Edges
+    messages: list[str]
+    reasons: Mapping[int, list[str]]
+    """By GUID: why a layer is not on a backend that comes earlier."""
+    trace: Trace
+    original: Network
+    options: Options
+
+    def __repr__(self) -> str:
+        return f"<OptimizedNetwork of {len(self.graph)} layers in {len(self.subgraphs)} subgraph(s)>"
+
+    @property
+    def layers(self) -> list[Layer]:
+        """Every layer, each with its `backend`, and the MemCopy and MemImport layers between them."""
+        return self.graph.layers
+
+    def to_dot(self) -> str:
+        """The graph in Graphviz's language, as Arm NN writes it."""
+        from armjit.graph.dot import to_dot
+
+        return to_dot(self.graph)
+
+
+class Optimizer:
+    """Optimizes one network for any number of shapes. What needs no shapes is done once."""
+
+    def __init__(self, network: Network, options: Options, backends: BackendSet, depth: int = 0) -> None:
+        self.original, self._options, self._backends, self._depth = network, options, backends, depth
+        float16 = options.float16 and backends.preferred[0].has_float16
+        self._passes = default_passes(options.disabled_passes, float16, options.synthetic_uint8)
+        self._trace, self._widener = Trace(options.snapshots), Widener()
+        self.prepared = network.copy()
+        self._rewrite(self.prepared, self._trace)
+        if not _is_static(self.prepared):
+            self.prepared = self._rewrite(specialize(self.prepared, {}), self._trace)
+
+    def outline(self) -> OptimizedNetwork:
+        """The result as far as it can be told before a call."""
+        return self._place(self.prepared.copy(), self._branch_trace(), not _is_static(self.prepared))
+
+    def specialized(self, shapes: Mapping[str, Dims], values: Mapping[str, Array]) -> OptimizedNetwork:
+        """The result for inputs of these shapes, some of which have these values."""
+        trace = self._branch_trace()
+        declared = {layer.name: layer.outputs[0].info for layer in self.prepared.input_layers}
+        if not values and all(declared[name].shape == shape for name, shape in shapes.items()):
+            graph = self.prepared.copy()
+        else:
+            # A loop may hand its body other shapes than it declares, which rewrites have relied on.
+            trusted = all(declared[name].admits(shape) for name, shape in shapes.items())
+            graph = self._rewrite(
+                specialize(self.prepared if trusted else self.original, shapes, values), trace
+            )
+        preferred = [backend.id for backend in self._backends.preferred]
+        if self._depth < _DEEPEST_DEFERRAL and preferred != ["CpuRef"] and "CpuRef" in preferred:
+            defer_unknown_shapes(graph)
+        return self._place(graph, trace, provisional=False)
+
+    def _rewrite(self, graph: Network, trace: Trace) -> Network:
+        self._passes.run("ir", graph, self._backends.preferred, trace)
+        return graph
+
+    def _branch_trace(self) -> Trace:
+        trace = Trace(self._options.snapshots)
+        trace.start, trace.steps = self._trace.start, list(self._trace.steps)
+        return trace
+
+    def _place(self, graph: Network, trace: Trace, provisional: bool) -> OptimizedNetwork:
+        backends, options = self._backends, self._options
+        graph.prune()
+        assignment = Assignment(graph, backends, self._widener, provisional)
+        assignment.assign(graph.layers)
+        if not provisional:
+            optimize_subgraphs(assignment)
+        assignment.place_constants()
+        self._passes.run("backend", graph, backends.in_use(), trace)
+        assignment.place_constants()
+        subgraphs = partition(graph, [backend.id for backend in backends.in_use()])
+        edges = Edges(backends, options.import_memory, options.export_memory)
+        edges.bridge(graph, assignment.messages)
+        reasons = dict(assignment.reasons)
+        return OptimizedNetwork(
+            graph, subgraphs, edges, assignment.messages, reasons, trace, self.original, options
+        )
+
+
+def optimize(
+    network: Network, backends: Sequence[BackendChoice] = DEFAULT_BACKENDS, **options: Unpack[Keywords]
+) -> OptimizedNetwork:
+    """Rewrite a copy of `network`, and place each layer on the first of `backends` that accepts it.
+
+    The options are those of `armjit.compile`. A failure raises an error that has `.messages`.
+    """
+    if not isinstance(network, Network):
+        raise DataTypeError(f"expected a Network, not {type(network).__name__}; armjit.read gives one")
+    chosen = check_options(backends, None, options)
+    started = chosen.start_backends()
+    try:
+        return Optimizer(checked_copy(network), chosen, started).outline()
+    finally:
+        started.release()
+
+
+def checked_copy(network: Network) -> Network:
+    """A caller's network as it is now, whatever they do to it later."""
+    network.validate()
+    if not network.output_layers:
+        raise InvalidArgumentError("the network has no output; add one with network.output(tensor)")
+    return network.copy()
+
+
+def _is_static(graph: Network) -> bool:
+    return all(tensor.info.is_static for layer in graph.layers for tensor in layer.outputs)

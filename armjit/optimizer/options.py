@@ -1,0 +1,89 @@
+"""What a caller can choose in `compile` and `optimize`."""
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypedDict
+
+from armjit._cpus import usable_cpus
+from armjit.backends.interface import BackendOptions
+from armjit.backends.registry import BackendChoice, BackendSet, id_of
+from armjit.errors import DataTypeError, InvalidArgumentError
+
+DEFAULT_BACKENDS = ("CpuAcc", "CpuRef")
+MAX_THREADS = 1024
+
+
+class Keywords(TypedDict, total=False):
+    """The keyword arguments of `compile` and `optimize`. docs/runtime.md describes them."""
+
+    instruction_set: str | None
+    winograd: bool
+    float16: bool
+    synthetic_uint8: bool
+    disabled_passes: Iterable[str]
+    snapshots: bool
+    import_memory: bool
+    export_memory: bool
+    device: Iterable[str] | None
+    checking: bool
+    cache: bool
+
+
+class Options(NamedTuple):
+    """The choices as the caller made them. None is settled by the machine where the model lands."""
+
+    backends: tuple[BackendChoice, ...] = DEFAULT_BACKENDS
+    threads: int | None = None
+    instruction_set: str | None = None
+    winograd: bool = True
+    float16: bool = False
+    synthetic_uint8: bool = False
+    disabled_passes: tuple[str, ...] = ()
+    snapshots: bool = False
+    import_memory: bool = True
+    export_memory: bool = True
+    device: tuple[str, ...] | None = None
+    checking: bool = False
+    cache: bool = True
+
+    def start_backends(self) -> BackendSet:
+        threads = self.threads or usable_cpus()
+        options = BackendOptions(threads, self.instruction_set, self.winograd, self.checking)
+        return BackendSet(self.backends, options, self.device)
+
+
+def check_options(backends: Sequence[BackendChoice], threads: int | None, keywords: Keywords) -> Options:
+    chosen: dict[str, Any] = dict(keywords)
+    for name, value in chosen.items():
+        if name not in Keywords.__annotations__:
+            raise DataTypeError(f"there is no option {name!r}; there are {', '.join(Options._fields)}")
+        default = Options._field_defaults[name]
+        if isinstance(default, bool):
+            if not isinstance(value, bool):
+                raise DataTypeError(f"{name} is True or False, not {value!r}")
+        elif name == "instruction_set":
+            if not isinstance(value, str | None):
+                raise DataTypeError(f"instruction_set is a name such as 'avx2', or None, not {value!r}")
+        elif value is not default:
+            chosen[name] = _listed(value)
+            if not all(isinstance(item, str) for item in chosen[name]):
+                raise DataTypeError(f"{name} is a list of names, not {value!r}")
+    backends = _listed(backends)
+    if not [id_of(choice) for choice in backends]:
+        raise InvalidArgumentError(f"the list of backends is empty; the default is {list(DEFAULT_BACKENDS)}")
+    return Options(
+        backends, None if threads is None else check_count("threads", threads, MAX_THREADS), **chosen
+    )
+
+
+def check_count(name: str, value: Any, most: int) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise DataTypeError(f"{name} is a whole number, not {value!r}")
+    if not 1 <= value <= most:
+        raise InvalidArgumentError(f"{name} lies between 1 and {most:,}, not at {value}")
+    return operator.index(value)
+
+
+def _listed(value: Any) -> tuple[Any, ...]:
+    """One item stands for a list of one."""
+    return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)

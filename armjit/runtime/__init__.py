@@ -1,0 +1,1 @@
+"""Loaded networks: plans for each shape, their cache, state and profiles."""

@@ -1,0 +1,305 @@
+"""A compiled model, and `compile`."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack
+
+import numpy as np
+from numpy import ndarray
+
+from armjit._source import ModelSource, Source
+from armjit.backends.interface import Workload
+from armjit.backends.registry import BackendChoice
+from armjit.errors import DataTypeError, InvalidArgumentError
+from armjit.optimizer.options import DEFAULT_BACKENDS, Keywords, Options, check_count, check_options
+from armjit.runtime.compiler import Compiler
+from armjit.runtime.plan import Placement, Plan, is_plain
+from armjit.runtime.selection import PlanSelector
+from armjit.runtime.signature import as_input, check_output, check_output_shape
+from armjit.runtime.state import State
+from armjit.tensors import Array
+
+if TYPE_CHECKING:
+    from armjit.graph import Layer, Network
+    from armjit.optimizer.optimize import OptimizedNetwork
+    from armjit.runtime.probe import Probe
+    from armjit.runtime.profile import Profile
+
+Run: TypeAlias = Callable[[Sequence[Array]], list[Array]]
+Shortcut: TypeAlias = tuple[Sequence[tuple[Any, Any, Any]], Run]
+"""The key, shape and type of each input in the last call, and what runs such inputs."""
+
+_NO_SHORTCUT: Shortcut = ([(None, None, None)], list)
+
+
+class Model:
+    """What `armjit.compile` gives. Call it with arrays, or `run` it with a dict. Threads may share it."""
+
+    def __init__(self, origin: "Source | Network", options: Options) -> None:
+        compiler = Compiler(origin, options)
+        self._signature = signature = compiler.signature
+        self.inputs, self.outputs = tuple(signature.inputs), tuple(signature.outputs)
+        self._loaded: tuple[Compiler, PlanSelector] | None
+        self._loaded = compiler, PlanSelector(signature.deciders, compiler.plan, compiler.backends)
+        self._state = State(signature.variables)
+        self._shortcut = _NO_SHORTCUT
+        self._output_names = [port.name for port in self.outputs]
+        self._aliases = {
+            alias: name for alias, name in signature.aliases.items() if name in self._output_names
+        }
+        self._probe: Probe | None = None
+        self._debug_callback: Callable[[Layer, int, Array], object] | None = None
+        if request := compiler.only_request():
+            self._selector.select(request)
+
+    def __repr__(self) -> str:
+        return f"<Model from {list(self.inputs)} to {list(self.outputs)}>"
+
+    # Some models run in a few microseconds, so these two spell out the case of inputs like the last.
+
+    def __call__(self, *inputs: Any) -> Any:
+        """The output for these inputs, or a tuple if there are several."""
+        expected, run = self._shortcut
+        if len(inputs) != len(expected):
+            run = self._run_in_order
+        else:
+            i = 0
+            for _, shape, dtype in expected:
+                x = inputs[i]
+                i += 1  # noqa: SIM113 - enumerate and zip cost as much as the checks
+                if not (
+                    type(x) is ndarray
+                    and x.shape == shape
+                    and x.dtype == dtype
+                    and (flags := x.flags).c_contiguous
+                    and flags.aligned
+                ):
+                    run = self._run_in_order
+                    break
+        results = run(inputs)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def run(self, inputs: Mapping[str, Any], outputs: Mapping[str, Array] | None = None) -> dict[str, Array]:
+        """The outputs by name, in the file's order. Those in `outputs` are written into the given arrays."""
+        expected, run = self._shortcut
+        arrays = []
+        if outputs is None and type(inputs) is dict and len(inputs) == len(expected):
+            for key, shape, dtype in expected:
+                x = inputs.get(key)
+                if not (
+                    type(x) is ndarray
+                    and x.shape == shape
+                    and x.dtype == dtype
+                    and (flags := x.flags).c_contiguous
+                    and flags.aligned
+                ):
+                    break
+                arrays.append(x)
+        if arrays and len(arrays) == len(expected):
+            results = run(arrays)
+        else:
+            keys = self._signature.input_keys(inputs)
+            results = self._run_checked(keys, [inputs[key] for key in keys], outputs)
+        names = self._output_names
+        named = {names[0]: results[0]} if len(names) == 1 else dict(zip(names, results, strict=False))
+        if self._aliases:
+            named = _AliasedResults(named)
+            named.aliases = self._aliases
+        return named
+
+    def reset(self) -> None:
+        """Put a stateful model's variables back to their start."""
+        self._state.reset()
+
+    @property
+    def placement(self) -> list[Placement]:
+        """Each computing layer of the latest plan, or those expected while shapes are unknown."""
+        plan = self._selector.latest
+        return plan.placement if plan else list(self._signature.placement)
+
+    @property
+    def network(self) -> "Network":
+        """A copy of the network as it was read or built."""
+        return self._compiler.network.copy()
+
+    @property
+    def optimized(self) -> "OptimizedNetwork":
+        """The network as the latest plan has it. It is derived anew on each use."""
+        return self._compiler.optimized(self._selector.latest_request)
+
+    @property
+    def workloads(self) -> list[Workload]:
+        """Those of the latest plan, in order. CpuAcc's have `kernels` and `blocks` to look at."""
+        plan = self._selector.latest
+        return [step.workload for step in plan.layout.steps] if plan else []
+
+    @property
+    def arena_bytes(self) -> int:
+        """The working memory that the latest plan takes for each concurrent caller."""
+        plan = self._selector.latest
+        return plan.arena_bytes if plan else 0
+
+    def profile(self, inputs: Mapping[str, Any], runs: int = 20) -> "Profile":
+        """Each kernel's time and work for these inputs. The state stays as it is."""
+        from armjit.runtime.profile import measure
+
+        arrays, runs = self._arrays(inputs), check_count("runs", runs, 1_000_000)
+        plan, self._shortcut = self._selector.select(self._selector.request(arrays)), _NO_SHORTCUT
+        options = self._compiler.backends.preferred[0].options
+        return measure(plan, [*arrays, *self._state.values], runs, options)
+
+    def intermediates(
+        self, inputs: Mapping[str, Any], names: Iterable[str] | None = None
+    ) -> dict[str, Array]:
+        """The tensors of these names in the file, by default all that are computed, for these inputs.
+
+        They come from a second plan, so the model's own results and state are as they would have been.
+        """
+        from armjit.runtime.probe import find_tensors
+
+        tensors = find_tensors(self._compiler.network, names)
+        return dict(zip(tensors, self._look_at(list(tensors.values()), self._arrays(inputs)), strict=True))
+
+    def set_debug_callback(self, callback: "Callable[[Layer, int, Array], object] | None") -> None:
+        """Have each run call `callback(layer, output_index, array)` for every layer, until None is set."""
+        if callback is not None and not callable(callback):
+            raise DataTypeError(f"a debug callback is a function or None, not {callback!r}")
+        self._debug_callback, self._shortcut = callback, _NO_SHORTCUT
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the network as an .armjit file, which `armjit.compile` opens on any machine."""
+        self._compiler.network.save(path)
+
+    def close(self) -> None:
+        """Free the plans and the backends' contexts now, not when the model is collected."""
+        loaded, self._loaded, self._shortcut, self._probe = self._loaded, None, _NO_SHORTCUT, None
+        if loaded:
+            loaded[0].backends.release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It travels as its network and options, and compiles for the CPU where it lands."""
+        from armjit.graph.storage import dumps
+
+        return _unpickle, (dumps(self._compiler.network), self._compiler.options._asdict())
+
+    @property
+    def _compiler(self) -> Compiler:
+        return self._require_open()[0]
+
+    @property
+    def _selector(self) -> PlanSelector:
+        return self._require_open()[1]
+
+    def _require_open(self) -> tuple[Compiler, PlanSelector]:
+        if (loaded := self._loaded) is None:
+            raise InvalidArgumentError("the model is closed; compile it again")
+        return loaded
+
+    def _arrays(self, inputs: Mapping[str, Any]) -> list[Array]:
+        return list(map(as_input, [inputs[key] for key in self._signature.input_keys(inputs)], self.inputs))
+
+    def _run_in_order(self, values: Sequence[Any]) -> list[Array]:
+        if any(isinstance(value, Mapping) for value in values):
+            raise DataTypeError("a model is called with arrays; pass a dict to model.run")
+        if len(values) != len(self.inputs):
+            raise DataTypeError(f"the model takes the input(s) {list(self.inputs)}, but got {len(values)}")
+        return self._run_checked([port.name for port in self.inputs], values, None)
+
+    def _run_checked(
+        self, keys: Sequence[str], values: Sequence[Any], outputs: Mapping[str, Array] | None
+    ) -> list[Array]:
+        selector, arrays = self._selector, list(map(as_input, values, self.inputs))
+        plan = selector.select(selector.request(arrays))
+        if self._debug_callback:
+            self._debug(arrays, self._debug_callback)
+        if outputs is not None:
+            self._shortcut = _NO_SHORTCUT  # it may be for another plan, which is no longer the latest
+            return self._run_into(plan, arrays, outputs)
+        run = self._with_state(plan.fastest_run())
+        if not self._debug_callback:
+            expected = [(key, x.shape, x.dtype) for key, x in zip(keys, arrays, strict=True)]
+            self._shortcut = expected, self._with_state(selector.run) if selector.deciders else run
+        return run(arrays)
+
+    def _with_state(self, run: Run) -> Run:
+        return partial(self._state.advance, run) if self._state.values else run
+
+    def _run_into(self, plan: Plan, inputs: Sequence[Array], outputs: Mapping[str, Array]) -> list[Array]:
+        keys = self._signature.keys_for(self.outputs, outputs, "output")
+        buffers = [check_output(outputs[keys[p.name]], p) if p.name in keys else None for p in self.outputs]
+        in_use = [*inputs, *(buffer for buffer in buffers if buffer is not None)]
+
+        def is_exportable(buffer: Array) -> bool:
+            alone = sum(np.may_share_memory(buffer, other) for other in in_use) == 1
+            return alone and type(buffer) is ndarray and buffer.dtype.isnative and is_plain(buffer)
+
+        offered = [b if b is not None and is_exportable(b) else None for b in buffers]
+        run = partial(plan.run, buffers=offered) if self._compiler.options.export_memory else plan.run
+        results = self._with_state(run)(inputs)
+        for i, (port, buffer) in enumerate(zip(self.outputs, buffers, strict=True)):
+            if buffer is not None and buffer is not results[i]:
+                check_output_shape(buffer, port.info.with_shape(results[i].shape), port.name)
+                buffer[...] = results[i]
+                results[i] = buffer
+        return results
+
+    def _look_at(self, tensors: Sequence[Any], inputs: Sequence[Array]) -> list[Array]:
+        from armjit.runtime.probe import Probe
+
+        probe = self._probe
+        if probe is None or probe.tensors != tensors:
+            probe = self._probe = Probe(self._compiler, tensors)
+        return probe.run([*inputs, *self._state.values])
+
+    def _debug(self, inputs: Sequence[Array], callback: "Callable[[Layer, int, Array], object]") -> None:
+        tensors = [t for layer in self._compiler.network.layers for t in layer.outputs if t.value is None]
+        for tensor, array in zip(tensors, self._look_at(tensors, inputs), strict=True):
+            callback(tensor.producer, tensor.producer.outputs.index(tensor), array)
+
+
+class _AliasedResults(dict[str, Array]):
+    """Results that can also be indexed by the names in a signature."""
+
+    __slots__ = ("aliases",)
+    aliases: dict[str, str]
+
+    def __missing__(self, alias: str) -> Array:
+        return self[self.aliases[alias]]
+
+
+def compile(
+    source: "ModelSource | Network | OptimizedNetwork",
+    backends: Sequence[BackendChoice] = DEFAULT_BACKENDS,
+    threads: int | None = None,
+    **options: Unpack[Keywords],
+) -> Model:
+    """Compile a .tflite, .onnx or .armjit model (a path, bytes or hf://owner/repository/file) or a Network.
+
+    Each layer runs on the first of `backends` that accepts it. `threads` is by default what the affinity
+    mask and the cgroup's quota allow. An OptimizedNetwork brings its own backends and options.
+    """
+    if isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
+        chosen = check_options(backends, threads, options)
+        return Model(Source(source), chosen)
+
+    from armjit.graph import Network
+    from armjit.optimizer.optimize import OptimizedNetwork, checked_copy
+
+    if isinstance(source, OptimizedNetwork):
+        if backends is not DEFAULT_BACKENDS or options:
+            raise InvalidArgumentError("an optimized network has its backends and options; give only threads")
+        threads = check_options(backends, threads, {}).threads
+        return Model(source.original, source.options._replace(threads=threads))
+    chosen = check_options(backends, threads, options)
+    return Model(checked_copy(source) if isinstance(source, Network) else Source(source), chosen)
+
+
+def _unpickle(data: bytes, options: dict[str, Any]) -> Model:
+    return Model(Source(data), Options(**options))

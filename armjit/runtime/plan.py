@@ -1,0 +1,171 @@
+"""A network made ready for one set of input shapes: workloads, and the slots that connect them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from armjit.backends.handles import Handle, HostMemory, MemorySource, TensorHandleFactory
+from armjit.backends.interface import Workload
+from armjit.errors import ArmjitError
+from armjit.tensors import Array, TensorInfo
+
+
+class Placement(NamedTuple):
+    """Where a layer runs. `reason` says why not on an earlier backend; it is empty on the first."""
+
+    name: str
+    type: str
+    backend: str
+    reason: str
+
+
+class Slot(NamedTuple):
+    """A tensor that a step gives."""
+
+    number: int
+    info: TensorInfo
+    factory: TensorHandleFactory
+
+
+class Step(NamedTuple):
+    backend: str
+    workload: Workload
+    inputs: Sequence[int]
+    outputs: Sequence[Slot]
+
+
+class Result(NamedTuple):
+    """The slot that holds an output as an array, and the one in which a workload first gave it."""
+
+    slot: int
+    origin: int
+    shared: bool
+    """Whether the caller needs a copy: it is an input, a constant or an earlier output."""
+
+
+class Layout(NamedTuple):
+    """The first `input_count` slots hold the inputs, then the variables. The results end with the latter."""
+
+    input_count: int
+    constants: dict[int, Array]
+    steps: Sequence[Step]
+    results: Sequence[Result]
+
+
+class Plan:
+    """It keeps nothing of a run, so any number of threads may run it at once."""
+
+    def __init__(self, layout: Layout, placement: Sequence[Placement], warning: str = "") -> None:
+        self.layout, self.warning, self._placement = layout, warning, placement
+        last_uses = {slot: i for i, step in enumerate(layout.steps) for slot in step.inputs}
+        for result in layout.results:
+            last_uses.pop(result.slot, None)
+        self._spent: list[list[int]] = [[] for _ in layout.steps]
+        for slot, i in last_uses.items():
+            self._spent[i].append(slot)
+        self._on_host = [
+            all(isinstance(s.factory, HostMemory) for s in step.outputs) for step in layout.steps
+        ]
+
+    @property
+    def placement(self) -> list[Placement]:
+        nested = [getattr(step.workload, "placement", ()) for step in self.layout.steps]
+        return [*self._placement, *(entry for entries in nested for entry in entries)]
+
+    @property
+    def arena_bytes(self) -> int:
+        return sum(getattr(step.workload, "arena_bytes", 0) for step in self.layout.steps)
+
+    def fastest_run(self) -> Callable[[Sequence[Array]], list[Array]]:
+        """`run`, or the one workload's own where that comes to the same."""
+        input_count, _, steps, results = self.layout
+        if (
+            self._on_host == [True]
+            and list(steps[0].inputs) == list(range(input_count))
+            and [result.slot for result in results] == [slot.number for slot in steps[0].outputs]
+        ):
+            return steps[0].workload.run
+        return self.run
+
+    def run(self, inputs: Sequence[Array], buffers: Sequence[Array | None] = ()) -> list[Array]:
+        """The results. Workloads write them straight into `buffers` where they can.
+
+        A buffer is C-contiguous and aligned, and overlaps nothing else.
+        """
+        layout = self.layout
+        values: dict[int, Handle] = dict(enumerate(inputs)) | layout.constants
+        offered = {r.origin: b for r, b in zip(layout.results, buffers, strict=False) if b is not None}
+        for step, on_host, spent in zip(layout.steps, self._on_host, self._spent, strict=True):
+            arguments = [values[slot] for slot in step.inputs]
+            if (offered or not on_host) and (outputs := _prepare_outputs(step, offered, on_host)):
+                results = step.workload.run(arguments, outputs)
+            else:
+                results = step.workload.run(arguments)
+            for slot, result in zip(step.outputs, results, strict=True):
+                values[slot.number] = _checked(result, slot, step) if on_host else result
+            for number in spent:
+                del values[number]
+        return [values[slot].copy() if shared else values[slot] for slot, _, shared in layout.results]
+
+
+def _prepare_outputs(step: Step, offered: dict[int, Array], on_host: bool) -> list[Handle] | None:
+    if isinstance(step.workload, Transfer):
+        return None
+    if on_host and not (
+        any(slot.number in offered for slot in step.outputs)
+        and all(slot.info.is_static for slot in step.outputs)
+    ):
+        return None
+    handles = []
+    for number, info, factory in step.outputs:
+        handle = None
+        if (
+            number in offered
+            and offered[number].shape == info.shape
+            and MemorySource.Malloc in factory.imports
+        ):
+            handle = factory.import_memory(offered[number], MemorySource.Malloc, info)
+        handles.append(factory.create(info) if handle is None else handle)
+    return handles
+
+
+def _checked(array: Any, slot: Slot, step: Step) -> Any:
+    """Generated code trusts its inputs, so one backend's mistake must not reach the next."""
+    info = slot.info
+    if not (type(array) is np.ndarray and array.dtype == info.dtype and info.admits(array.shape)):
+        found = f"{array.dtype}{list(array.shape)}" if type(array) is np.ndarray else type(array).__name__
+        raise ArmjitError(f"a workload of the backend {step.backend} gave {found} in place of {info}")
+    return array if is_plain(array) else array.copy()
+
+
+def is_plain(array: Array) -> bool:
+    flags = array.flags
+    return flags.c_contiguous and flags.aligned
+
+
+class Transfer(Workload):
+    """Takes a tensor from one kind of memory to another: shared if allowed and possible, else copied."""
+
+    def __init__(
+        self, source: TensorHandleFactory, target: TensorHandleFactory, info: TensorInfo, share: bool
+    ) -> None:
+        self._source, self._target, self._info = source, target, info
+        self._forms = list(source.exports & target.imports) if share else []
+
+    def run(self, inputs: Sequence[Handle], outputs: Sequence[Handle] | None = None) -> list[Handle]:
+        (handle,), source, target = inputs, self._source, self._target
+        for form in self._forms:
+            if (
+                shared := target.import_memory(source.export_memory(handle, form), form, self._info)
+            ) is not None:
+                return [shared]
+        if not (source.maps and target.maps):
+            raise ArmjitError(
+                f"{target.id} declines a tensor of {source.id}, and one of them cannot be mapped"
+            )
+        with source.map(handle) as original:
+            copy = target.create(self._info.with_shape(original.shape))
+            with target.map(copy) as array:
+                array[...] = original
+        return [copy]

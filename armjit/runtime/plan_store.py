@@ -1,0 +1,188 @@
+"""A model's signature and plans in the cache folder. No record is pickled: they are JSON and arrays."""
+
+import hashlib
+import json
+import os
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from armjit import _cache
+from armjit._limits import limits
+from armjit._source import Source
+from armjit.backends.handles import LEGACY, HostMemory
+from armjit.backends.registry import BackendSet
+from armjit.errors import FileAccessError
+from armjit.optimizer.options import Options
+from armjit.runtime.plan import Layout, Placement, Plan, Result, Slot, Step
+from armjit.runtime.selection import Request
+from armjit.runtime.signature import Port, Signature
+from armjit.tensors import Array, DataType, Quantization, TensorInfo
+
+_PACKED_BYTES = 4096  # smaller arrays lie in the plan's own entry
+_LATER_PLAN_BYTES = 4 << 20  # the most that a new shape may spend on writing
+
+
+class PlanStore:
+    """Large arrays lie in packs that are named by their content, so that all shapes share the weights."""
+
+    def __init__(self, source: Source, digest: str, options: Options, backends: BackendSet) -> None:
+        self._source, self._backends = source, backends
+        engines = [(backend.id, backend.fingerprint(), backend.options) for backend in backends.preferred]
+        choices = options._replace(backends=(), threads=None)
+        self._key = repr((digest, _cache.source_digest(), choices, engines, backends.requested, limits))
+        self._external: dict[str, str | None] = {}
+        self._packs: dict[str, memoryview] = {}
+        self._written: dict[tuple[int, int], tuple[weakref.ref[Array], str, int]] = {}
+        self._has_plan = False
+
+    def load_signature(self) -> Signature | None:
+        if (entry := self._load("models", self._key)) is None:
+            return None
+        record, arrays = entry
+        if record["external"] != self._digests(record["external"]):
+            return None
+        self._external = record["external"]
+        inputs, outputs = ([_port(*port) for port in record[role]] for role in ("inputs", "outputs"))
+        variables = dict(zip(record["variables"], arrays, strict=True))
+        placement = [Placement(*entry) for entry in record["placement"]]
+        return Signature(inputs, outputs, record["aliases"], variables, record["deciders"], placement)
+
+    def save_signature(self, signature: Signature, external_names: Sequence[str]) -> None:
+        self._external = self._digests(external_names)
+        record = signature._asdict() | {
+            "inputs": [[port.name, port.shape, _info_record(port.info)] for port in signature.inputs],
+            "outputs": [[port.name, port.shape, _info_record(port.info)] for port in signature.outputs],
+            "variables": list(signature.variables),
+            "external": self._external,
+        }
+        self._save("models", self._key, record, list(signature.variables.values()))
+
+    def external_data_changed(self) -> bool:
+        return self._external != self._digests(list(self._external))
+
+    def load_plan(self, request: Request) -> Plan | None:
+        if (entry := self._load("plans", self._plan_key(request))) is None:
+            return None
+        record, arrays = entry
+        try:
+            steps = [
+                Step(
+                    backend,
+                    self._backends[backend].restore(saved, arrays[start:end]),
+                    inputs,
+                    [Slot(number, _info(*info), LEGACY) for number, info in outputs],
+                )
+                for backend, saved, start, end, inputs, outputs in record["steps"]
+            ]
+        except LookupError:
+            return None
+        constants = dict(zip(record["constants"], arrays, strict=False))
+        layout = Layout(record["input_count"], constants, steps, [Result(*r) for r in record["results"]])
+        return Plan(layout, [Placement(*entry) for entry in record["placement"]], record["warning"])
+
+    def save_plan(self, request: Request, plan: Plan) -> None:
+        layout = plan.layout
+        arrays, steps = list(layout.constants.values()), []
+        for backend, workload, inputs, outputs in layout.steps:
+            on_host = all(type(slot.factory) is HostMemory for slot in outputs)
+            known = on_host and self._backends[backend].fingerprint()
+            if not known or (saved := workload.save()) is None:
+                return
+            slots = [(slot.number, _info_record(slot.info)) for slot in outputs]
+            steps.append([backend, saved[0], len(arrays), len(arrays) + len(saved[1]), inputs, slots])
+            arrays += saved[1]
+        if self._has_plan and sum(a.nbytes for a in arrays if not self._find(a)) > _LATER_PLAN_BYTES:
+            return
+        record = layout._asdict() | {"constants": list(layout.constants), "steps": steps}
+        record |= {"placement": plan.placement, "warning": plan.warning}
+        self._save("plans", self._plan_key(request), record, arrays)
+        self._has_plan = True
+
+    def _plan_key(self, request: Request) -> str:
+        return repr((self._key, self._external, request))
+
+    def _digests(self, names: Sequence[str]) -> dict[str, str | None]:
+        return {name: self._digest(name) for name in names}
+
+    def _digest(self, name: str) -> str | None:
+        path = self._source.path and os.path.join(os.path.dirname(self._source.path), name)
+        try:
+            return Source(path).digest() if path and os.path.isfile(path) else None
+        except FileAccessError:
+            return None
+
+    def _load(self, kind: str, key: str) -> tuple[Any, list[Array]] | None:
+        if (entry := _cache.load(kind, key)) is None:
+            return None
+        start = int.from_bytes(entry[-8:], "little")
+        record, locations = json.loads(bytes(entry[start:-8]))
+        arrays = []
+        for pack, offset, size, shape, data_type in locations:
+            if pack and pack not in self._packs:
+                if (data := _cache.load("weights", pack)) is None:
+                    return None
+                self._packs[pack] = data
+            data = (self._packs[pack] if pack else entry)[offset : offset + size]
+            arrays.append(np.frombuffer(data, DataType[data_type].dtype).reshape(shape))
+        return record, arrays
+
+    def _save(self, kind: str, key: str, record: Any, arrays: Sequence[Array]) -> None:
+        arrays = [np.asarray(array, order="C") for array in arrays]
+        new = {_identity(a): a for a in arrays if a.nbytes >= _PACKED_BYTES and not self._find(a)}
+        if new:
+            self._save_pack(list(new.values()))
+        places = [self._find(array) for array in arrays]
+        parts, offsets = _laid_out([array for array, place in zip(arrays, places, strict=True) if not place])
+        own = iter(offsets)
+        locations = [
+            [*(place or ("", next(own))), array.nbytes, array.shape, DataType.of(array.dtype).name]
+            for array, place in zip(arrays, places, strict=True)
+        ]
+        text = json.dumps([record, locations]).encode()
+        _cache.store(kind, key, [*parts, text, next(own).to_bytes(8, "little")])
+
+    def _save_pack(self, arrays: Sequence[Array]) -> None:
+        (parts, offsets), digest = _laid_out(arrays), hashlib.sha256()
+        for part in parts:
+            digest.update(part)
+        _cache.store("weights", pack := digest.hexdigest(), parts)
+        self._written = {key: known for key, known in self._written.items() if known[0]() is not None}
+        for array, offset in zip(arrays, offsets, strict=False):
+            owner = array.base if isinstance(array.base, np.ndarray) else array
+            self._written[_identity(array)] = weakref.ref(owner), pack, offset
+
+    def _find(self, array: Array) -> tuple[str, int] | None:
+        """Where this memory was written to. Its address identifies it only while its owner lives."""
+        known = self._written.get(_identity(array))
+        return known[1:] if known and known[0]() is not None and array.flags.c_contiguous else None
+
+
+def _identity(array: Array) -> tuple[int, int]:
+    return array.__array_interface__["data"][0], array.nbytes
+
+
+def _laid_out(arrays: Sequence[Array]) -> tuple[list[Any], list[int]]:
+    """The arrays' bytes with padding between them; their offsets, then the size of the whole."""
+    parts: list[Any] = []
+    offsets = [0]
+    for array in arrays:
+        padding = -array.nbytes % _cache.ALIGNMENT
+        parts += [array.reshape(-1).view(np.uint8), bytes(padding)]
+        offsets.append(offsets[-1] + array.nbytes + padding)
+    return parts, offsets
+
+
+def _info_record(info: TensorInfo) -> list[Any]:
+    steps = info.quantization
+    return [info.shape, info.data_type.name, steps and [steps.scales, steps.zero_points, steps.axis]]
+
+
+def _info(shape: Any, data_type: str, quantization: Any) -> TensorInfo:
+    return TensorInfo(shape, DataType[data_type], quantization and Quantization(*quantization))
+
+
+def _port(name: str, shape: Any, info: Any) -> Port:
+    return Port(name, None if shape is None else tuple(shape), _info(*info))

@@ -1,0 +1,151 @@
+"""Make the plans of a network, and of the networks nested in it."""
+
+import dataclasses
+import weakref
+from collections.abc import Sequence
+
+import numpy as np
+
+from armjit.backends.interface import Workload
+from armjit.backends.registry import BackendSet
+from armjit.errors import ArmjitError, LayerValidationError
+from armjit.graph import Layer, Network, Tensor
+from armjit.graph.control import Control, If, PreCompiled, While
+from armjit.optimizer.optimize import OptimizedNetwork, Optimizer
+from armjit.optimizer.options import Options
+from armjit.runtime.dependence import Dependence
+from armjit.runtime.loading import Loader, is_nested
+from armjit.runtime.placement import computing_layers, fallback_warning, placement_of
+from armjit.runtime.plan import Placement, Plan
+from armjit.runtime.selection import SMALL_ELEMENTS, PlanSelector, Request
+from armjit.tensors import Array
+
+
+class Planner:
+    def __init__(self, network: Network, options: Options, backends: BackendSet, depth: int = 0) -> None:
+        self._options, self._backends, self._depth = options, backends, depth
+        self.optimizer = Optimizer(network, options, backends, depth)
+        self.dependence = Dependence(self.optimizer.prepared)
+        self._nested: weakref.WeakValueDictionary[tuple[object, ...], NestedNetwork] = (
+            weakref.WeakValueDictionary()
+        )
+
+    def selector(self) -> PlanSelector:
+        return PlanSelector(self.dependence.deciders, self.plan, self._backends)
+
+    def optimize(self, request: Request) -> OptimizedNetwork:
+        inputs = self.optimizer.prepared.input_layers
+        shapes = {layer.name: shape for layer, shape in zip(inputs, request.shapes, strict=False)}
+        values = {
+            inputs[i].name: np.frombuffer(data, inputs[i].outputs[0].info.dtype).reshape(request.shapes[i])
+            for i, data in request.values
+        }
+        try:
+            return self.optimizer.specialized(shapes, values)
+        except LayerValidationError as error:
+            if self._depth:
+                raise
+            raise LayerValidationError(f"the model cannot take inputs of shapes {shapes}: {error}") from None
+
+    def plan(self, request: Request) -> Plan:
+        return self.load(self.optimize(request))
+
+    def load(self, optimized: OptimizedNetwork) -> Plan:
+        layout = Loader(optimized, self._backends, self._load_control).load()
+        layers = [layer for layer in computing_layers(optimized) if not _only_wraps(layer)]
+        return Plan(layout, placement_of(optimized, layers), fallback_warning(optimized))
+
+    def expected_placement(self) -> list[Placement]:
+        """Before shapes are known: without the layers that they will fold away, and with every branch."""
+        optimized = self.optimizer.outline()
+        masks, found = Dependence(optimized.graph).masks, []
+        for layer in computing_layers(optimized):
+            if not any(masks[tensor] for tensor in layer.outputs):
+                continue
+            decided = isinstance(layer.operation, If) and _is_small_matter(
+                masks[layer.inputs[0]], optimized.graph
+            )
+            if not (decided or _only_wraps(layer)):
+                found += placement_of(optimized, [layer])
+            if is_nested(layer):
+                for nested in self._load_control(layer).networks.values():
+                    found += nested.planner.expected_placement()
+        return found
+
+    def _load_control(self, layer: Layer) -> "ControlWorkload":
+        operation = layer.operation
+        assert isinstance(operation, Control)
+        arguments = layer.inputs[1:] if isinstance(operation, If) else layer.inputs
+        first_fixed = operation.carried if isinstance(operation, While) else 0
+        constants = {i: t for i, t in enumerate(arguments) if t.value is not None and i >= first_fixed}
+        networks = {}
+        for field in dataclasses.fields(operation):  # type: ignore[arg-type]
+            if isinstance(network := getattr(operation, field.name), Network):
+                key = (id(network), *[(i, id(tensor.value)) for i, tensor in constants.items()])
+                if (nested := self._nested.get(key)) is None:
+                    planner = Planner(
+                        _bound(network, constants), self._options, self._backends, self._depth + 1
+                    )
+                    nested = self._nested[key] = NestedNetwork(
+                        planner, (network, [t.value for t in constants.values()])
+                    )
+                networks[network] = nested
+        return ControlWorkload(layer, networks)
+
+
+class NestedNetwork:
+    """It outlives a plan as long as another has it. It holds the objects whose ids it is found by."""
+
+    def __init__(self, planner: Planner, identity: object) -> None:
+        self.planner, self.selector, self._identity = planner, planner.selector(), identity
+
+
+class ControlWorkload(Workload):
+    """An If, a While or a deferred part, whose networks run on the model's own backends."""
+
+    def __init__(self, layer: Layer, networks: dict[Network, NestedNetwork]) -> None:
+        self.layer, self.networks = layer, networks
+
+    @property
+    def placement(self) -> list[Placement]:
+        """That of the networks which have run."""
+        plans = [nested.selector.latest for nested in self.networks.values()]
+        return [entry for plan in plans if plan for entry in plan.placement]
+
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array] | None = None) -> list[Array]:
+        assert isinstance(self.layer.operation, Control)
+        try:
+            results = self.layer.operation.run(inputs, self._run_nested)
+        except ArmjitError as error:
+            raise error if _only_wraps(self.layer) else self.layer.blame(error) from None
+        if outputs is None:
+            return [result.copy() for result in results]  # a loop of no turns gives back its inputs
+        for output, result in zip(outputs, results, strict=True):
+            output[...] = result
+        return list(outputs)
+
+    def _run_nested(self, network: Network, inputs: Sequence[Array]) -> list[Array]:
+        return self.networks[network].selector.run(inputs)
+
+
+def _bound(network: Network, constants: dict[int, Tensor]) -> Network:
+    """A copy that has the weights which it is passed as its own constants, so that they can be packed."""
+    copy = network.copy()
+    for i, layer in enumerate(copy.input_layers):
+        layer.name = f"input{i}"
+        if i in constants:
+            info = layer.outputs[0].info
+            fixed = copy.constant(constants[i].value, info.quantization, constants[i].name, info.data_type)
+            copy.replace(layer.outputs[0], fixed)
+    return copy
+
+
+def _only_wraps(layer: Layer) -> bool:
+    return is_nested(layer) and isinstance(layer.operation, PreCompiled)
+
+
+def _is_small_matter(mask: int, graph: Network) -> bool:
+    """Whether a value depends on no state, and on no input that is too large to select a plan."""
+    infos = [layer.outputs[0].info for i, layer in enumerate(graph.input_layers) if mask >> i & 1]
+    small = all(info.is_static and info.size <= SMALL_ELEMENTS for info in infos)
+    return small and mask < 1 << len(graph.input_layers)

@@ -1,0 +1,129 @@
+"""Where a run's time goes."""
+
+import json
+import os
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from armjit.backends.handles import Handle
+from armjit.backends.interface import BackendOptions, Workload
+from armjit.errors import FileAccessError
+from armjit.runtime.plan import Plan, Step
+from armjit.runtime.planner import ControlWorkload
+from armjit.tensors import Array
+
+
+class Row(NamedTuple):
+    """A kernel of CpuAcc, or a layer or a whole workload of another backend."""
+
+    name: str
+    layers: tuple[str, ...]
+    backend: str
+    seconds: float
+    macs: int = 0
+    bytes: int = 0
+    share_of_peak: float | None = None
+    """On CpuAcc: the larger of its shares of the measured peaks of arithmetic and of memory."""
+
+    @property
+    def gmacs(self) -> float:
+        """Billions of multiply-adds a second."""
+        return self.macs / self.seconds / 1e9 if self.seconds else 0.0
+
+
+@dataclass(frozen=True, repr=False)
+class Profile:
+    """The rows are in the order in which they run."""
+
+    rows: Sequence[Row]
+    runs: int
+
+    @property
+    def seconds(self) -> float:
+        return sum(row.seconds for row in self.rows)
+
+    def __repr__(self) -> str:
+        from tabulate import tabulate
+
+        total = self.seconds or 1.0
+        headers = ["kernel", "layers", "backend", "us", "time", "GMAC/s", "bytes", "of peak"]
+        cells = [
+            [
+                row.name,
+                ", ".join(filter(None, row.layers))[-40:],
+                row.backend,
+                f"{row.seconds * 1e6:.1f}",
+                f"{row.seconds / total:.1%}",
+                f"{row.gmacs:.1f}",
+                f"{row.bytes:,}",
+                "" if row.share_of_peak is None else f"{row.share_of_peak:.0%}",
+            ]
+            for row in self.rows
+        ]
+        cells.append(["total", "", "", f"{self.seconds * 1e6:.1f}", "", "", "", ""])
+        return tabulate(cells, headers, disable_numparse=True, colalign=["left"] * 3 + ["right"] * 5)
+
+    def chrome_trace(self) -> dict[str, Any]:
+        """One typical run, in the JSON format that Perfetto and chrome://tracing open."""
+        events, start = [], 0.0
+        for row in self.rows:
+            details = {"layers": list(row.layers), "macs": row.macs, "bytes": row.bytes}
+            timing = {"ph": "X", "ts": start, "dur": row.seconds * 1e6, "pid": 0, "tid": 0}
+            events.append({"name": row.name, "cat": row.backend, **timing, "args": details})
+            start += row.seconds * 1e6
+        return {"traceEvents": events}
+
+    def save_chrome_trace(self, path: str | os.PathLike[str]) -> None:
+        try:
+            with open(path, "w", encoding="utf-8") as file:
+                json.dump(self.chrome_trace(), file)
+        except OSError as error:
+            raise FileAccessError(f"{path} cannot be written: {error.strerror}") from None
+
+
+def measure(plan: Plan, inputs: Sequence[Array], runs: int, options: BackendOptions) -> Profile:
+    rows: list[Row] = []
+    steps = [_Stopwatch(step, runs, options, rows).step() for step in plan.layout.steps]
+    Plan(plan.layout._replace(steps=steps), ()).run(inputs)
+    return Profile(rows, runs)
+
+
+class _Stopwatch(Workload):
+    """Stands in for a step's workload, to time it on the inputs that really reach it."""
+
+    def __init__(self, step: Step, runs: int, options: BackendOptions, rows: list[Row]) -> None:
+        self._step, self._runs, self._options, self._rows = step, runs, options, rows
+
+    def step(self) -> Step:
+        return self._step._replace(workload=self)
+
+    def run(self, inputs: Sequence[Handle], outputs: Sequence[Handle] | None = None) -> list[Handle]:
+        workload: Any = self._step.workload
+        results = self._step.workload.run(inputs, outputs)
+        if hasattr(workload, "time_kernels"):
+            self._rows += map(self._kernel_row, workload.kernels, workload.time_kernels(inputs, self._runs))
+            return results
+        times = []
+        for _ in range(self._runs):
+            start = time.perf_counter()
+            workload.run(inputs, outputs)
+            times.append(time.perf_counter() - start)
+        layer = workload.layer if isinstance(workload, ControlWorkload) else None
+        name, layers = (layer.type, (layer.name,)) if layer else (type(workload).__name__, ())
+        self._rows.append(Row(name, layers, self._step.backend, statistics.median(times)))
+        return results
+
+    def _kernel_row(self, kernel: Any, seconds: float) -> Row:
+        share = None
+        if self._step.backend == "CpuAcc" and seconds:
+            from armjit.backends.cpu_acc.peak import measure_peak
+
+            peak = measure_peak(self._options.instruction_set)
+            macs = peak.int8_macs if kernel.integer else peak.float32_macs
+            share = max(kernel.macs / macs, kernel.bytes / peak.bytes) / self._options.threads / seconds
+        return Row(
+            kernel.name, tuple(kernel.layers), self._step.backend, seconds, kernel.macs, kernel.bytes, share
+        )

@@ -1,0 +1,71 @@
+"""Find the plan for a call's shapes, and for the values that shapes or branches depend on."""
+
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import NamedTuple
+
+from armjit._limits import limits
+from armjit.backends.registry import BackendSet
+from armjit.runtime.plan import Plan
+from armjit.tensors import Array, Dims
+
+SMALL_ELEMENTS = 64
+_PATIENCE = 8  # plans for new values of known shapes, after which the values count as data
+_KEPT_ARENA_BYTES = 1 << 30
+
+
+class Request(NamedTuple):
+    """Each input's shape, and the bytes of those whose values matter."""
+
+    shapes: tuple[Dims, ...]
+    values: tuple[tuple[int, bytes], ...] = ()
+
+
+class PlanSelector:
+    """Keeps the plans that were used last.
+
+    `deciders` has, for each late parameter and condition, the inputs whose values settle it.
+    """
+
+    def __init__(
+        self, deciders: Sequence[Sequence[int]], make: Callable[[Request], Plan], backends: BackendSet
+    ) -> None:
+        self.deciders, self._make, self._backends = deciders, make, backends
+        self.latest: Plan | None = None
+        self.latest_request: Request | None = None
+        self._plans: dict[Request, Plan] = {}
+        self._last_uses: dict[Plan, int] = {}
+        self._clock = count()
+        self._new_values = 0
+
+    def request(self, inputs: Sequence[Array]) -> Request:
+        shapes = tuple([array.shape for array in inputs])
+        small = [group for group in self.deciders if all(inputs[i].size <= SMALL_ELEMENTS for i in group)]
+        return Request(shapes, tuple([(i, inputs[i].tobytes()) for i in sorted(set().union(*small))]))
+
+    def select(self, request: Request) -> Plan:
+        if (plan := self._plans.get(request)) is None:
+            with self._backends.lock:
+                plan = self._plans.get(request) or self._add(request)
+        self._last_uses[plan], self.latest, self.latest_request = next(self._clock), plan, request
+        return plan
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        return self.select(self.request(inputs)).run(inputs)
+
+    def _add(self, request: Request) -> Plan:
+        plan = self._make(request)
+        if any(known.shapes == request.shapes for known in self._plans):
+            # A counter or a position would cost a plan for each call. CpuRef takes it as it comes.
+            self._new_values += 1
+            if self._new_values >= _PATIENCE and "CpuRef" in self._backends.requested:
+                self.deciders = ()
+        kept, room = {request: plan}, _KEPT_ARENA_BYTES
+        for known, other in sorted(self._plans.items(), key=lambda item: -self._last_uses.get(item[1], 0)):
+            room -= other.arena_bytes
+            if len(kept) < limits.plans and room >= 0:
+                kept[known] = other
+        # Both are replaced whole, since other threads read them without the lock.
+        self._last_uses = {other: self._last_uses.get(other, 0) for other in kept.values()}
+        self._plans = kept
+        return plan
