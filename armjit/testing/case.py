@@ -43,7 +43,8 @@ class Case:
     def only(self, layers: Iterable[Layer]) -> "Case":
         """The case of just these layers. What the others computed for them becomes an input."""
         kept, values = set(layers), evaluate_all(self.network, self.inputs)
-        network, inputs = Network(), []
+        network = Network()
+        inputs: list[Array] = []
         twins: dict[Tensor, Tensor] = {}
         for layer in filter(kept.__contains__, self.layers):
             for tensor in layer.inputs:

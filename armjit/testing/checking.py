@@ -1,12 +1,17 @@
 """Holds a backend against the reference."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from armjit.backends.handles import HostMemory
 from armjit.backends.interface import Backend, Workload
 from armjit.errors import ArmjitError, InvalidArgumentError
+from armjit.graph import Network
+from armjit.runtime.model import Model, compile
 from armjit.tensors import Array
 from armjit.testing.case import Case
 from armjit.testing.comparison import compare_network
@@ -34,12 +39,40 @@ def check_case(backend: Backend, case: Case, guard_pages: bool = False) -> list[
     With `guard_pages`, an access beyond either end of an input or output ends the process.
     """
     try:
-        problem, results = _run(backend.create_workload(case.network.copy()), case, backend, guard_pages)
+        with _workload(backend, case.network.copy()) as workload:
+            problem, results = _run(workload, case, backend, guard_pages)
     except Exception as error:
         raise _failure(backend, case, f"it raised {type(error).__name__}: {error}") from error
     if problem:
         raise _failure(backend, case, problem)
     return results
+
+
+class _Compiled(Workload):
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array] | None = None) -> list[Array]:
+        names = [end.name for end in self.model.inputs]
+        results = list(self.model.run(dict(zip(names, inputs, strict=True))).values())
+        for output, result in zip(outputs or (), results, strict=False):
+            output[...] = result
+        return results
+
+
+@contextmanager
+def _workload(backend: Backend, network: Network) -> Iterator[Workload]:
+    """A backend that reworks subgraphs, or has memory of its own, needs the optimizer and the runtime."""
+    reworks = type(backend).optimize_subgraph is not Backend.optimize_subgraph
+    if reworks or not isinstance(backend.handle_factories()[0], HostMemory):
+        with compile(network, [backend], cache=False) as model:
+            yield _Compiled(model)
+        return
+    backend.acquire()
+    try:
+        yield backend.create_workload(network)
+    finally:
+        backend.release()
 
 
 def _run(

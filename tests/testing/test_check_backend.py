@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from armjit.backends.interface import SubgraphViews
 from armjit.errors import InvalidArgumentError, UnknownNameError
 from armjit.testing import BackendError, check_backend, check_case, random_case
 from tests.testing import planted
@@ -45,6 +46,17 @@ def test_a_bug_that_needs_a_graph_is_found():
     with pytest.raises(BackendError) as caught:
         check_backend(planted.ClobbersAnInput, layer_types=["Activation", "Addition"])
     assert 2 <= len(caught.value.case.layers) <= 3
+
+
+class DeletesActivations(planted.Sound):
+    def optimize_subgraph(self, layers):
+        idle = [x for x in layers if x.type == "Activation" and x.inputs[0].info == x.outputs[0].info]
+        return SubgraphViews(deleted=idle, untouched=[layer for layer in layers if layer not in idle])
+
+
+def test_a_backends_own_rewrites_are_checked_too():
+    with pytest.raises(BackendError, match="is wrong in"):
+        check_backend(DeletesActivations, layer_types="Activation")
 
 
 class Misbehaving(planted.Sound):

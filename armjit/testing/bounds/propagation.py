@@ -107,7 +107,7 @@ def _stored(error: Array, y: Estimate, exact: bool) -> Array:
         return np.where(error == 0, 0, (np.floor(error / scales + 0.05) + 1) * scales)
     import ml_dtypes
 
-    limits = ml_dtypes.finfo(y.value.dtype)
+    limits = ml_dtypes.finfo(y.value.dtype)  # type: ignore[no-untyped-call]
     error = (
         error
         + (1 if exact else 2) * (float(limits.eps) * (y.size + error) + float(limits.smallest_subnormal))

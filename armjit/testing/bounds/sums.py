@@ -13,6 +13,7 @@ import numpy as np
 from armjit.layers import normalization
 from armjit.layers.contraction import Contraction
 from armjit.layers.convolution import Convolution, Convolution2d
+from armjit.layers.counting import CumSum
 from armjit.layers.operation import Operation
 from armjit.layers.pooling import Pooling2d
 from armjit.layers.reduction import AlongAxis, LogSoftmax, Reduce
@@ -100,9 +101,14 @@ def reduction(operation: Reduce, inputs: Inputs, unit: float) -> Array:
     return np.where((largest > 1e38) | vanishes, np.inf, error + largest * 1e-37 * bool(unit))
 
 
+def cumulative_sum(operation: CumSum, inputs: Inputs, unit: float) -> Array:
+    (x,) = inputs
+    return operation.evaluate(x.error + (x.value.shape[operation.axis] + SLACK) * unit * x.size)
+
+
 def bilinear(operation: Resize, inputs: Inputs, unit: float) -> Array:
     (x,) = inputs
-    return operation.evaluate(x.error) + 2 * SLACK * unit * x.size.max(initial=0)
+    return operation.evaluate(x.error) + 2 * SLACK * unit * float(x.size.max(initial=0))
 
 
 def softmax(operation: AlongAxis, inputs: Inputs, unit: float) -> Array:
@@ -196,6 +202,7 @@ RULES: dict[type[Operation], Callable[[Any, Inputs, float], Array]] = {
     Contraction: contraction,
     Pooling2d: pooling,
     Reduce: reduction,
+    CumSum: cumulative_sum,
     Resize: bilinear,
     AlongAxis: softmax,
     normalization.LayerNormalization: layer_normalization,

@@ -1,7 +1,7 @@
 """Recipes for layers that combine the elements along some axes."""
 
 from armjit.graph import Layer, Tensor
-from armjit.layers import normalization, reduction
+from armjit.layers import counting, normalization, reduction, searching
 from armjit.tensors import DataType
 from armjit.testing.recipes.table import WITH_AXES, recipe
 from armjit.testing.sketch import Sketch, kind_of
@@ -29,6 +29,17 @@ def _mean(s: Sketch, x: Tensor) -> Layer:
 def _arg_min_max(s: Sketch, x: Tensor) -> Layer:
     operation = reduction.ArgMinMax(s.pick("Max", "Min"), s.axis(len(x.info.dims)), s.one_in(2), s.one_in(3))
     return s.add(operation, x, element=(s.pick(DataType.Signed32, DataType.Signed64), None))
+
+
+@recipe("TopK", "fqi", WITH_AXES)
+def _top_k(s: Sketch, x: Tensor) -> Layer:
+    axis = s.axis(len(x.info.dims))
+    return s.add(searching.TopK(min(s.pick(1, 2, 5, 200), x.info.dims[axis]), axis, not s.one_in(3)), x)
+
+
+@recipe("CumSum", "fqi", WITH_AXES)
+def _cumulative_sum(s: Sketch, x: Tensor) -> Layer:
+    return s.add(counting.CumSum(s.axis(len(x.info.dims)), s.one_in(2), s.one_in(2)), x)
 
 
 def _axis_and_beta(s: Sketch, x: Tensor) -> tuple[int, float]:

@@ -78,7 +78,7 @@ def _convolve(s: Sketch, operation: convolution.Convolution, x: Tensor) -> Layer
         groups = s.divisor(channels) if s.one_in(4) else 1
         filters = channels if s.one_in(4) else groups * s.channels(130 // groups)
         depth = channels // groups
-    operation = dataclasses.replace(operation, layout=layout, groups=groups, **steps)  # type: ignore[type-var]
+    operation = dataclasses.replace(operation, layout=layout, groups=groups, **steps)
     shape = (filters, *kernel, depth)
     return _contract(s, operation, x, tuple(shape[axis] for axis in inverse(operation.weight_axes())))
 
