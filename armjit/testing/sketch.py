@@ -9,7 +9,7 @@ import numpy as np
 from armjit.graph import Layer, Network, Tensor
 from armjit.layers.operation import Element, Movement, Operation, to_real
 from armjit.layers.reshaping import Reordering
-from armjit.tensors import Array, DataType, Dims, Quantization, TensorInfo
+from armjit.tensors import Array, DataType, Dims, Quantization, Shape, TensorInfo
 
 T = TypeVar("T")
 Chooser = Callable[[int], int]
@@ -25,6 +25,11 @@ QUANTIZED = (DataType.QAsymmS8, DataType.QAsymmU8, DataType.QSymmS16)
 
 class UnfitError(Exception):
     """The choices so far give no useful layer."""
+
+
+def require_small(shape: Shape) -> None:
+    if shape is None or None in shape or math.prod(n or 1 for n in shape) > LARGEST_TENSOR:
+        raise UnfitError
 
 
 def kind_of(data_type: DataType) -> str:
@@ -149,6 +154,7 @@ class Sketch:
         return np.asarray(self.random.integers(bounds.min, bounds.max, shape, info.dtype.type, endpoint=True))
 
     def input(self, info: TensorInfo, array: Array | None = None) -> Tensor:
+        require_small(info.shape)
         if array is None:
             array = self.array(info, self.pick(1, 1, 4, 16))
             if self.special and info.data_type.is_float and array.size:
@@ -159,6 +165,7 @@ class Sketch:
         return tensor
 
     def constant(self, info: TensorInfo, array: Array | None = None) -> Tensor:
+        require_small(info.shape)
         array = self.array(info) if array is None else np.asarray(array).astype(info.dtype)
         tensor = self.network.constant(array, info.quantization, data_type=info.data_type)
         self.values[tensor] = array
@@ -190,9 +197,8 @@ class Sketch:
 
     def add(self, operation: Operation, *inputs: Tensor, element: Element | None = None) -> Layer:
         """Add a layer. Unless `element` says otherwise, a quantized output is fitted to its values."""
-        shapes = operation.shapes(*(tensor.info.dims for tensor in inputs))
-        if any(shape is None or math.prod(n or 1 for n in shape) > LARGEST_TENSOR for shape in shapes):
-            raise UnfitError
+        for shape in operation.shapes(*(tensor.info.dims for tensor in inputs)):
+            require_small(shape)
         elements = [element]
         per_axis = any(
             t.info.quantization and t.info.quantization.per_axis for t in inputs if t.value is None

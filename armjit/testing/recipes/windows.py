@@ -11,7 +11,7 @@ from armjit.layers import contraction, convolution, pooling, resize
 from armjit.layers.window import Padding, split_layout
 from armjit.tensors import DataType, Dims, Quantization, TensorInfo, inverse
 from armjit.testing.recipes.table import recipe
-from armjit.testing.sketch import LARGEST_TENSOR, Sketch, UnfitError, kind_of
+from armjit.testing.sketch import LARGEST_TENSOR, Sketch, UnfitError, kind_of, require_small
 
 
 def _window(s: Sketch, sizes: Dims) -> tuple[Dims, dict[str, Any]]:
@@ -36,8 +36,7 @@ def _window(s: Sketch, sizes: Dims) -> tuple[Dims, dict[str, Any]]:
 
 def _weights(s: Sketch, x: Tensor, shape: Dims, axis: int) -> Tensor:
     """Mostly constant. Float data meets quantized weights now and then."""
-    if math.prod(shape) > LARGEST_TENSOR:
-        raise UnfitError
+    require_small(shape)
     data_type, spread = x.info.data_type, math.sqrt(max(shape[axis], 1) / max(math.prod(shape), 1))
     source = s.input if s.one_in(16) else s.constant
     if not x.info.quantization and not (data_type.is_float and s.one_in(10)):
@@ -123,8 +122,6 @@ def _batch_matmul(s: Sketch, x: Tensor) -> Layer:
         return _contract(s, operation, x, shape)
     if not operation.transpose_y and s.one_in(8):
         shape = matrix[:1]
-    if math.prod(shape) > LARGEST_TENSOR:
-        raise UnfitError
     return s.add(operation, x, s.operand(shape, x.info.data_type))
 
 
