@@ -2,7 +2,6 @@
 
 from armjit.optimizer.passes.defaults import default_passes
 from armjit.optimizer.passes.manager import PassManager
-from armjit.optimizer.passes.marks import forget_backend
 from armjit.optimizer.passes.trace import Step, Trace
 
-__all__ = ["PassManager", "Step", "Trace", "default_passes", "forget_backend"]
+__all__ = ["PassManager", "Step", "Trace", "default_passes"]

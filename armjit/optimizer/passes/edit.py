@@ -97,7 +97,7 @@ class Edit:
 
     def constant(self, value: Array, like: TensorInfo, name: str = "") -> Tensor:
         """`value` in the type and quantization of `like`. The caller must not write to it afterwards."""
-        array = np.require(value, like.dtype, "CA").view()
+        array = np.require(value, like.dtype, ["C", "A"]).view()
         array.flags.writeable = False
         layer = self._own(self._network.attach(Constant(), (), [like.with_shape(array.shape)], name))
         layer.outputs[0].value = array

@@ -132,18 +132,3 @@ def reset_method(layer: Layer, backend: Backend) -> bool:
         return False
     layer.operation = replace(operation, method="Default")
     return True
-
-
-def forget_backend(network: Network, layers: Iterable[Layer]) -> list[Layer]:
-    """Take the marks off layers that move to another backend. It returns them and their activations."""
-    found = []
-    for layer in layers:
-        found.append(layer)
-        layer.in_place, layer.sub_tensors = None, False
-        if (activation := layer.activation) is not None:
-            y, layer.activation = layer.outputs[0], None
-            after = network.attach(activation, [y], [y.info], y.name)
-            after.hint, after.backend, y.name = layer.hint, layer.backend, ""
-            network.replace(y, after.outputs[0], keep=[after])
-            found.append(after)
-    return found

@@ -6,6 +6,7 @@ from armjit.errors import ArmjitError
 from armjit.graph import Layer
 from armjit.graph.control import Control
 from armjit.layers.boundary import Source
+from armjit.layers.contraction import Contraction
 from armjit.layers.conversion import ConvertFp16ToFp32, ConvertFp32ToFp16, Dequantize
 from armjit.layers.late import Late
 from armjit.layers.operation import Operation
@@ -15,7 +16,9 @@ from armjit.optimizer.passes.driver import Replacement, rewrite
 from armjit.optimizer.passes.edit import Declined, Edit, insist
 
 _FREE_ELEMENTS = 1 << 16
-"""A result may be larger than its inputs up to this size. Beyond it, reading costs more than computing."""
+"""A result of up to this size is always kept."""
+_GROWN_ELEMENTS = 1 << 24
+"""Nothing grows beyond this size. Below it, weights may be padded or multiplied out, but not broadcast."""
 _LEFT_TO_OTHERS = (Source, Control, Debug, Late, Dequantize, Reordering, ConvertFp16ToFp32, ConvertFp32ToFp16)
 
 
@@ -23,7 +26,9 @@ def _precompute(edit: Edit, layer: Layer) -> Replacement:
     values = [tensor.value for tensor in layer.inputs if tensor.value is not None]
     if len(values) < len(layer.inputs):
         return None
-    room = max(_FREE_ELEMENTS, sum(value.size for value in values))
+    given = sum(tensor.info.size for tensor in set(layer.inputs))
+    grown = _GROWN_ELEMENTS if isinstance(layer.operation, Contraction) else min(2 * given, _GROWN_ELEMENTS)
+    room = max(_FREE_ELEMENTS, given, grown)
     too_large = "the result would be much larger than its inputs"
     insist(sum(t.info.size for t in layer.outputs if t.info.is_static) <= room, too_large)
     try:

@@ -119,7 +119,9 @@ def _product(a: Polynomial, b: Polynomial) -> Polynomial:
 
 def _factors(root: Layer) -> tuple[list[Tensor], float, list[Layer]]:
     """A product, taken apart: the tensors in it, the product of its numbers, and its inner layers."""
-    factors, number, layers, ahead = [], 1.0, [], [root.outputs[0]]
+    factors: list[Tensor] = []
+    layers: list[Layer] = []
+    number, ahead = 1.0, [root.outputs[0]]
     while ahead:
         tensor = ahead.pop()
         inner = tensor.producer is not root

@@ -40,6 +40,7 @@ _LOOKAHEAD = 32
 """How many layers above a Quantize are searched for a Dequantize."""
 _BIAS_ERROR = 0.01
 """The share of an output step by which rounding may move a bias."""
+_SAFE_BIAS = 1 << 30
 _BINARY = ("Add", "Sub", "Mul", "Maximum", "Minimum")
 
 
@@ -247,7 +248,23 @@ def _stored_operands(layer: Layer, contraction: Contraction) -> list[Tensor]:
     return sources
 
 
-def _integer_bias(edit: Edit, layer: Layer, sources: Sequence[Tensor], error: float) -> list[Tensor]:
+def _bias_range(contraction: Contraction, x: Tensor, weights: Tensor) -> tuple[Array | int, Array | int]:
+    """The least and the largest bias of each channel that no data can make overflow.
+
+    Quantizers give a channel whose weights are nearly zero a bias close to the limit.
+    """
+    data, own = x.info.quantization, weights.info.quantization
+    if weights.value is None or data is None or own is None or x.info.dtype.itemsize > 1:
+        return -_SAFE_BIAS, _SAFE_BIAS
+    rows = np.moveaxis(own.centred(weights.value), contraction.channel_axes()[0], 0)
+    rows, stored, sums = rows.reshape(len(rows), -1), np.iinfo(x.info.dtype), np.iinfo(np.int32)
+    ends = rows * (stored.min - data.zero_point), rows * (stored.max - data.zero_point)
+    return sums.min - np.minimum(*ends).sum(1), sums.max - np.maximum(*ends).sum(1)
+
+
+def _integer_bias(
+    edit: Edit, layer: Layer, contraction: Contraction, sources: Sequence[Tensor], error: float
+) -> list[Tensor]:
     """The layer's bias, if any, on the scale of its sums. Rounding may move it by `error`."""
     if len(layer.inputs) < 3:
         return []
@@ -259,9 +276,10 @@ def _integer_bias(edit: Edit, layer: Layer, sources: Sequence[Tensor], error: fl
     step = (np.float32(data.scale) * np.array(weights.scales, np.float32)).astype(np.float64)
     with np.errstate(all="ignore"):
         steps = np.rint(real / step)
-    insist((np.abs(steps) < 2**30).all(), "the bias does not fit the sums' 32 bits")
+    if (np.abs(steps) > _SAFE_BIAS).any():
+        steps = np.clip(steps, *_bias_range(contraction, *sources))
     close = np.abs(steps * step - real) <= np.maximum(error, np.abs(real) * 2.0**-22)
-    insist(close.all(), "the bias is finer than the sums' scale")
+    insist(close.all(), "the bias is too fine or too large for the sums' 32 bits")
     return [edit.constant(steps, TensorInfo(None, DataType.Signed32), bias.producer.name)]
 
 
@@ -276,7 +294,7 @@ def fold_contraction(edit: Edit, layer: Layer, quantize: Quantize) -> Replacemen
     same_width = layer.outputs[0].info.dtype.itemsize == sources[0].info.dtype.itemsize
     insist(same_width, "its data and its result differ in width")
     edit.absorb(x.producer, despite_watchers=True)
-    bias = _integer_bias(edit, x.producer, sources, _BIAS_ERROR * result.scale)
+    bias = _integer_bias(edit, x.producer, contraction, sources, _BIAS_ERROR * result.scale)
     return edit.instead(contraction, *sources, *bias, name=x.producer.name)
 
 
@@ -286,7 +304,7 @@ def contract_as_integers(edit: Edit, layer: Layer, contraction: Contraction) -> 
     if not (sources := _stored_operands(layer, contraction)):
         return None
     try:
-        return edit.instead(contraction, *sources, *_integer_bias(edit, layer, sources, 0))
+        return edit.instead(contraction, *sources, *_integer_bias(edit, layer, contraction, sources, 0))
     except Declined:
         spread = Reshape((-1, *[1] * (-1 - contraction.channel_axes()[1])))
         sums, bias = edit.instead(contraction, *sources), edit.add(spread, layer.inputs[2])

@@ -1,0 +1,119 @@
+"""What the graphs look like afterwards. properties/test_passes.py checks their results."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from armjit.graph import Network
+from armjit.graph.evaluate import evaluate
+from armjit.readers import read
+from armjit.tensors import Quantization
+from tests.passes.helpers import floats, kinds, reasons, rewritten
+
+
+def test_quantized_bounds_count_as_real_values():
+    network, halves = Network(), Quantization(0.5, 10)
+    x = network.input("x", (4,), np.uint8, Quantization(0.1))
+    low, high = (network.constant(np.uint8([stored]), halves) for stored in (12, 22))
+    network.output(network.minimum(network.maximum(x, low), high))
+    clamp = rewritten(network)[0].output_layers[0].inputs[0].producer.operation
+    assert (clamp.function, clamp.coefficients) == ("BoundedReLu", (6, 1))
+
+
+def test_a_large_broadcast_is_not_stored():
+    network = Network()
+    network.output(network.addition(network.constant(floats(1000, 1)), floats(1000)))
+    network, trace = rewritten(network)
+    assert kinds(network) == ["Addition"]
+    assert "much larger" in reasons(trace, "ConstantFolding")[0]
+
+
+def test_a_constant_layer_that_fails_is_left_for_the_run():
+    network = Network()
+    network.output(network.gather(network.constant(floats(3)), np.int32([5])))
+    assert "index 5" in reasons(rewritten(network)[1], "ConstantFolding")[0]
+
+
+def test_shapes_spread_from_a_parameter_that_becomes_known():
+    network = Network()
+    target = network.addition(network.constant(np.int32([1, 1])), np.int32([2, 1]))
+    network.output(network.activation(network.reshape(network.input("x", (6,)), target=target)))
+    assert rewritten(network)[0].output_layers[0].inputs[0].shape == (3, 2)
+
+
+def test_a_last_transpose_stays_behind_what_a_convolution_fuses():
+    network = Network()
+    y = network.convolution2d(network.input("x", (1, 2, 4, 4)), floats(2, 2, 1, 1), layout="NCHW")
+    network.output(network.transpose(network.activation(y, "ReLu"), (0, 2, 3, 1)))
+    assert kinds(rewritten(network)[0]) == ["Convolution2d", "Activation", "Transpose"]
+
+
+def test_transposes_cancel_across_elementwise_layers():
+    network = Network()
+    a, b = (network.transpose(network.input(name, (None, 3, 4)), (2, 0, 1)) for name in "ab")
+    y = network.multiplication(network.activation(network.addition(a, b)), floats(3))
+    network.output(network.permute(y, (2, 0, 1)))
+    assert kinds(rewritten(network)[0]) == ["Addition", "Activation", "Multiplication"]
+
+
+@pytest.mark.parametrize(
+    "quantization", [Quantization(0.1, 128), Quantization(np.arange(1, 1001), 0, axis=0)]
+)
+def test_a_table_is_never_expanded(quantization):
+    network = Network()
+    table = network.dequantize(network.constant(np.ones((1000, 8), np.uint8), quantization))
+    network.output(network.gather(table, network.input("ids", (None,), np.int64)))
+    tensors = [tensor for layer in rewritten(network)[0].layers for tensor in layer.outputs]
+    assert [tensor.info.dtype for tensor in tensors if tensor.shape == (1000, 8)] == [np.uint8]
+
+
+def test_a_channel_shuffle_between_quantized_layers_moves_bytes():
+    network, common = Network(), Quantization(0.1)
+    inputs = [
+        network.input(f"x{i}", (None, 4, 2), np.int8, q) for i, q in enumerate((common, Quantization(0.2)))
+    ]
+    y = network.concat([network.dequantize(x) for x in inputs], 1)
+    y = network.reshape(network.transpose(network.reshape(y, (-1, 2, 4, 2)), (0, 2, 1, 3)), (-1, 8, 2))
+    for part in network.splitter(y, 2, 1):
+        network.output(network.quantize(part, quantization=common))
+    network, _ = rewritten(network)
+    assert kinds(network) == ["Quantize", "Concat", "Reshape", "Transpose", "Reshape", "Splitter"]
+    assert all(tensor.info.quantization for layer in network.layers for tensor in layer.outputs)
+
+
+@pytest.mark.parametrize(("bias", "layers"), [(2**31 - 1000, 1), (2**33, 3), (-(2**31), 1)])
+def test_a_bias_near_the_limit_cannot_overflow_the_sums(bias, layers):
+    network, step = Network(), 2.0**-30
+    x = network.dequantize(network.input("x", (2, 4), np.int8, Quantization(1.0)))
+    weights = network.dequantize(network.constant(np.full((4, 1), 127, np.int8), Quantization(step)))
+    y = network.fully_connected(x, weights, np.float32([bias * step]))
+    network.output(network.quantize(y, quantization=Quantization(0.1)))
+    folded, data = rewritten(network)[0], [np.int8([[127] * 4, [-128] * 4])]
+    assert len(kinds(folded)) == layers
+    np.testing.assert_array_equal(evaluate(folded, data)[0], evaluate(network, data)[0])
+
+
+def test_weights_are_folded_before_shapes_are_known():
+    network = Network()
+    y = network.batch_mat_mul(network.input("x", None), matrix := network.constant(floats(4, 3)))
+    network.output(network.addition(y, floats(3)))
+    layer = rewritten(network)[0].output_layers[0].inputs[0].producer
+    assert (layer.type, len(layer.inputs)) == ("FullyConnected", 3)
+    assert layer.inputs[1].value is matrix.value
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("ppocr_cls_f32", {"BatchNormalization": 0, "HardSwish": 18, "Div": 0, "FullyConnected": 1}),
+        ("ultraface_f32", {"BatchNormalization": 0, "Shape": 0, "Transpose": 8}),
+        ("retinaface_qdq", {"Dequantize": 3, "Quantize": 26, "Shape": 0}),
+        ("shufflenet_v2_qlinear", {"Dequantize": 1, "Reinterpret": 0}),
+    ],
+)
+def test_real_models_come_out_clean_and_stay_so(shared_model, name, expected):
+    network, _ = rewritten(read(shared_model(name)))
+    counts = Counter(getattr(layer.operation, "function", layer.type) for layer in network.layers)
+    assert {kind: counts[kind] for kind in expected} == expected
+    assert rewritten(network)[1].fired == []
