@@ -116,6 +116,8 @@ def _places(node):
 def _mutate_tree(random, root, foreign):
     """Change one value. Now and then it becomes one of `foreign`, whatever its type."""
     places = [(node, key) for node, key in _places(root) if node[key] is not None]
+    if not places:
+        return
     strings = [node[key] for node, key in places if isinstance(node[key], str)] or [""]
     node, key = random.choice(places)
     plain = isinstance(node[key], int | float | str | bytes | list)
@@ -195,7 +197,7 @@ def _mutate_armjit(random, data):
     for _ in _times(random):
         if random.random() < 0.1:
             _plant_number(random, arrays)
-        elif description:
+        else:
             _mutate_tree(random, description, [None, 0, 1.5, "Add", [], {}, [[1]], True])
     text = json.dumps(description).encode()
     body = text + bytes(-(_HEADER.size + len(text)) % 64) + arrays
