@@ -49,7 +49,8 @@ class PoolingIndices(Operation):
         places, slides = channels_last(planes * places.size + places, layout), self.pooling.slides(sizes)
         largest = channels_last(self.pooling.evaluate(x), layout)
         found = np.full(largest.shape, -1)
-        windows = zip(taps(channels_last(x, layout), slides), taps(places, slides, -1), strict=True)
-        for (_, values), (_, indices) in windows:
-            found = np.where((found < 0) & ((values == largest) | (values != values)), indices, found)
+        for _, outputs, seen in taps(slides):
+            values, so_far = channels_last(x, layout)[:, *seen], found[:, *outputs]
+            wins = (so_far < 0) & ((values == largest[:, *outputs]) | (values != values))
+            found[:, *outputs] = np.where(wins, places[:, *seen], so_far)
         return in_layout(found, layout)

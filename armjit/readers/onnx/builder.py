@@ -155,6 +155,9 @@ class Builder:
     def cast(self, x: Tensor, dtype: Any) -> Tensor:
         return x if x.info.dtype == DataType.of(dtype).dtype else self.layer(Cast(), x, like=dtype)
 
+    def floating(self, x: Tensor) -> Tensor:
+        return x if x.info.data_type.is_float else self.widened(x)
+
     def widened(self, x: Tensor) -> Tensor:
         """`x` in a float type that is safe for intermediate results."""
         narrow = x.info.data_type.is_float and x.info.dtype.itemsize <= 4

@@ -15,8 +15,13 @@ from armjit.readers.onnx.lowering import MICROSOFT, Flag, lowers
 from armjit.readers.onnx.scope import Node
 from armjit.tensors import DataType
 
-_ACTIVATIONS = {"Relu": "ReLu", "Sigmoid": "Sigmoid", "Tanh": "TanH", "Softplus": "SoftReLu"}
-_ACTIVATIONS["HardSwish"] = "HardSwish"
+_ACTIVATIONS = {
+    "Relu": "ReLu",
+    "Sigmoid": "Sigmoid",
+    "Tanh": "TanH",
+    "Softplus": "SoftReLu",
+    "HardSwish": "HardSwish",
+}
 _RENAMED = {"IsNaN": "IsNan", "Not": "LogicalNot", "Max": "Maximum", "Min": "Minimum", "Sum": "Add"}
 RoundMode = Literal["up", "down", "nearest"]
 
@@ -35,12 +40,28 @@ def unary(node: Node, x: Tensor) -> Tensor:
 
 @lowers("Erf")
 def erf(node: Node, x: Tensor) -> Tensor:
-    return node.cast(node.unary("Erf", x if x.info.data_type.is_float else node.widened(x)), x.info.dtype)
+    return node.cast(node.unary("Erf", node.floating(x)), x.info.dtype)
 
 
-@lowers("Expm1", "Log1p")
-def near_zero(node: Node, x: Tensor) -> Tensor:
-    return node.unary(node.operator, x)
+@lowers("Expm1")
+def expm1(node: Node, x: Tensor) -> Tensor:
+    """Elu is this function below zero, and exp(x) - 1 = exp(x) * (1 - exp(-x))."""
+    real = node.widened(x)
+    below = node.activation("Elu", node.unary("Neg", node.unary("Abs", real)))
+    above = node.mul(node.unary("Exp", real), node.unary("Neg", below))
+    return node.cast(node.select(node.compare("Less", real, 0), below, above), x.info.dtype)
+
+
+@lowers("Log1p")
+def log1p(node: Node, x: Tensor) -> Tensor:
+    """The logarithm of the rounded 1 + x, corrected by what the rounding left of x."""
+    real = node.widened(x)
+    total = node.add(real, 1)
+    left = node.sub(total, 1)
+    y = node.mul(
+        node.unary("Log", total), node.select(node.compare("Equal", left, real), 1, node.div(real, left))
+    )
+    return node.cast(node.select(node.compare("Equal", left, 0), real, y), x.info.dtype)
 
 
 @lowers("IsInf")

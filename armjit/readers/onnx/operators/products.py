@@ -43,19 +43,22 @@ def gemm(
     transA: Flag = 0,
     transB: Flag = 0,
 ) -> Tensor:
-    if {a.info.rank, b.info.rank} - {2, None}:
-        raise ModelFormatError(f"it multiplies matrices, not {a.info} and {b.info}")
-    a = node.expect_rank(node.rearrange(Transpose((1, 0)), a) if transA else a, 2)
+    if b.info.rank not in (2, None):
+        raise ModelFormatError(f"its second input must be a matrix, not {b.info}")
+    if node.opset < 29:
+        node.expect_rank(a, 2)
+    if transA and (rank := node.known_rank(a)) > 1:
+        a = node.rearrange(Transpose((*range(rank - 2), rank - 1, rank - 2)), a)
     product = FullyConnected(transpose_weights=bool(transB), keep_dims=True)
     if c is not None and alpha == beta == 1 and is_weight(b) and is_bias(c, b, transB):
         return node.layer(product, a, b, c)
     y = node.layer(product if is_weight(b) else BatchMatMul(transpose_y=bool(transB)), a, b)
-    y = _scaled(node, y, alpha)
-    return y if c is None or beta == 0 else node.add(y, _scaled(node, c, beta))
+    y = scaled(node, y, alpha)
+    return y if c is None or beta == 0 else node.add(y, scaled(node, c, beta))
 
 
-def _scaled(node: Node, x: Tensor, factor: float) -> Tensor:
-    return x if factor == 1 else node.cast(node.mul(node.widened(x), factor), x.info.dtype)
+def scaled(node: Node, x: Tensor, factor: float) -> Tensor:
+    return x if factor == 1 else node.cast(node.mul(node.floating(x), factor), x.info.dtype)
 
 
 class Term(NamedTuple):

@@ -6,6 +6,8 @@ of the tensor's type here. Others, and those that no Quantization can hold, lowe
 
 import itertools
 import math
+from collections.abc import Callable
+from functools import partial
 from dataclasses import dataclass
 from typing import Any
 
@@ -98,6 +100,19 @@ class Scaling:
         return quantization and TensorInfo(None, self.zero.info.dtype if self.zero else dtype, quantization)
 
 
+def on_integers(
+    node: Node, build: Callable[..., Tensor], result: Scaling, *operands: tuple[Tensor, Scaling]
+) -> Tensor:
+    """`build(*inputs, like=)` as a quantized layer if types can hold the scales, else on real values."""
+    dtype = operands[0][0].info.dtype
+    typed, like = [scaling.typed(node, x) for x, scaling in operands], result.result(dtype)
+    if like and all(typed):
+        return build(*typed, like=like)
+    return result.quantize(
+        node, build(*(scaling.dequantize(node, x) for x, scaling in operands), like=None), dtype
+    )
+
+
 @lowers("QuantizeLinear", domains=("", MICROSOFT))
 def quantize_linear(
     node: Node,
@@ -181,15 +196,8 @@ def q_linear_mat_mul(
     y_scale: Tensor,
     y_zero: Tensor,
 ) -> Tensor:
-    rows, columns, result = (
-        Scaling(a_scale, a_zero, -2),
-        Scaling(b_scale, b_zero, -1),
-        Scaling(y_scale, y_zero, -2),
-    )
-    typed_a, typed_b, like = rows.typed(node, a), columns.typed(node, b), result.result(a.info.dtype)
-    if typed_a and typed_b and like:
-        return multiply(node, typed_a, typed_b, like)
-    return result.quantize(node, multiply(node, rows.dequantize(node, a), columns.dequantize(node, b)))
+    operands = (a, Scaling(a_scale, a_zero, -2)), (b, Scaling(b_scale, b_zero, -1))
+    return on_integers(node, partial(multiply, node), Scaling(y_scale, y_zero, -2), *operands)
 
 
 @lowers("MatMulInteger")

@@ -19,6 +19,7 @@ from armjit.layers.elements import ScatterElements
 from armjit.layers.pooling import Pooling2d, Pooling3d
 from armjit.layers.pooling_indices import PoolingIndices
 from armjit.layers.reshaping import ExpandDims, Squeeze, Transpose
+from armjit.layers.slicing import Pad, ReverseV2
 from armjit.layers.window import Padding
 from armjit.readers.onnx.lowering import Flag, lowers
 from armjit.readers.onnx.operators.reduction import reduce
@@ -144,23 +145,35 @@ def conv_transpose(
     output_shape: Dims = (),
 ) -> Tensor:
     window = Window(kernel_shape, strides, dilations, pads, auto_pad).fitted(weights)
-    if len(window.kernel) > 2:
-        raise UnsupportedError(f"{len(window.kernel)} spatial axes")
     parameters = window.parameters() | {"groups": group, "output_padding": window.steps(output_padding, 0)}
     if output_shape:
         # Some files give the batch and the channels too.
         parameters["output_size"] = window.steps(output_shape[-len(window.kernel) :])
         parameters["padding"] = "Same" if auto_pad == "SAME_UPPER" else "SameLower"
     x, weights = window.lift(node, x), window.lift(node, weights)
-    # The file has [in, out / groups, ...], and the layer takes [out, in / groups, ...].
+    # The file has [in, out / groups, ...], and the layers take [out, in / groups, ...].
+    spatial = range(2, 2 + len(parameters["stride"]))
     if group == 1:
-        weights = node.rearrange(Transpose((1, 0, 2, 3)), weights)
+        weights = node.rearrange(Transpose((1, 0, *spatial)), weights)
     else:
         split = node.reshape(weights, group, -1, node.shape(weights, 1))
-        swapped = node.layer(Transpose((0, 2, 1, 3, 4)), split)
+        swapped = node.layer(Transpose((0, 2, 1, *(axis + 1 for axis in spatial))), split)
         weights = node.reshape(swapped, -1, node.shape(swapped, 2))
-    y = node.layer(TransposeConvolution2d(**parameters), x, weights, *filter(None, [bias]))
-    return window.drop(node, y)
+    if len(spatial) < 3:
+        y = node.layer(TransposeConvolution2d(**parameters), x, weights, *filter(None, [bias]))
+        return window.drop(node, y)
+    if isinstance(parameters["padding"], str) or not all(window.kernel):
+        raise UnsupportedError("3 spatial axes, but no explicit pads and kernel")
+    # No layer has three axes: spread the input out with zeros, and convolve with the mirrored kernel.
+    for i, axis in enumerate(spatial):
+        stride, (before, after) = parameters["stride"][i], parameters["padding"][i]
+        reach = (window.kernel[i] - 1) * parameters["dilation"][i]
+        spread = node.layer(Pad(((0, stride - 1),), axes=(axis + 1,)), node.layer(ExpandDims((axis + 1,)), x))
+        x = node.reshape(spread, node.shape(spread, 0, axis), -1, node.shape(spread, axis + 2))
+        border = reach - before, reach - after + parameters["output_padding"][i] + 1 - stride
+        x = node.layer(Pad((border,), axes=(axis,)), x)
+    mirrored = node.layer(ReverseV2(tuple(spatial)), weights)
+    return convolve(node, Window(window.kernel, dilations=dilations), group, x, mirrored, bias)
 
 
 def _pooling(window: Window, function: str, ceil_mode: int, count_padding: int = 0) -> Pooling2d:
@@ -190,6 +203,10 @@ def average_pool(
     count_include_pad: Flag = 0,
 ) -> Tensor:
     window = Window(kernel_shape, strides, dilations, pads, auto_pad)
+    if ceil_mode and count_include_pad and max(dilations, default=1) > 1:
+        # ONNX's reference counts what overhangs the padding, and ONNX Runtime does not. Without dilations
+        # PyTorch, whose exports rely on it, settles the matter for ONNX Runtime. With them nothing does.
+        raise UnsupportedError("dilations, ceil_mode and count_include_pad together")
     return average(node, window, x, ceil_mode, count_include_pad)
 
 

@@ -1,0 +1,271 @@
+"""The fused operators that ONNX Runtime's optimizers write, in the domain com.microsoft, taken apart again."""
+
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from armjit.errors import UnsupportedError
+from armjit.graph import Tensor
+from armjit.layers.contraction import BatchMatMul
+from armjit.layers.gathering import Gather
+from armjit.layers.normalization import LayerNormalization
+from armjit.layers.reduction import Reduce, Softmax
+from armjit.layers.reshaping import ExpandDims, Transpose
+from armjit.layers.slicing import Splitter
+from armjit.readers.onnx.lowering import MICROSOFT, Flag, Floats, lowers
+from armjit.readers.onnx.operators.contrib_quantized import mat_mul_integer_to_float
+from armjit.readers.onnx.operators.normalization import normalize_rows
+from armjit.readers.onnx.operators.products import gemm, multiply, scaled
+from armjit.readers.onnx.operators.sources import diagonals
+from armjit.readers.onnx.operators.windows import AutoPad, Window, convolve
+from armjit.readers.onnx.scope import Node
+from armjit.tensors import Dims
+
+fused = partial(lowers, domains=[MICROSOFT])
+Fusable = Literal["", "Relu", "Tanh", "Sigmoid", "LeakyRelu", "HardSigmoid", "Clip"]
+
+
+def _activate(node: Node, x: Tensor, function: str, a: float | None = None, b: float | None = None) -> Tensor:
+    if function == "Clip":
+        return node.activation("BoundedReLu", x, b, a)
+    if function in ("LeakyRelu", "HardSigmoid"):
+        return node.activation(function.replace("Relu", "ReLu"), x, a, b)
+    return node.activation({"Relu": "ReLu", "Tanh": "TanH"}.get(function, function), x) if function else x
+
+
+def _plus(node: Node, x: Tensor, term: Tensor | None) -> Tensor:
+    return x if term is None else node.add(x, term)
+
+
+@fused("FusedConv")
+def conv(
+    node: Node,
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    residual: Tensor | None = None,
+    *,
+    activation: Fusable = "",
+    activation_params: Floats = (),
+    group: int = 1,
+    kernel_shape: Dims = (),
+    strides: Dims = (),
+    dilations: Dims = (),
+    pads: Dims = (),
+    auto_pad: AutoPad = "NOTSET",
+) -> Tensor:
+    y = convolve(node, Window(kernel_shape, strides, dilations, pads, auto_pad), group, x, weights, bias)
+    return _activate(node, _plus(node, y, residual), activation, *activation_params)
+
+
+@fused("FusedGemm")
+def activated_gemm(
+    node: Node,
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: Flag = 0,
+    transB: Flag = 0,
+    activation: Fusable = "",
+    activation_alpha: float | None = None,
+    activation_beta: float | None = None,
+) -> Tensor:
+    y = gemm(node, a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
+    return _activate(node, y, activation, activation_alpha, activation_beta)
+
+
+@fused("FusedMatMul")
+def mat_mul(
+    node: Node,
+    a: Tensor,
+    b: Tensor,
+    *,
+    alpha: float = 1.0,
+    transA: Flag = 0,
+    transB: Flag = 0,
+    transBatchA: Flag = 0,
+    transBatchB: Flag = 0,
+) -> Tensor:
+    def batch_first(x: Tensor) -> Tensor:
+        last = node.known_rank(x) - 1
+        return node.layer(Transpose((*range(1, last), 0, last)), x)
+
+    a, b = batch_first(a) if transBatchA else a, batch_first(b) if transBatchB else b
+    swaps = bool(transA) and a.info.rank != 1, bool(transB) and b.info.rank != 1
+    return scaled(node, node.layer(BatchMatMul(*swaps), a, b) if any(swaps) else multiply(node, a, b), alpha)
+
+
+@fused("BiasGelu", "FastGelu")
+def biased_gelu(node: Node, x: Tensor, bias: Tensor | None = None) -> Tensor:
+    return node.activation("GeluTanh" if node.operator == "FastGelu" else "Gelu", _plus(node, x, bias))
+
+
+@fused("QuickGelu")
+def quick_gelu(node: Node, x: Tensor, *, alpha: float = 1.702) -> Tensor:
+    return node.mul(x, node.activation("Sigmoid", x if alpha == 1 else node.mul(x, alpha)))
+
+
+@fused("SkipLayerNormalization")
+def skip_layer_normalization(
+    node: Node,
+    x: Tensor,
+    skip: Tensor,
+    gamma: Tensor,
+    beta: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    epsilon: float = 1e-12,
+) -> list[Tensor | None]:
+    total = node.add(_plus(node, x, bias), skip)
+    y, *statistics = normalize_rows(node, LayerNormalization(-1, epsilon), total, gamma, beta)
+    return [y, *(statistics or [None, None]), total]
+
+
+@fused("SkipSimplifiedLayerNormalization")
+def skip_rms_normalization(
+    node: Node, x: Tensor, skip: Tensor, gamma: Tensor, bias: Tensor | None = None, *, epsilon: float = 1e-12
+) -> list[Tensor | None]:
+    total = node.add(_plus(node, x, bias), skip)
+    return [node.layer(LayerNormalization(-1, epsilon, centred=False), total, gamma), None, None, total]
+
+
+@fused("EmbedLayerNormalization")
+def embed_layer_normalization(
+    node: Node,
+    ids: Tensor,
+    segment_ids: Tensor | None,
+    words: Tensor,
+    positions: Tensor,
+    segments: Tensor | None,
+    gamma: Tensor,
+    beta: Tensor,
+    mask: Tensor | None = None,
+    position_ids: Tensor | None = None,
+    *,
+    epsilon: float = 1e-12,
+    mask_index_type: Flag = 1,
+) -> list[Tensor]:
+    position_ids = position_ids or node.range(node.extent(ids, 1))
+    total = node.add(node.layer(Gather(), words, ids), node.layer(Gather(), positions, position_ids))
+    if segments is not None and segment_ids is not None:
+        total = node.add(total, node.layer(Gather(), segments, segment_ids))
+    if mask is None:
+        lengths = node.broadcast(node.constant(0, np.int32), node.shape(ids, 0, 1))
+    else:
+        lengths = node.layer(Reduce((1,)), node.cast(node.compare("Equal", mask, 1), np.int32))
+    return [node.layer(LayerNormalization(-1, epsilon), total, gamma, beta), lengths, total]
+
+
+def _attend(
+    node: Node,
+    operands: list[Tensor],
+    mask: Tensor | None,
+    score_bias: Tensor | None,
+    heads: int,
+    scale: float,
+    causal: int,
+    masked: float,
+) -> Tensor:
+    """Multi-head attention over queries, keys and values of shape [batch, sequence, features]."""
+    if any(x.info.rank not in (3, None) for x in operands):
+        raise UnsupportedError("packed or split heads")
+    split = (node.reshape(x, 0, 0, heads, -1, zero_keeps=True) for x in operands)
+    queries, keys, values = (node.layer(Transpose((0, 2, 1, 3)), x) for x in split)
+    scores = node.layer(BatchMatMul(transpose_y=True), queries, keys)
+    factor = scale or node.unary("Rsqrt", node.cast(node.extent(queries, 3), scores.info.dtype))
+    scores = _plus(node, node.mul(scores, factor), score_bias)
+    if mask is not None:
+        if (rank := node.known_rank(mask)) == 1:
+            # A length for each sequence. The form that holds starts too fails to take this shape.
+            lengths = node.reshape(node.cast(mask, np.int64), node.extent(queries, 0), 1, 1, 1)
+            allowed = node.compare("Less", node.range(node.extent(keys, 2)), lengths)
+        elif rank in (2, 3):
+            allowed = node.compare("Greater", node.layer(ExpandDims((1, 2)[: 4 - rank]), mask), 0)
+        else:
+            raise UnsupportedError(f"a mask of rank {rank}")
+        scores = node.add(scores, node.select(allowed, node.constant(0, scores.info.dtype), masked))
+    if causal:
+        scores = node.select(node.compare("Greater", diagonals(node, scores), 0), -np.inf, scores)
+    mixed = node.layer(BatchMatMul(), node.layer(Softmax(), scores), values)
+    return node.reshape(node.layer(Transpose((0, 2, 1, 3)), mixed), 0, 0, -1, zero_keeps=True)
+
+
+def _refuse_past(*states: Tensor | None) -> None:
+    if any(states):
+        raise UnsupportedError("a past state")
+
+
+@fused("Attention")
+def attention(
+    node: Node,
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
+    past: Tensor | None = None,
+    score_bias: Tensor | None = None,
+    *,
+    num_heads: int,
+    scale: float = 0.0,
+    unidirectional: Flag = 0,
+    mask_filter_value: float = -10000.0,
+    qkv_hidden_sizes: Dims | None = None,
+    do_rotary: Literal[0] = 0,
+    past_present_share_buffer: Literal[0] = 0,
+) -> Tensor:
+    _refuse_past(past)
+    parts = node.layers(Splitter(3, -1, qkv_hidden_sizes), _plus(node, multiply(node, x, weights), bias))
+    return _attend(node, parts, mask, score_bias, num_heads, scale, unidirectional, mask_filter_value)
+
+
+@fused("QAttention")
+def quantized_attention(
+    node: Node,
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor,
+    x_scale: Tensor,
+    weight_scale: Tensor,
+    mask: Tensor | None = None,
+    x_zero: Tensor | None = None,
+    weight_zero: Tensor | None = None,
+    past: Tensor | None = None,
+    *,
+    num_heads: int,
+    scale: float = 0.0,
+    unidirectional: Flag = 0,
+    mask_filter_value: float = -10000.0,
+) -> Tensor:
+    _refuse_past(past)
+    projected = mat_mul_integer_to_float(node, x, weights, x_scale, weight_scale, x_zero, weight_zero, bias)
+    parts = node.layers(Splitter(3, -1), projected)
+    return _attend(node, parts, mask, None, num_heads, scale, unidirectional, mask_filter_value)
+
+
+@fused("MultiHeadAttention")
+def multi_head_attention(
+    node: Node,
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
+    score_bias: Tensor | None = None,
+    past_keys: Tensor | None = None,
+    past_values: Tensor | None = None,
+    *,
+    num_heads: int,
+    scale: float = 0.0,
+    unidirectional: Flag = 0,
+    mask_filter_value: float = -10000.0,
+) -> Tensor:
+    _refuse_past(past_keys, past_values)
+    parts = [queries, keys, values]
+    if bias is not None:
+        biases = node.layers(Splitter(3), bias, sizes=node.integers(*(node.extent(x, -1) for x in parts)))
+        parts = list(map(node.add, parts, biases))
+    return _attend(node, parts, mask, score_bias, num_heads, scale, unidirectional, mask_filter_value)
