@@ -10,7 +10,7 @@ from armjit.readers.tflite.node import require
 from armjit.readers.tflite.scope import Reading, Scope
 from armjit.readers.tflite.state import State, unique_name
 from armjit.readers.tflite.tensors import tensor_info
-from armjit.tensors import Dims
+from armjit.tensors import Dims, Shape
 
 
 def read_tflite(data: bytes | memoryview, name: str, signature: str | None = None) -> Network:
@@ -19,7 +19,7 @@ def read_tflite(data: bytes | memoryview, name: str, signature: str | None = Non
 
 
 def to_network(
-    file: ModelFile, signature: str | None = None, shapes: Mapping[int, Dims] | None = None
+    file: ModelFile, signature: str | None = None, shapes: Mapping[int, Shape] | None = None
 ) -> Network:
     """`shapes` overrides the shapes of inputs, by tensor index."""
     if signature is not None and signature not in file.signatures:
@@ -48,7 +48,7 @@ def end_names(subgraph: Subgraph, indices: Dims, role: str) -> list[str]:
     return [unique_name(subgraph.tensors[t].name or f"{role}{i}", taken) for i, t in enumerate(indices)]
 
 
-def _build(scope: Scope, signature: str | None, shapes: Mapping[int, Dims]) -> None:
+def _build(scope: Scope, signature: str | None, shapes: Mapping[int, Shape]) -> None:
     network, subgraph = scope.network, scope.subgraph
     require(subgraph.outputs, "it has no outputs")
     require(len(set(subgraph.inputs)) == len(subgraph.inputs), "it lists one tensor as two inputs")
@@ -73,7 +73,7 @@ def _build(scope: Scope, signature: str | None, shapes: Mapping[int, Dims]) -> N
                         network.aliases.setdefault(alias, names[index])
 
 
-def _input(scope: Scope, name: str, index: int, override: Dims | None) -> Tensor:
+def _input(scope: Scope, name: str, index: int, override: Shape) -> Tensor:
     record = scope.subgraph.tensors[index]
     try:
         info = tensor_info(record)

@@ -61,7 +61,7 @@ def tensor_value(record: TensorRecord, info: TensorInfo) -> Array:
         raise ModelFormatError(
             f"tensor {record.name!r} is {info} and needs {needed:,} bytes, but has {record.data.size:,}"
         )
-    data = record.data[:needed]
+    data = record.data[:needed]  # as in LiteRT, a dense tensor's buffer may be padded
     if record.type == "INT4":
         values = (np.stack([data << 4, data], -1).view(np.int8) >> 4).ravel()[:count]
     else:

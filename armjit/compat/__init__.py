@@ -1,0 +1,1 @@
+"""Other engines' interfaces, over armjit."""

@@ -1,0 +1,20 @@
+"""Random small .tflite models give LiteRT's results."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.tflite.oracle import assert_like_litert
+from tests.tflite.recipes import RECIPES
+from tests.tflite.writer import new_graph
+
+seeds = st.integers(0, 2**32 - 1)
+few = settings(max_examples=max(settings().max_examples // 4, 1))
+
+
+@pytest.mark.parametrize("name", RECIPES)
+@few
+@given(seed=seeds)
+def test_a_model_gives_litert_s_results(name, seed):
+    assert_like_litert(RECIPES[name](new_graph(), np.random.default_rng(seed)))
