@@ -105,7 +105,8 @@ class While(Control, eq=False):
         _require_types("the body's outputs", _results(self.body), outputs)
 
     def run(self, arrays: Sequence[Array], runner: Runner) -> list[Array]:
-        state, turns = list(arrays), []
+        state = list(arrays)
+        turns: list[list[Array]] = []
         while truth(runner(self.condition, state)[0]):
             if len(turns) >= limits.loop_turns:
                 raise LimitError(

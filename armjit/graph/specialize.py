@@ -83,7 +83,7 @@ _FOLDED_ELEMENTS = 4096
 
 def _folded(network: Network, layer: Layer) -> list[Tensor]:
     values = [tensor.value for tensor in layer.inputs if tensor.value is not None]
-    if len(values) < len(layer.inputs) or not layer.operation.has_reference:
+    if len(values) < len(layer.inputs) or not (layer.operation.has_reference and layer.operation.repeatable):
         return layer.outputs
     if not all(t.info.is_static and t.info.size <= _FOLDED_ELEMENTS for t in (*layer.inputs, *layer.outputs)):
         return layer.outputs

@@ -62,7 +62,7 @@ class BatchNormalization(ByChannel):
     def evaluate(self, *inputs: Array) -> Array:
         x, mean, variance, beta, gamma = inputs
         y = (np.moveaxis(x, self.channel_axis, -1) - mean) / np.sqrt(variance + self.epsilon) * gamma + beta
-        return np.moveaxis(y, -1, self.channel_axis)
+        return np.asarray(np.moveaxis(y, -1, self.channel_axis))
 
 
 class LayerNormalization(Normalizing):

@@ -30,6 +30,8 @@ class Operation:
     arity: ClassVar[tuple[int, int]] = (1, 1)
     """The least and the most inputs."""
     has_reference: ClassVar[bool] = True
+    repeatable: ClassVar[bool] = True
+    """Whether equal inputs give equal results, so that it may be folded or merged."""
 
     def __init_subclass__(cls, abstract: bool = False, eq: bool = True) -> None:
         dataclass(frozen=True, eq=eq)(cls)

@@ -19,7 +19,7 @@ from armjit.layers.operation import (
     require_real,
     require_same_kind,
 )
-from armjit.tensors import Array, DataType, Dims, Shape
+from armjit.tensors import Array, Dims, Shape, TensorInfo
 
 
 class Passing(Movement, SameShape, abstract=True):
@@ -47,7 +47,7 @@ class StandIn(Operation):
     output_shapes: tuple[tuple[int, ...], ...] = ((),)
 
     def elements(self, inputs: Infos) -> list[Element]:
-        return (super().elements(inputs) if inputs else [(DataType.Float32, None)]) * len(self.output_shapes)
+        return super().elements(inputs or [TensorInfo(None)]) * len(self.output_shapes)
 
     def shapes(self, *inputs: Dims) -> Sequence[Shape]:
         return self.output_shapes

@@ -44,7 +44,8 @@ class DataType(Enum):
             import ml_dtypes
 
             return np.dtype(ml_dtypes.bfloat16)
-        return np.dtype(_STORAGE[self.name])
+        storage: np.dtype[Any] = np.dtype(_STORAGE[self.name])
+        return storage
 
     @cached_property
     def is_quantized(self) -> bool:
