@@ -1,7 +1,6 @@
 """Layers that count: progressions, running totals and one-hot codes."""
 
 import math
-from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np

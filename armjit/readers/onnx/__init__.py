@@ -37,6 +37,7 @@ def _read(model: ModelProto, folder: Path | None) -> Network:
     if not model.graph.output:
         raise ModelFormatError("it has no graph with outputs: it is no ONNX model, or is cut short")
     reading = Reading(Constants(folder), Functions(model))
+    reading.functions.check_expansion(model.graph.node)
     scope = Scope(reading, Network(), {})
     try:
         scope.opsets = opsets_of(model.opset_import)

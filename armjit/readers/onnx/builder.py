@@ -78,6 +78,8 @@ class Builder:
     def _folded(self, layer: Layer) -> list[Array] | None:
         """The layer's results, if they are known and cheap."""
         operation, outputs = layer.operation, [tensor.info for tensor in layer.outputs]
+        if not operation.repeatable:
+            return None
         # A dequantized constant stays as it is, for the optimizer to make quantized layers of.
         if isinstance(operation, Dequantize) or not all(info.is_static for info in outputs):
             return None

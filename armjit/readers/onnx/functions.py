@@ -6,7 +6,8 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, OperatorSetIdProto, TypeProto, helper
 
-from armjit.errors import ModelFormatError, UnsupportedError
+from armjit._limits import limits
+from armjit.errors import LimitError, ModelFormatError, UnsupportedError
 from armjit.readers.onnx.constants import code_of
 from armjit.readers.onnx.lowering import lowerings
 from armjit.tensors import TensorInfo
@@ -20,6 +21,19 @@ def domain_of(name: str) -> str:
 
 def label(node: NodeProto) -> str:
     return f"{node.domain}.{node.op_type}" if domain_of(node.domain) else f"{node.op_type}"
+
+
+def check_nesting(depth: int) -> None:
+    if depth > limits.nesting:
+        raise LimitError(
+            f"graphs and functions nest over {limits.nesting} deep, or a function calls itself; "
+            "raise armjit.limits.nesting if that is meant"
+        )
+
+
+def check_node_count(count: int) -> None:
+    if count > limits.layers:
+        raise LimitError(f"it expands to over {limits.layers:,} nodes; raise armjit.limits.layers")
 
 
 def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
@@ -49,6 +63,24 @@ class Functions:
 
     def local(self, node: NodeProto) -> FunctionProto | None:
         return self._local.get((domain_of(node.domain), node.op_type, node.overload)) if self._local else None
+
+    def check_expansion(self, nodes: Iterable[NodeProto]) -> None:
+        """Refuse, before any work is done, functions that call each other too deeply or too often."""
+        sizes: dict[int, int] = {}
+
+        def size(nodes: Iterable[NodeProto], depth: int) -> int:
+            check_nesting(depth)
+            total = 0
+            for node in nodes:
+                total += 1 + sum(size(a.g.node, depth + 1) for a in node.attribute if a.HasField("g"))
+                if (function := self.local(node)) is not None:
+                    if id(function) not in sizes:
+                        sizes[id(function)] = size(function.node, depth + 1)
+                    total += sizes[id(function)]
+            return total
+
+        if self._local:
+            check_node_count(size(nodes, 0))
 
     def find(
         self,

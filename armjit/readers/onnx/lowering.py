@@ -58,8 +58,8 @@ def _alternatives(annotation: Any) -> tuple[Any, ...]:
 @dataclass
 class Lowering:
     function: Callable[..., Any]
-    quantized_inputs: int
-    """How many of the first inputs may keep a quantized type. The others arrive as plain integers."""
+    moves: bool
+    quantized: bool
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -74,6 +74,11 @@ class Lowering:
     @cached_property
     def inputs(self) -> list[inspect.Parameter]:
         return [p for p in list(self.signature.parameters.values())[1:] if p.kind < p.KEYWORD_ONLY]
+
+    def takes_as_it_is(self, index: int, tensor: Tensor) -> bool:
+        """If not, the input must lose its quantization, and be the plain integers that ONNX says it is."""
+        quantization = tensor.info.quantization
+        return not quantization or self.quantized or (self.moves and index == 0 and not quantization.per_axis)
 
     def refusals(self, attributes: Iterable[AttributeProto]) -> Iterator[str]:
         """The attributes, or their values, that are not implemented."""
@@ -117,7 +122,7 @@ def lowers(
     """
 
     def enter(function: Function) -> Function:
-        lowering = Lowering(function, 1 << 30 if quantized else int(moves))
+        lowering = Lowering(function, moves, quantized)
         _TABLE.update({(domain, operator): lowering for domain in domains for operator in operators})
         return function
 

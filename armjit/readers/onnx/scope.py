@@ -8,12 +8,18 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from onnx import AttributeProto, GraphProto, NodeProto, SparseTensorProto, TensorProto
 
-from armjit._limits import limits
-from armjit.errors import ArmjitError, LimitError, ModelFormatError, UnsupportedError
+from armjit.errors import ArmjitError, ModelFormatError, UnsupportedError
 from armjit.graph import Network, Tensor
 from armjit.readers.onnx.builder import Builder
 from armjit.readers.onnx.constants import NIBBLES, Constants
-from armjit.readers.onnx.functions import Functions, domain_of, label, opsets_of
+from armjit.readers.onnx.functions import (
+    Functions,
+    check_nesting,
+    check_node_count,
+    domain_of,
+    label,
+    opsets_of,
+)
 from armjit.readers.onnx.lowering import Lowering, lowerings, value_of
 from armjit.tensors import Array, TensorInfo
 
@@ -60,11 +66,7 @@ class Scope:
     """For the graph of an If or a loop: the outer tensors that it reads, and the inputs for them."""
 
     def nested(self, network: Network) -> "Scope":
-        if self.depth >= limits.nesting:
-            raise LimitError(
-                f"graphs and functions nest over {limits.nesting} deep, or a function calls itself; "
-                "raise armjit.limits.nesting if that is meant"
-            )
+        check_nesting(self.depth + 1)
         return replace(
             self, network=network, outer=self, depth=self.depth + 1, tensors={}, initializers={}, captured={}
         )
@@ -144,8 +146,7 @@ class Scope:
 
     def _lower(self, proto: NodeProto) -> None:
         self.reading.nodes += 1
-        if self.reading.nodes > limits.layers:
-            raise LimitError(f"it expands to over {limits.layers:,} nodes; raise armjit.limits.layers")
+        check_node_count(self.reading.nodes)
         node = Node(self, proto)
         with node.blamed():
             inputs = [self.find(name) for name in proto.input]
@@ -192,7 +193,7 @@ class Node(Builder):
                 f"{label(self.proto)} with {error}" if error.args else label(self.proto)
             ) from None
         except ArmjitError as error:
-            if self.scope.depth > 2:
+            if self.scope.depth > 2:  # the outer nodes say enough
                 raise
             raise type(error)(f"{label(self.proto)} node {self.name!r}: {error}") from error
         except MALFORMED as error:
@@ -237,17 +238,10 @@ class Node(Builder):
                 )
         lowering.check_inputs(inputs, values)
         for i, tensor in enumerate(inputs):
-            quantization = tensor and tensor.info.quantization
-            if tensor and quantization and (i >= lowering.quantized_inputs or self._upsets(tensor, lowering)):
+            if tensor is not None and not lowering.takes_as_it_is(i, tensor):
                 inputs[i] = self.reinterpret(tensor, None)
         results = lowering.function(self, *inputs, **values)
         return [results] if isinstance(results, Tensor) else list(results)
-
-    @staticmethod
-    def _upsets(tensor: Tensor, lowering: Lowering) -> bool:
-        """Whether moving the elements would part them from their scales."""
-        quantization = tensor.info.quantization
-        return lowering.quantized_inputs == 1 and quantization is not None and quantization.per_axis
 
     def _call(self, inputs: list[Tensor | None], attributes: list[AttributeProto]) -> list[Tensor | None]:
         """Expand the function that defines this operator."""

@@ -7,8 +7,8 @@ of the tensor's type here. Others, and those that no Quantization can hold, lowe
 import itertools
 import math
 from collections.abc import Callable
-from functools import partial
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np

@@ -6,6 +6,7 @@ from onnx import SparseTensorProto, TensorProto
 from armjit.errors import ModelFormatError
 from armjit.graph import Tensor
 from armjit.layers.counting import OneHot, Range
+from armjit.layers.noise import Noise
 from armjit.layers.reshaping import ExpandDims
 from armjit.readers.onnx.builder import END
 from armjit.readers.onnx.constants import data_type_of
@@ -59,6 +60,42 @@ def progression(
     """Range computes in 64 bits, which is as exact as any `stash_type`."""
     start, limit, delta = map(node.scalar, (start, limit, delta))
     return node.expect_rank(node.layer(Range(), like=start.info, start=start, limit=limit, delta=delta), 1)
+
+
+def _noise(node: Node, distribution: str, like: Tensor | None, shape: Tensor | None, dtype: int) -> Tensor:
+    """A `seed` is refused: no other generator gives ONNX Runtime's numbers."""
+    target = node.shape(like) if like else shape
+    if target is None or (like is None) == node.operator.endswith("Like"):
+        raise ModelFormatError("it takes a shape, or an input if it is named Like")
+    data_type = data_type_of(dtype) if dtype else like.info.data_type if like else np.float32
+    y = node.layer(Noise(distribution=distribution), like=data_type, target=node.integers(target))
+    return node.expect(y, like.shape if like else None)
+
+
+@lowers("RandomNormal", "RandomNormalLike")
+def random_normal(
+    node: Node,
+    like: Tensor | None = None,
+    *,
+    shape: Tensor | None = None,
+    dtype: int = 0,
+    mean: float = 0.0,
+    scale: float = 1.0,
+) -> Tensor:
+    return node.activation("Linear", _noise(node, "Normal", like, shape, dtype), scale, mean)
+
+
+@lowers("RandomUniform", "RandomUniformLike")
+def random_uniform(
+    node: Node,
+    like: Tensor | None = None,
+    *,
+    shape: Tensor | None = None,
+    dtype: int = 0,
+    low: float = 0.0,
+    high: float = 1.0,
+) -> Tensor:
+    return node.activation("Linear", _noise(node, "Uniform", like, shape, dtype), high - low, low)
 
 
 def diagonals(node: Node, x: Tensor) -> Tensor:

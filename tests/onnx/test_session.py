@@ -1,0 +1,94 @@
+"""One script, run on ONNX Runtime and on its stand-in."""
+
+import numpy as np
+import onnx
+import pytest
+
+import armjit
+from armjit.compat import onnxruntime as stand_in
+from tests.onnx.models import assert_agree
+
+MODEL = """
+<ir_version: 9, opset_import: ["": 17], producer_name: "tests", model_version: 3, doc_string: "about",
+ metadata_props: ["labels": "cat,dog"]>
+scorer (float[batch, 3] x, int64[2] ids) => (float[batch, 3] doubled, double[2] halves, bool[2] same) {
+    doubled = Add(x, x)
+    two = Constant<value = double {2}>()
+    wide = Cast<to = 11>(ids)
+    halves = Div(wide, two)
+    same = Equal(ids, ids)
+}
+"""
+FEED = {"x": np.float32([[1, 2, 3], [4, 5, 6]]), "ids": np.int64([3, 8])}
+
+
+@pytest.fixture
+def path(tmp_path):
+    onnx.save(onnx.parser.parse_model(MODEL), tmp_path / "scorer.onnx")
+    return tmp_path / "scorer.onnx"
+
+
+def script(ort, source):
+    ort.set_default_logger_severity(3)
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.execution_mode = ort.ExecutionMode.ORT_SEQUENTIAL
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    session = ort.InferenceSession(source, sess_options=options, providers=[("CPUExecutionProvider", {})])
+    meta = session.get_modelmeta()
+    facts = [
+        [(port.name, port.type, port.shape) for port in (*session.get_inputs(), *session.get_outputs())],
+        (meta.producer_name, meta.graph_name, meta.description, meta.version, meta.custom_metadata_map),
+        (session.get_providers(), session.get_provider_options(), session.get_overridable_initializers()),
+        session.get_session_options().get_session_config_entry("session.intra_op.allow_spinning"),
+        (ort.get_device(), "CPUExecutionProvider" in ort.get_available_providers()),
+    ]
+    results = [
+        *session.run(None, FEED),
+        *session.run(["halves", "doubled"], FEED, ort.RunOptions()),
+        *session.run(output_names=[], input_feed={"x": [[1, 2, 3]], "ids": [1, 2]}),
+    ]
+    return facts, results
+
+
+@pytest.mark.parametrize("form", [str, lambda path: path, lambda path: path.read_bytes()])
+def test_a_script_sees_the_same(path, form):
+    facts, results = script(stand_in, form(path))
+    real_facts, real_results = script(pytest.importorskip("onnxruntime"), form(path))
+    assert facts == real_facts
+    assert_agree(results, real_results)
+
+
+@pytest.mark.parametrize("name", ["yunet_dyn_f32", "silero_vad_f32", "superres_f32", "ppocr_cls_f32"])
+def test_real_models_report_the_same_inputs(shared_model, name):
+    sessions = [
+        ort.InferenceSession(shared_model(name)) for ort in (stand_in, pytest.importorskip("onnxruntime"))
+    ]
+    ours, theirs = ([(port.name, port.type, port.shape) for port in s.get_inputs()] for s in sessions)
+    assert ours == theirs
+
+
+@pytest.mark.parametrize(
+    ("names", "feed", "culprit"),
+    [
+        (["scores"], FEED, "scores"),
+        (None, {"x": FEED["x"]}, "ids"),
+        (None, FEED | {"extra": FEED["x"]}, "extra"),
+        (None, FEED | {"x": [[1, 2, 3], [4]]}, "'x'"),
+    ],
+)
+def test_a_wrong_call_names_the_culprit(path, names, feed, culprit):
+    with pytest.raises(armjit.ArmjitError, match=culprit):
+        stand_in.InferenceSession(path).run(names, feed)
+
+
+def test_another_provider_falls_back_with_a_warning(path):
+    with pytest.warns(UserWarning, match="CUDAExecutionProvider"):
+        session = stand_in.InferenceSession(path, providers=["CUDAExecutionProvider"])
+    assert session.get_providers() == ["CPUExecutionProvider"]
+
+
+def test_options_that_promise_a_file_are_refused(path):
+    with pytest.raises(NotImplementedError, match="profile"):
+        stand_in.InferenceSession(path, stand_in.SessionOptions(enable_profiling=True))
