@@ -1,0 +1,205 @@
+"""Elementwise expressions over strided tensors: the tail that every kernel ends in, and what some read.
+
+A kernel sees each tensor as some outer axes and one vector axis. It moves a `Cursor` along the outer axes,
+then evaluates the expression for a run of lanes on the vector axis.
+"""
+
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from armjit.backends.cpu_acc.staging import F32, I32, Arguments, Code, Int, Kind, Value, functions, vectors
+
+
+class Access(NamedTuple):
+    """How a tensor lies along the vector axis, and whether the outer axes move it at all."""
+
+    kind: Kind
+    pattern: str
+    """contiguous, broadcast or strided."""
+    moves: bool = True
+
+
+class Node(NamedTuple):
+    """`head`, `load`, `number`, `table`, `store` or one of `OPERATIONS`, on the nodes at these indices."""
+
+    operation: str
+    operands: tuple[int, ...]
+    detail: Hashable
+
+
+def _extreme(name: str) -> Callable[[Value, Value], Value]:
+    """NumPy's maximum or minimum: NaN on either side wins."""
+
+    def apply(a: Value, b: Value) -> Value:
+        chosen = a.at_least(b) if name == "max" else a.at_most(b)
+        return b.differs(b).where(b, chosen) if a.kind.is_float else chosen
+
+    return apply
+
+
+maximum, minimum = _extreme("max"), _extreme("min")
+
+
+def _divide(a: Value, b: Value) -> Value:
+    if a.kind.is_float:
+        return a / b
+    traps = b.equals(0) | b.equals(-1)
+    return traps.where(a * b, a / traps.where(1, b))
+
+
+def _remainder(a: Value, b: Value) -> Value:
+    return b.equals(0).where(0, a - _divide(a, b) * b)
+
+
+def _overshoots(a: Value, b: Value) -> Value:
+    """Whether dividing towards zero ends above the floor."""
+    return _remainder(a, b).differs(0) & ((a ^ b) < 0)
+
+
+def _saturate(x: Value, low: Value, high: Value) -> Value:
+    """NaN becomes `low`, as in the reference."""
+    x = (x > low).where(x, low)
+    return (x < high).where(x, high)
+
+
+def _truncate(x: Value, kind: Kind) -> Value:
+    name = f"llvm.fptosi.sat.{kind.suffix(x.lanes)}.{x.kind.suffix(x.lanes)}"
+    return x.code.call(name, kind, x.lanes, x)
+
+
+def _llvm(name: str) -> Callable[..., Value]:
+    return lambda x, *others: x.intrinsic(name, *others)
+
+
+OPERATIONS: dict[str, Callable[..., Value]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": _divide,
+    "remainder": _remainder,
+    "floor_divide": lambda a, b: _divide(a, b) - _overshoots(a, b).to(a.kind),
+    "floor_remainder": lambda a, b: _remainder(a, b) + _overshoots(a, b).where(b, 0),
+    "negate": operator.neg,
+    "maximum": maximum,
+    "minimum": minimum,
+    "at_least": Value.at_least,
+    "at_most": Value.at_most,
+    "saturate": _saturate,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "equal": Value.equals,
+    "not_equal": Value.differs,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "not": operator.invert,
+    "where": Value.where,
+    "convert": Value.to,
+    "truncate": _truncate,
+    "narrow": vectors.narrowed,
+    "round": vectors.rounded,
+    "round_to_integer": vectors.nearest_integer,
+    "look_up": lambda table, index: vectors.look_up(table, F32, index.to(I32)),
+    "exp": functions.exp,
+    "expm1_of_negative": functions.expm1_of_negative,
+    "log": functions.log,
+    "sigmoid": functions.sigmoid,
+    "tanh": functions.tanh,
+    "erf": functions.erf,
+    "gelu": functions.gelu,
+    "gelu_tanh": functions.gelu_tanh,
+    "softplus": functions.softplus,
+    # The last three are calls into libm, one lane at a time.
+    **{name: _llvm(name) for name in ("fabs", "sqrt", "floor", "ceil", "rint", "pow", "sin", "cos")},
+}
+
+
+@dataclass(frozen=True)
+class Expression:
+    """Nodes in order. The last is the result, or stores it.
+
+    Node i has the argument "i" (an address or a number), and for a tensor the strides "i.0", "i.1", ... of
+    the outer axes, and "i.lane" where the vector axis is strided.
+    """
+
+    nodes: tuple[Node, ...]
+
+    def cursor(self, code: Code, arguments: Arguments, indices: Sequence[Int] = ()) -> "Cursor":
+        """A cursor at these indices of the first outer axes."""
+        tensors = (i for i, node in enumerate(self.nodes) if isinstance(node.detail, Access))
+        cursor = Cursor(self, code, arguments, {i: arguments.address(str(i)) for i in tensors})
+        for axis, index in enumerate(indices):
+            cursor = cursor.moved(axis, index)
+        return cursor
+
+
+@dataclass(frozen=True)
+class Cursor:
+    expression: Expression
+    code: Code
+    arguments: Arguments
+    addresses: dict[int, Value]
+
+    def _access(self, node: int) -> Access:
+        access = self.expression.nodes[node].detail
+        assert isinstance(access, Access)
+        return access
+
+    def moved(self, axis: int, steps: Int) -> "Cursor":
+        if isinstance(steps, int) and steps == 0:
+            return self
+        addresses = {
+            i: address + self.arguments.read(f"{i}.{axis}") * steps if self._access(i).moves else address
+            for i, address in self.addresses.items()
+        }
+        return Cursor(self.expression, self.code, self.arguments, addresses)
+
+    def read(self, index: Value, count: int, head: Value | None = None) -> Value:
+        """The result for `count` elements from `index` on, in a vector of at least that many lanes."""
+        register = self.code.isa.lanes
+        lanes = -(-count // register) * register if count > register else 1 << (count - 1).bit_length()
+        values: list[Value] = []
+        for i, (operation, operands, detail) in enumerate(self.expression.nodes):
+            if operation == "store":
+                return values[operands[0]]
+            if operation == "head":
+                assert head is not None
+                values.append(head.splat(lanes).resized(lanes))
+            elif operation == "load":
+                values.append(self._load(i, index, count, lanes))
+            elif operation == "number":
+                assert isinstance(detail, Kind)
+                values.append(self.arguments.read(str(i), detail, min(lanes, register)))
+                if lanes > register:  # one register serves every part of a wide vector
+                    values[-1] = values[-1].shuffle([lane % register for lane in range(lanes)])
+            elif operation == "table":
+                values.append(self.arguments.address(str(i)))
+            else:
+                settings: Any = detail or ()
+                values.append(OPERATIONS[operation](*[values[k] for k in operands], *settings))
+        return values[-1]
+
+    def _load(self, node: int, index: Value, count: int, lanes: int) -> Value:
+        (kind, pattern, _), address = self._access(node), self.addresses[node]
+        if pattern == "broadcast":
+            return address.load(kind).splat(lanes)
+        if pattern == "contiguous":
+            return vectors.load_first(address + index * kind.size, kind, count, lanes)
+        stride = self.arguments.read(f"{node}.lane")
+        return vectors.load_strided(address + index * stride, kind, stride, count, lanes)
+
+    @property
+    def target(self) -> Value:
+        """Where element 0 of the result goes."""
+        return self.addresses[len(self.expression.nodes) - 1]
+
+    def write(self, index: Value, count: int, head: Value | None = None) -> None:
+        """Evaluate and store."""
+        value, node = self.read(index, count, head), len(self.expression.nodes) - 1
+        if self._access(node).pattern == "contiguous":
+            vectors.store_first(self.target + index * value.kind.size, value, count)
+        else:
+            stride = self.arguments.read(f"{node}.lane")
+            vectors.store_strided(self.target + index * stride, value, stride, count)

@@ -1,0 +1,62 @@
+"""The Fourier transform of real rows whose length is a power of two."""
+
+from dataclasses import dataclass
+
+from armjit.backends.cpu_acc.kernels.expression import Expression
+from armjit.backends.cpu_acc.kernels.kernel import block, sweep
+from armjit.backends.cpu_acc.staging import F32, I64, Arguments, Code, Value
+
+
+@dataclass(frozen=True)
+class Fourier:
+    """Radix 2, in scratch memory, with one row in each lane. A tile is a vector of rows.
+
+    The expressions' one outer axis runs along a row. `order` is the bit reversal, and `turns` holds the
+    cosine and sine of each root of unity.
+    """
+
+    source: Expression
+    real: Expression
+    imaginary: Expression
+
+    name = "fourier"
+
+    def emit(self, code: Code, arguments: Arguments, first: Value, last: Value, scratch: Value) -> None:
+        lanes, length = code.isa.lanes, arguments.length
+
+        def transform(row: Value, count: int) -> None:
+            def parts(index: Value) -> tuple[Value, Value]:
+                place = scratch + index * (8 * count)
+                return place, place + 4 * count
+
+            zeros = code.constant(0, F32, count)
+            with code.loop(0, length) as i:
+                real, imaginary = parts((arguments.address("order") + i * 8).load(I64))
+                source = self.source.cursor(code, arguments.within("source"), [i])
+                code.either(
+                    i < arguments.given,
+                    lambda: real.store(source.read(row, count)),
+                    lambda: real.store(zeros),
+                )
+                imaginary.store(zeros)
+            with code.loop(0, arguments.stages) as stage:
+                half = code.constant(1) << stage
+                with code.loop(0, length, half * 2) as start, code.loop(0, half) as k:
+                    turn = arguments.address("turns") + (k << (arguments.stages - 1 - stage)) * 8
+                    cosine, sine = turn.load(F32), (turn + 4).load(F32)
+                    low, high = parts(start + k), parts(start + k + half)
+                    x, y = (place.load(F32, count) for place in high)
+                    for a, b, turned in zip(
+                        low, high, (x * cosine - y * sine, x * sine + y * cosine), strict=True
+                    ):
+                        kept = a.load(F32, count)
+                        a.store(kept + turned)
+                        b.store(kept - turned)
+            with code.loop(0, length // 2 + 1) as i:
+                for name, tail, place in zip(
+                    ("real", "imaginary"), (self.real, self.imaginary), parts(i), strict=True
+                ):
+                    tail.cursor(code, arguments.within(name), [i]).write(row, count, place.load(F32, count))
+
+        with code.loop(first, last) as tile:
+            sweep(code, *block(tile, code.constant(lanes), arguments.rows), (lanes, 1), transform)

@@ -1,0 +1,61 @@
+"""The contract of all native code, and the loops that kernels share."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from armjit.backends.cpu_acc.staging import Arguments, Code, Int, Value
+
+
+class Kernel(Protocol):
+    """A frozen dataclass whose repr identifies its code.
+
+    The function is `(arguments, first_tile, last_tile, scratch)`. Tiles write disjoint memory, so any thread
+    may take any range of them. Addresses, strides (in bytes) and extents are arguments.
+    """
+
+    @property
+    def name(self) -> str: ...
+
+    def emit(self, code: Code, arguments: Arguments, first: Value, last: Value, scratch: Value) -> None: ...
+
+
+def unravel(index: Value, extents: Sequence[Value]) -> list[Value]:
+    """A flat index as one index for a leading axis of any extent, and one for each of `extents`."""
+    indices = []
+    for extent in reversed(extents):
+        indices.append(index % extent)
+        index = index // extent
+    return [index, *reversed(indices)]
+
+
+def block(index: Value, size: Value, extent: Value) -> tuple[Value, Value]:
+    """Where the block of this index starts and stops."""
+    start = index * size
+    return start, (start + size).at_most(extent)
+
+
+def sweep(
+    code: Code, start: Int, stop: Int, widths: Sequence[int], body: Callable[[Value, int], None]
+) -> None:
+    """Cover a range with `body(index, count)`, using each of the falling widths as often as it fits.
+
+    If the range is known now, it ends with one piece of just the right count.
+    """
+    if isinstance(start, int) and isinstance(stop, int):
+        for index in range(start, stop, widths[0]):
+            body(code.constant(index), min(widths[0], stop - index))
+        return
+    position, end = code.integer(start), code.integer(stop)
+    for width in dict.fromkeys(widths):
+        limit = end - (end - position) % width
+        with code.loop(position, limit, width) as index_value:
+            body(index_value, width)
+        position = limit
+
+
+def whole_or_rest(code: Code, left: Value, whole: int, rest: int | None, body: Callable[[int], None]) -> None:
+    """`body(count)` for the next piece of a range that has `left` elements left, and ends in one of `rest`."""
+    if rest:
+        code.either(left >= whole, lambda: body(whole), lambda: body(rest))
+    else:
+        body(whole)

@@ -1,0 +1,138 @@
+"""Kernels that make each element from a few others: elementwise chains and copies, gathers, resizing."""
+
+from dataclasses import dataclass
+
+from armjit.backends.cpu_acc.kernels.expression import Cursor, Expression
+from armjit.backends.cpu_acc.kernels.kernel import block, sweep, unravel
+from armjit.backends.cpu_acc.staging import F32, I64, Arguments, Code, Value
+from armjit.backends.cpu_acc.staging.values import joined
+from armjit.backends.cpu_acc.staging.vectors import store_first
+
+
+@dataclass(frozen=True)
+class Map:
+    """The tail alone, over `outer_axes`, rows and columns. A tile is a block of rows and of columns."""
+
+    tail: Expression
+    outer_axes: int
+    width: int
+    columns: int | None = None
+    """Baked in when rows are so short that a loop would cost more than their work."""
+    interleave: int = 0
+    """The extent of one more axis, innermost in the result but too short for a vector."""
+
+    @property
+    def name(self) -> str:
+        return "interleave" if self.interleave else "map"
+
+    def emit(self, code: Code, arguments: Arguments, first: Value, last: Value, scratch: Value) -> None:
+        extents = [arguments.read(f"extent{axis}") for axis in range(1, self.outer_axes)]
+        with code.loop(first, last) as tile:
+            *outer, row_block, column_block = unravel(
+                tile, [*extents, arguments.row_blocks, arguments.column_blocks]
+            )
+            plane = self.tail.cursor(code, arguments.within("tail"), outer)
+            columns = block(column_block, arguments.block_columns, arguments.columns)
+            with code.loop(*block(row_block, arguments.block_rows, arguments.rows), never_empty=True) as row:
+                line = plane.moved(self.outer_axes, row)
+                sweep(
+                    code,
+                    *((0, self.columns) if self.columns else columns),
+                    (self.width, min(self.width, 4), 1),
+                    lambda index, count: self._write(line, index, count),
+                )
+
+    def _write(self, line: Cursor, index: Value, count: int) -> None:
+        ways = self.interleave
+        if not ways:
+            line.write(index, count)
+            return
+        parts = [line.moved(self.outer_axes + 1, way).read(index, count) for way in range(ways)]
+        lanes = parts[0].lanes
+        mixed = joined(parts).shuffle([way * lanes + lane for lane in range(lanes) for way in range(ways)])
+        store_first(line.target + index * (ways * mixed.kind.size), mixed, count * ways)
+
+
+@dataclass(frozen=True)
+class Gather:
+    """Copies rows that `depth` indices select. A bad index is reported, and reads row 0 instead.
+
+    The tail's outer axes are batch, outer and position; the source's are batch, outer and the `depth` indexed
+    ones; the indices' are batch and position.
+    """
+
+    indices: Expression
+    source: Expression
+    tail: Expression
+    depth: int
+    width: int
+
+    name = "gather"
+
+    def emit(self, code: Code, arguments: Arguments, first: Value, last: Value, scratch: Value) -> None:
+        with code.loop(first, last) as tile:
+            batch, outer, part = unravel(tile, [arguments.outer, arguments.blocks])
+            with code.loop(*block(part, arguments.block_positions, arguments.positions)) as position:
+                indices = self.indices.cursor(code, arguments.within("indices"), [batch, position])
+                source = self.source.cursor(code, arguments.within("source"), [batch, outer])
+                for axis in range(self.depth):
+                    given, extent = (
+                        indices.read(code.constant(axis), 1).lane(0),
+                        arguments.read(f"extent{axis}"),
+                    )
+                    index = (given < 0).where(given + extent, given)
+                    with code.when(~index.within(extent)):
+                        for i, word in enumerate((arguments.step, given, extent)):
+                            (arguments.address("fault") + 8 * i).store(word)
+                    source = source.moved(2 + axis, index.within(extent).where(index, 0))
+                tail = self.tail.cursor(code, arguments.within("tail"), [batch, outer, position])
+                sweep(
+                    code,
+                    0,
+                    arguments.columns,
+                    (self.width, 1),
+                    lambda column, count: tail.write(column, count, source.read(column, count)),
+                )
+
+
+@dataclass(frozen=True)
+class Resample:
+    """Nearest or bilinear resizing over batch, row and column. A tile is an output row.
+
+    The tables hold, for each output row or column, its two neighbours and the second one's share.
+    """
+
+    source: Expression
+    tail: Expression
+    blends: tuple[bool, bool]
+    """Whether rows, and columns, are interpolated."""
+    width: int
+    channels: int | None
+
+    name = "resize"
+
+    def emit(self, code: Code, arguments: Arguments, first: Value, last: Value, scratch: Value) -> None:
+        def neighbours(cursor: Cursor, axis: int, index: Value) -> tuple[list[Cursor], Value]:
+            entry = arguments.address(f"table{axis}") + index * 24
+            sides = range(2 if self.blends[axis] else 1)
+            return [cursor.moved(1 + axis, (entry + 8 * i).load(I64)) for i in sides], (entry + 16).load(F32)
+
+        def blend(values: list[Value], share: Value) -> Value:
+            return values[0] if len(values) == 1 else values[0] + (values[1] - values[0]) * share
+
+        with code.loop(first, last) as tile:
+            batch, y = unravel(tile, [arguments.rows])
+            rows, down = neighbours(self.source.cursor(code, arguments.within("source"), [batch]), 0, y)
+            line = self.tail.cursor(code, arguments.within("tail"), [batch, y])
+            with code.loop(0, arguments.columns, never_empty=True) as x:
+                corners, pixel = [neighbours(row, 1, x) for row in rows], line.moved(2, x)
+
+                def write(channel: Value, count: int) -> None:
+                    mixed = [
+                        blend([c.read(channel, count) for c in pair], across) for pair, across in corners
+                    ]
+                    pixel.write(channel, count, blend(mixed, down))
+
+                sweep(
+                    code, 0, self.channels or arguments.channels, (self.width, min(self.width, 4), 1), write
+                )

@@ -1,0 +1,85 @@
+"""The inner loop of every contraction: some rows of data times a panel of weights, in registers."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from armjit.backends.cpu_acc.staging import I64, Arguments, Code, Value, Variable
+from armjit.backends.cpu_acc.staging.multipliers import Multiplier
+from armjit.backends.cpu_acc.staging.values import joined
+from armjit.backends.cpu_acc.staging.vectors import prefetch
+
+
+@dataclass(frozen=True)
+class Product:
+    """A row of data is one run of `run` bytes or, in a window, one run at each offset in `taps`.
+
+    A panel holds the weights of `vectors` vectors of channels, in the order in which they are used.
+    """
+
+    multiplier: Multiplier
+    rows: int
+    vectors: int
+    unroll: int
+    remainder: int | None
+    """The channels in a last, narrower panel. None if only the arguments tell."""
+    windowed: bool = False
+    biased: bool = False
+    packed: bool = True
+    """Otherwise the weights are a plain matrix, whose rows are `weight_stride` apart."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.multiplier.data}_{self.rows}x{self.vectors}"
+
+    def width(self, code: Code) -> int:
+        return self.vectors * code.isa.lanes
+
+    def rows_from(self, arguments: Arguments, data: Value, first: Value) -> list[Value]:
+        """The addresses of a tile's rows. The table of offsets repeats its last entry to fill a tile."""
+        entries = arguments.address("offsets") + first * 8
+        return [data + (entries + 8 * row).load(I64) for row in range(self.rows)]
+
+    def sums(
+        self,
+        arguments: Arguments,
+        rows: Sequence[Value],
+        panel: Value,
+        channel: Value,
+        count: int,
+        ahead: Variable,
+    ) -> list[Value]:
+        """One wide vector for each row. Meanwhile the weights at `ahead` are fetched, a little at each step."""
+        code, multiplier = panel.code, self.multiplier
+        lanes, kind = code.isa.lanes, multiplier.sums
+        starts = [code.constant(0, kind, lanes)] * -(-count // lanes)
+        if self.biased:
+            bias = arguments.address("bias") + channel * kind.size
+            starts = [(bias + i * lanes * kind.size).load(kind, lanes) for i in range(len(starts))]
+        tile, weights = multiplier.start(self.rows, starts), Variable(panel)
+        data_step = multiplier.group * multiplier.data.size
+        packed_step = self.width(code) * multiplier.group * multiplier.weights.size
+        weight_step = packed_step if self.packed else arguments.weight_stride
+        with code.loop(0, arguments.tap_count if self.windowed else 1, never_empty=True) as tap:
+            start = (arguments.address("taps") + tap * 8).load(I64) if self.windowed else code.constant(0)
+            with code.loop(start, start + arguments.run, self.unroll * data_step, never_empty=True) as offset:
+                here = [row + offset for row in rows]
+                for i in range(self.unroll):
+                    multiplier.step(
+                        tile, [row + i * data_step for row in here], weights.value + weight_step * i
+                    )
+                weights.value += weight_step * self.unroll
+                prefetch(ahead.value)
+                ahead.value += arguments.prefetch_step
+        return [joined(row) for row in multiplier.finish(tile)]
+
+    def drain(self, sums: Sequence[Value], rows_left: Value, finish: Callable[[Value, Value], None]) -> None:
+        """`finish(row, address of its sums)` for the rows that exist.
+
+        Going through the stack lets the tail be one small loop, with all registers to itself.
+        """
+        code, size = rows_left.code, sums[0].lanes * sums[0].kind.size
+        stack = code.stack(self.rows * size)
+        for row, value in enumerate(sums):
+            (stack + row * size).store(value)
+        with code.loop(0, rows_left.at_most(self.rows) if self.rows > 1 else 1, never_empty=True) as index:
+            finish(index, stack + index * size)

@@ -1,0 +1,196 @@
+"""Kernels that combine the elements of a line: sums and extremes, softmax and layer normalization.
+
+Each is written once over a `Line`. Vectors lie along the line if its elements are neighbours in memory, and
+otherwise across several lines.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from armjit.backends.cpu_acc.kernels.expression import Cursor, Expression, maximum, minimum
+from armjit.backends.cpu_acc.kernels.kernel import block, sweep, unravel
+from armjit.backends.cpu_acc.staging import F32, I32, I64, Arguments, Code, Kind, Value, Variable
+from armjit.backends.cpu_acc.staging.functions import exp_of_negative
+from armjit.backends.cpu_acc.staging.vectors import look_up
+
+Combine = Callable[[Value, Value], Value]
+_FOLDS: dict[str, Combine] = {"Sum": operator.add, "Prod": operator.mul, "Max": maximum, "Min": minimum}
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One vector's worth of a line, or one element of several lines."""
+
+    source: Cursor
+    tail: Cursor
+    lane: Value
+    count: int
+    position: Value
+    step: int
+    """How far along the line the next lane is."""
+    note: Value
+    """Scratch memory for a float32 of each lane."""
+
+    def read(self) -> Value:
+        return self.source.read(self.lane, self.count)
+
+    def write(self, head: Value) -> None:
+        self.tail.write(self.lane, self.count, head)
+
+    def positions(self) -> Value:
+        lanes = ", ".join(f"i32 {i * self.step}" for i in range(self.count))
+        return Value(self.lane.code, f"<{lanes}>", I32, self.count) + self.position.to(I32)
+
+
+@dataclass(frozen=True)
+class Line:
+    """`lanes` lines from `lane` on, side by side. With 0 lanes it is one line, with the vectors along it."""
+
+    source: Cursor
+    tail: Cursor
+    length: Value
+    axis: int
+    lane: Value
+    lanes: int
+    scratch: Value
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        register = self.lane.code.isa.lanes
+        return (self.lanes,) if self.lanes else (4 * register, register, 1)
+
+    def each(self, body: Callable[[Piece], None]) -> None:
+        code, scratch = self.lane.code, self.scratch
+        if not self.lanes:
+            sweep(
+                code,
+                0,
+                self.length,
+                self.widths,
+                lambda i, n: body(Piece(self.source, self.tail, i, n, i, 1, scratch + i * 4)),
+            )
+            return
+        with code.loop(0, self.length) as i:
+            cursors = self.source.moved(self.axis, i), self.tail.moved(self.axis, i)
+            body(Piece(*cursors, self.lane, self.lanes, i, 0, scratch + i * (4 * self.lanes)))
+
+    def fold(
+        self,
+        function: str,
+        kind: Kind,
+        term: Callable[[Piece], Value] = Piece.read,
+        combine: Combine | None = None,
+    ) -> Value:
+        """The Sum, Prod, Max or Min of the terms: a scalar for one line, a vector for several."""
+        code, apply = self.lane.code, combine or _FOLDS[function]
+        huge = math.inf if kind.is_float else 2 ** (8 * kind.size - 1)
+        start = {"Sum": 0, "Prod": 1, "Max": -huge, "Min": huge - 1}[function]
+        totals = {width: Variable(code.constant(start, kind, width)) for width in self.widths}
+
+        def add(piece: Piece) -> None:
+            totals[piece.count].value = apply(totals[piece.count].value, term(piece).to(kind))
+
+        self.each(add)
+        total, *narrower = (variable.value for variable in totals.values())
+        for other in narrower:
+            while total.lanes > other.lanes:
+                half = total.lanes // 2
+                total = apply(total.resized(half), total.shuffle(range(half, total.lanes)))
+            total = apply(total, other)
+        return total if self.lanes else total.lane(0)
+
+    def write(self, result: Value) -> None:
+        self.tail.write(self.lane, self.lanes or 1, result)
+
+
+def _softmax(line: Line, arguments: Arguments, kind: Kind) -> None:
+    top = line.fold("Max", kind, combine=Value.at_least)  # NaN spreads through the sum instead
+
+    def power(piece: Piece) -> Value:
+        if kind.is_float:
+            value = exp_of_negative(piece.read() - top)
+        else:
+            value = look_up(arguments.address("exponentials"), I32, top - piece.read())
+        piece.note.store(value.to(F32))
+        return value
+
+    total = line.fold("Sum", F32 if kind.is_float else I64, power).to(F32)
+    factor = 1.0 / (total * arguments.read("scale", F32))
+    line.each(lambda piece: piece.write(piece.note.load(F32, piece.count) * factor))
+
+
+def _normalize(line: Line, arguments: Arguments, centred: bool) -> None:
+    length = line.length.to(F32)
+    mean = line.fold("Sum", F32) / length if centred else length.like(0.0)
+
+    def square(piece: Piece) -> Value:
+        deviation = piece.read() - mean
+        return deviation * deviation
+
+    variance = line.fold("Sum", F32, square) / length
+    factor = 1.0 / (variance + arguments.read("epsilon", F32)).intrinsic("sqrt")
+    line.each(lambda piece: piece.write((piece.read() - mean) * factor))
+
+
+def _locate(line: Line, kind: Kind, extreme: str, last: bool) -> None:
+    best = line.fold(extreme, kind)
+
+    def position(piece: Piece) -> Value:
+        value = piece.read()
+        return (value.equals(best) | value.differs(value)).where(piece.positions(), -1 if last else 2**31 - 1)
+
+    line.write(line.fold("Max" if last else "Min", I32, position))
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """A tile is a block of lines, at one index of `outer_axes`.
+
+    After those axes come the lines and then, as the vector axis, their elements; `across`, the other way round.
+    """
+
+    function: str
+    """One of `_FOLDS`, the same after First or Last for its position, Softmax, Normalize or NormalizeRms."""
+    kind: Kind
+    source: Expression
+    tail: Expression
+    outer_axes: int
+    across: int
+    """How many lines a vector holds, or 0."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.function.lower()}_{'across' if self.across else 'along'}"
+
+    def emit(self, code: Code, arguments: Arguments, first: Value, last: Value, scratch: Value) -> None:
+        extents = [arguments.read(f"extent{axis}") for axis in range(1, self.outer_axes)]
+        axis, length = self.outer_axes, arguments.length
+        with code.loop(first, last) as tile:
+            *outer, part = unravel(tile, [*extents, arguments.blocks])
+            source = self.source.cursor(code, arguments.within("source"), outer)
+            tail = self.tail.cursor(code, arguments.within("tail"), outer)
+            lines = block(part, arguments.block_lines, arguments.lines)
+            if self.across:
+                widths = self.across, min(self.across, code.isa.lanes), 1
+                sweep(
+                    code,
+                    *lines,
+                    widths,
+                    lambda i, n: self._reduce(Line(source, tail, length, axis, i, n, scratch), arguments),
+                )
+            else:
+                with code.loop(*lines, never_empty=True) as i:
+                    cursors = source.moved(axis, i), tail.moved(axis, i)
+                    self._reduce(Line(*cursors, length, axis, code.constant(0), 0, scratch), arguments)
+
+    def _reduce(self, line: Line, arguments: Arguments) -> None:
+        if self.function in _FOLDS:
+            line.write(line.fold(self.function, self.kind))
+        elif self.function == "Softmax":
+            _softmax(line, arguments, self.kind)
+        elif self.function.startswith("Normalize"):
+            _normalize(line, arguments, centred=self.function == "Normalize")
+        else:
+            _locate(line, self.kind, self.function[-3:], last=self.function.startswith("Last"))

@@ -1,0 +1,197 @@
+"""Depthwise convolution and pooling.
+
+A tile is a band of output rows by some chunks of channels. For each chunk, the input rows are first laid out
+in scratch memory, padded and as floats, so that the windows need no conversions and no tests for edges.
+Floats hold the sums of quantized values exactly. The input may be the result of a contraction, which then
+never exists as a whole tensor.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from armjit.backends.cpu_acc.kernels.expression import Cursor, Expression, maximum
+from armjit.backends.cpu_acc.kernels.kernel import block, unravel, whole_or_rest
+from armjit.backends.cpu_acc.kernels.product import Product
+from armjit.backends.cpu_acc.staging import I64, Arguments, Code, Kind, Value, Variable
+
+_COMBINE: dict[str, Callable[[Value, Value], Value]] = {
+    "sum": Value.__add__,
+    "max": maximum,
+    "max_of_numbers": Value.at_least,
+}
+_UNROLLED_TAPS = 9
+
+
+@dataclass(frozen=True)
+class Window:
+    """The tail's outer axes are batch, row and column; so are the source's, or batch and pixel with a product."""
+
+    function: str
+    """weighted, or one of `_COMBINE`."""
+    kind: Kind
+    size: tuple[int, int]
+    stride: int
+    dilation: int
+    """Along a row. Those between rows are arguments."""
+    pixels: int
+    """Output pixels that are computed together."""
+    vectors: int
+    """In a chunk of channels."""
+    remainder: int
+    """The channels in a last, narrower chunk."""
+    source: Expression
+    product: Product | None
+    tail: Expression
+
+    @property
+    def name(self) -> str:
+        name = f"{'depthwise' if self.function == 'weighted' else 'pool'}_{self.size[0]}x{self.size[1]}"
+        return f"contraction_{self.product.name}+{name}" if self.product else name
+
+    def emit(self, code: Code, arguments: Arguments, first: Value, last: Value, scratch: Value) -> None:
+        width = self.vectors * code.isa.lanes
+        with code.loop(first, last) as tile:
+            batch, band, part = unravel(tile, [arguments.bands, arguments.parts])
+            rows = block(band, arguments.band_rows, arguments.rows)
+            # The input rows under this band, and those of them that are in the image.
+            top = rows[0] * arguments.row_stride - arguments.pad_top
+            bottom = top + (rows[1] - rows[0] - 1) * arguments.row_stride + arguments.row_span
+            inside = top.at_least(0), bottom.at_most(arguments.height)
+            origin = scratch + (0 - top) * arguments.pitch
+            self._pad(code, arguments, origin, top, bottom)
+            channels = block(part, arguments.part_channels, arguments.channels)
+            with code.loop(*channels, width, never_empty=True) as channel:
+                left, stage = channels[1] - channel, self._multiply if self.product else self._convert
+                whole_or_rest(
+                    code,
+                    left,
+                    width,
+                    self.remainder,
+                    lambda count: stage(arguments, batch, inside, channel, count, origin),
+                )
+                self._slide_over_chunk(arguments, batch, rows, channel, left.at_most(width), scratch)
+
+    def _pixel_bytes(self, code: Code) -> int:
+        return self.vectors * code.isa.lanes * self.kind.size
+
+    def _pad(self, code: Code, arguments: Arguments, origin: Value, top: Value, bottom: Value) -> None:
+        pixel, pitch = self._pixel_bytes(code), arguments.pitch
+        fill = code.constant(
+            float("-inf") if "max" in self.function else 0, self.kind, pixel // self.kind.size
+        )
+        with code.loop(top, bottom, never_empty=True) as y:
+            row, in_image = origin + y * pitch, y.within(arguments.height)
+            before = in_image.where(arguments.pad_left * pixel, pitch)
+            for start, stop in ((0, before), (before + arguments.width * pixel, pitch)):
+                with code.loop(start, stop, pixel) as offset:
+                    (row + offset).store(fill)
+
+    def _convert(
+        self,
+        arguments: Arguments,
+        batch: Value,
+        rows: tuple[Value, Value],
+        channel: Value,
+        count: int,
+        origin: Value,
+    ) -> None:
+        code, pixel = batch.code, self._pixel_bytes(batch.code)
+        image = self.source.cursor(code, arguments.within("source"), [batch])
+        with code.loop(*rows) as y:
+            line, target = image.moved(1, y), origin + y * arguments.pitch + arguments.pad_left * pixel
+            with code.loop(0, arguments.width) as x:
+                (target + x * pixel).store(line.moved(2, x).read(channel, count))
+
+    def _multiply(
+        self,
+        arguments: Arguments,
+        batch: Value,
+        rows: tuple[Value, Value],
+        channel: Value,
+        count: int,
+        origin: Value,
+    ) -> None:
+        code, product, given = batch.code, self.product, arguments.within("product")
+        assert product is not None
+        data, panel = (
+            given.address("data") + batch * given.data_stride,
+            given.address("weights") + channel * given.channel_bytes,
+        )
+        image = self.source.cursor(code, arguments.within("source"), [batch])
+        ahead, stop = Variable(panel + given.channel_bytes * product.width(code)), rows[1] * arguments.width
+        with code.loop(rows[0] * arguments.width, stop, product.rows) as pixel:
+            sums = product.sums(given, product.rows_from(given, data, pixel), panel, channel, count, ahead)
+
+            def finish(index: Value, address: Value) -> None:
+                place = (arguments.address("places") + (pixel + index) * 8).load(I64)
+                head = address.load(sums[0].kind, sums[0].lanes)
+                (origin + place).store(image.moved(1, pixel + index).read(channel, count, head))
+
+            product.drain(sums, stop - pixel, finish)
+
+    def _slide_over_chunk(
+        self,
+        arguments: Arguments,
+        batch: Value,
+        rows: tuple[Value, Value],
+        channel: Value,
+        count: Value,
+        band: Value,
+    ) -> None:
+        code, lanes = batch.code, batch.code.isa.lanes
+        image = self.tail.cursor(code, arguments.within("tail"), [batch])
+        with code.loop(*rows, never_empty=True) as y:
+            line, corner = image.moved(1, y), band + (y - rows[0]) * arguments.row_stride * arguments.pitch
+            with code.loop(0, count, lanes, never_empty=True) as lane:
+                start = corner + lane * self.kind.size
+                whole_or_rest(
+                    code,
+                    count - lane,
+                    lanes,
+                    self.remainder % lanes,
+                    lambda n: self._slide_along_row(arguments, start, line, channel + lane, n),
+                )
+
+    def _slide_along_row(
+        self, arguments: Arguments, corner: Value, line: Cursor, channel: Value, count: int
+    ) -> None:
+        code, kind = corner.code, self.kind
+        lanes, pixel = code.isa.lanes, self._pixel_bytes(code)
+        height, width = self.size
+        weights = None
+        start = code.constant(float("-inf") if "max" in self.function else 0, kind, lanes)
+        if self.function == "weighted":  # for each vector of channels: the bias, then each tap
+            weights = arguments.address("weights") + channel * ((1 + height * width) * kind.size)
+        with code.loop(0, arguments.columns, self.pixels, never_empty=True) as x:
+            first = start if weights is None else weights.load(kind, lanes)
+            totals = [Variable(first) for _ in range(self.pixels)]
+            window = corner + x * (self.stride * pixel)
+
+            def add_taps(row: Value | int, column: Value | int, taps: int) -> None:
+                inputs = window + arguments.tap_pitch * row + column * (self.dilation * pixel)
+                factors = []
+                if weights is not None:
+                    entries = weights + (1 + row * width + column) * (lanes * kind.size)
+                    factors = [(entries + j * lanes * kind.size).load(kind, lanes) for j in range(taps)]
+                uses: dict[int, list[tuple[Variable, int]]] = {}
+                for i, total in enumerate(totals):
+                    for j in range(taps):
+                        uses.setdefault(i * self.stride + j * self.dilation, []).append((total, j))
+                for offset in sorted(uses):  # each input is loaded once, for all the windows that it is in
+                    value = (inputs + offset * pixel).load(kind, lanes)
+                    for total, j in uses[offset]:
+                        if factors:
+                            total.value = total.value.plus_product(value, factors[j])
+                        else:
+                            total.value = _COMBINE[self.function](total.value, value)
+
+            with code.loop(0, height) as i:
+                if width <= _UNROLLED_TAPS:
+                    add_taps(i, 0, width)
+                else:
+                    with code.loop(0, width) as j:
+                        add_taps(i, j, 1)
+            here, left = line.moved(2, x), arguments.columns - x
+            for n, total in enumerate(totals):
+                with code.when(n == 0 or left > n):
+                    here.moved(2, n).write(channel, count, total.value)

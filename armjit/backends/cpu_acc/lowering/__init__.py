@@ -1,0 +1,1 @@
+"""From a subgraph to a plan: which kernels run, on which memory."""

@@ -1,0 +1,242 @@
+"""The steps of a program, and the memory that they work on."""
+
+import math
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+
+from armjit.backends.cpu_acc.instruction_sets import InstructionSet
+from armjit.backends.cpu_acc.kernels.expression import Access, Expression, Node
+from armjit.backends.cpu_acc.kernels.kernel import Kernel
+from armjit.backends.cpu_acc.kernels.mapping import Map
+from armjit.backends.cpu_acc.lowering import terms
+from armjit.backends.cpu_acc.lowering.terms import Term
+from armjit.backends.cpu_acc.lowering.views import Address, Buffer, Encoding, Space, View, mergeable_groups
+from armjit.backends.cpu_acc.staging.values import F32, F64, Kind
+from armjit.tensors import Array, Dims
+
+Bound: TypeAlias = dict[str, int | Address]
+
+OUTER_AXES = 3
+"""Kernels over any rank have at least this many, so that a new batch size meets the same code."""
+_SHARED_CYCLES = 12_000
+"""Below this, handing a kernel to other threads costs more than it saves."""
+_TILE_CYCLES = 5_000
+_UNINTERRUPTED_CYCLES = 100_000_000
+
+
+@dataclass(slots=True)
+class Step:
+    kernel: Kernel
+    arguments: Bound
+    tiles: int
+    cycles: float
+    """A rough estimate."""
+    shared: bool
+    scratch: int
+    macs: int
+    layers: Sequence[str]
+    traffic: int
+    may_overwrite: tuple[Buffer, Buffer] | None = None
+    """An input and an output that could be one buffer, if this is the last step to use the input."""
+
+
+@dataclass
+class Plan:
+    isa: InstructionSet
+    threads: int
+    steps: list[Step] = field(default_factory=list)
+    layers: Sequence[str] = ()
+    """The layers that the next steps belong to."""
+    fault: Buffer = field(default_factory=lambda: Buffer("fault", 24, position=-1))
+    """Where a kernel reports its step, a bad index and the extent."""
+    _constants: dict[int, tuple[Array, Buffer]] = field(default_factory=dict)
+
+    def constant(self, array: Array) -> Address:
+        if id(array) not in self._constants:
+            self._constants[id(array)] = (
+                array,
+                Buffer("constant", array.nbytes, np.require(array, requirements="CA")),
+            )
+        return Address(self._constants[id(array)][1])
+
+    def constant_view(self, array: Array, zero: int = 0) -> View:
+        return View.dense(self.constant(array).buffer, Encoding(array.dtype, zero), array.shape)
+
+    def allocate(
+        self, name: str, encoding: Encoding, shape: Dims, order: Sequence[int] | None = None, slack: int = 0
+    ) -> View:
+        return View.dense(
+            Buffer(name, math.prod(shape) * encoding.dtype.itemsize + slack), encoding, shape, order
+        )
+
+    def tiles_for(self, cycles: float) -> int:
+        """Into how many tiles so much work should be cut: for the threads, and for Ctrl-C to be heard."""
+        for_threads = (
+            min(int(cycles / _TILE_CYCLES / self.threads), 8) * self.threads if self._shares(cycles) else 1
+        )
+        return max(for_threads, math.ceil(cycles / _UNINTERRUPTED_CYCLES), 1)
+
+    def _shares(self, cycles: float) -> bool:
+        return self.threads > 1 and cycles >= _SHARED_CYCLES
+
+    def add(
+        self,
+        kernel: Kernel,
+        arguments: Bound,
+        tiles: int,
+        cycles: float,
+        traffic: int,
+        macs: int = 0,
+        scratch: int = 0,
+    ) -> None:
+        shared = tiles > 1 and self._shares(cycles)
+        self.steps.append(Step(kernel, arguments, tiles, cycles, shared, scratch, macs, self.layers, traffic))
+
+    def bind(
+        self,
+        arguments: Bound,
+        part: str,
+        term: Term,
+        space: Space,
+        target: View | None = None,
+        select: Callable[[View], View] | None = None,
+    ) -> Expression:
+        """`term` as an expression over `space`, stored in `target` if given. Its arguments go under `part`.
+
+        A tensor that the space cannot express is copied first. `select` then picks a part of each view.
+        """
+        if target is not None:
+            term = Term("store", terms.storage_kind(target.encoding.dtype), (term,), payload=target)
+        numbers: dict[Term, int] = {}
+        nodes = []
+        for i, item in enumerate(term.walk()):
+            numbers[item], detail, name = i, item.detail, f"{part}.{i}"
+            if item.operation == "number":
+                arguments[name] = as_word(item.payload, item.kind)
+            elif item.operation == "table":
+                arguments[name] = item.payload
+            elif item.payload is not None:
+                view = space.arrange(item.payload) or self._rearranged(item.payload, space)
+                detail = _bind_view(arguments, name, select(view) if select else view, item.kind)
+            nodes.append(Node(item.operation, tuple([numbers[operand] for operand in item.operands]), detail))
+        return Expression(tuple(nodes))
+
+    def _rearranged(self, view: View, space: Space) -> View:
+        copy = self.copied(view.broadcast(space.shape), space.order)
+        return copy.transposed(space.order).regrouped(space.dims)
+
+    def copied(self, view: View, order: Sequence[int] | None = None) -> View:
+        copy = self.allocate(view.address.buffer.name, view.encoding, view.shape, order)
+        self.assign(terms.stored(view), copy)
+        return copy
+
+    def fill(self, target: View, value: Array) -> None:
+        """Set every element to the stored `value`."""
+        bits = np.dtype(f"i{target.itemsize}")
+        word = value.astype(target.encoding.dtype).view(bits).item()
+        self.assign(terms.number(word, terms.storage_kind(bits)), target._replace(encoding=Encoding(bits)))
+
+    def assign(self, term: Term, target: View) -> None:
+        """Evaluate `term`, which gives stored values, for each element of `target`."""
+        if not target.size:
+            return
+        shape, lanes, size = target.shape, self.isa.lanes, target.size
+        views = [target, *(view.broadcast(shape) for view in term.views())]
+        groups = mergeable_groups(views, target.order)
+        extents = [math.prod([shape[axis] for axis in group]) for group in groups]
+        interleave = 0
+        if len(groups) > 1 and extents[-1] <= 4 and extents[-2] >= lanes and size > 256:
+            inner, outer = (target.strides[group[-1]] for group in (groups[-1], groups[-2]))
+            if (inner, outer) == (target.itemsize, target.itemsize * extents[-1]):
+                interleave = extents[-1]
+        short_axis = [groups.pop()] if interleave else []
+        *outer_groups, row_group, column_group = [[]] * (OUTER_AXES + 2 - len(groups)) + groups
+        units = [axis for axis, extent in enumerate(shape) if extent == 1]
+        space = Space.grouped(
+            shape, [units + outer_groups[0], *outer_groups[1:], row_group, *short_axis, column_group]
+        )
+        *outer_extents, rows = space.dims[: len(outer_groups) + 1]
+        columns, planes = space.dims[-1], math.prod(outer_extents)
+
+        arguments: Bound = {}
+        tail = self.bind(arguments, "tail", term, space, target)
+        strided = sum(isinstance(n.detail, Access) and n.detail.pattern == "strided" for n in tail.nodes)
+        cycles = size * (cycles_of(tail) / lanes + strided)
+        row_blocks, column_blocks = share_out(self.tiles_for(cycles), planes, rows)
+        width = lanes if strided else 2 * lanes
+        short = columns < 4 * lanes and size > 1 << 14
+        block_columns = columns if short else round_up(-(-columns // column_blocks), width)
+        if strided and rows > 1:  # so that the cache lines of one row are still there for the next
+            block_columns = min(block_columns, 128)
+        block_rows = -(-rows // row_blocks)
+        arguments |= {f"extent{axis}": extent for axis, extent in enumerate(outer_extents)}
+        arguments |= {"rows": rows, "block_rows": block_rows, "row_blocks": -(-rows // block_rows)}
+        arguments |= {
+            "columns": columns,
+            "block_columns": block_columns,
+            "column_blocks": -(-columns // block_columns),
+        }
+        kernel = Map(tail, len(outer_extents), width, columns if short else None, interleave)
+        tiles = planes * -(-rows // block_rows) * -(-columns // block_columns)
+        self.add(kernel, arguments, tiles, cycles, traffic_of(views))
+
+
+def _bind_view(arguments: Bound, name: str, view: View, kind: Kind) -> Access:
+    *outer, lane = view.strides
+    arguments[name] = view.address
+    varies = any(stride and extent > 1 for stride, extent in zip(outer, view.shape, strict=False))
+    moves = varies or view.address.buffer.array is None
+    if moves:
+        for axis, stride in enumerate(outer):
+            arguments[f"{name}.{axis}"] = stride
+    if view.is_contiguous_along(-1):
+        return Access(kind, "contiguous", moves)
+    if lane:
+        arguments[f"{name}.lane"] = lane
+    return Access(kind, "strided" if lane else "broadcast", moves)
+
+
+def as_word(value: float, kind: Kind = F32) -> int:
+    """An argument whose first bytes are `value`."""
+    if kind is F32:
+        with np.errstate(over="ignore"):
+            return int(np.float32(value).view(np.uint32))
+    return int(struct.unpack("q", struct.pack("d", value))[0] if kind is F64 else value)
+
+
+_SLOW_OPERATIONS: Mapping[str, float] = {
+    "divide": 4,
+    "sqrt": 5,
+    "look_up": 10,
+    **dict.fromkeys(("exp", "log", "sigmoid", "tanh", "expm1_of_negative"), 10),
+    **dict.fromkeys(("erf", "gelu", "gelu_tanh", "softplus"), 16),
+    **dict.fromkeys(("pow", "sin", "cos", "floor_divide", "floor_remainder", "remainder"), 100),
+}
+
+
+def cycles_of(expression: Expression) -> float:
+    """Roughly, for one vector."""
+    return 1 + sum(_SLOW_OPERATIONS.get(node.operation, 0.4) for node in expression.nodes if node.operands)
+
+
+def traffic_of(views: Sequence[View]) -> int:
+    """The bytes of these views' distinct elements."""
+    return sum(
+        v.itemsize * math.prod([n for n, stride in zip(v.shape, v.strides, strict=True) if stride])
+        for v in views
+    )
+
+
+def round_up(n: int, multiple: int) -> int:
+    return -(-n // multiple) * multiple
+
+
+def share_out(tiles: int, planes: int, first: int) -> tuple[int, int]:
+    """Into how many parts to cut two axes for about so many tiles. The first has at most `first`."""
+    wanted = -(-tiles // planes)
+    parts = min(wanted, first)
+    return parts, -(-wanted // parts)

@@ -1,0 +1,218 @@
+"""The walk over a subgraph, and which function lowers which layer."""
+
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+import numpy as np
+
+from armjit.backends.cpu_acc.expansions import expansion
+from armjit.backends.cpu_acc.lowering import (
+    convolutions,
+    movement,
+    operands,
+    products,
+    reductions,
+    spectra,
+    terms,
+    windows,
+    winograd,
+)
+from armjit.backends.cpu_acc.lowering.context import Context
+from armjit.backends.cpu_acc.lowering.convolutions import Geometry
+from armjit.backends.cpu_acc.lowering.fusion import Group, fuse
+from armjit.backends.cpu_acc.lowering.packing import PackedWeights
+from armjit.backends.cpu_acc.lowering.plan import Plan
+from armjit.backends.cpu_acc.lowering.views import Buffer, View
+from armjit.backends.cpu_acc.staging.multipliers import for_bytes
+from armjit.graph import Layer, Network, Tensor
+from armjit.layers.activation import ElementwiseUnary
+from armjit.layers.boundary import MemCopy, MemImport, Output
+from armjit.layers.contraction import BatchMatMul, Contraction, FullyConnected, MatMulInteger
+from armjit.layers.conversion import DynamicQuantize
+from armjit.layers.convolution import (
+    Convolution,
+    Convolution2d,
+    DepthwiseConvolution2d,
+    TransposeConvolution2d,
+)
+from armjit.layers.gathering import Gather, GatherNd
+from armjit.layers.normalization import LayerNormalization
+from armjit.layers.pooling import Pooling2d
+from armjit.layers.reduction import ArgMinMax, Reduce, Softmax
+from armjit.layers.reshaping import BroadcastTo, Reordering, Reshaping, Shape
+from armjit.layers.resize import Resize
+from armjit.layers.slicing import Concat, Pad, Slicing
+from armjit.layers.spectral import Rfft
+
+T = TypeVar("T")
+
+
+def _lower_convolution(context: Context, group: Group) -> None:
+    layer = group.head
+    assert layer is not None
+    shape = Geometry.of(layer)
+    if isinstance(layer.operation, TransposeConvolution2d):
+        convolutions.lower_transposed(context, group, shape)
+    elif shape.is_depthwise:
+        windows.lower_depthwise(context, group, shape)
+    elif isinstance(layer.operation, Convolution2d) and (size := winograd.choose_size(context, layer, shape)):
+        winograd.lower_winograd(context, group, shape, size)
+    else:
+        convolutions.lower_direct(context, group, shape)
+
+
+def _lower_shape(context: Context, layer: Layer) -> None:
+    assert isinstance(layer.operation, Shape)
+    value = layer.operation.describe(layer.inputs[0].info.dims).astype(layer.outputs[0].info.dtype)
+    context.views[layer.outputs[0]] = context.plan.constant_view(value)
+
+
+WITH_TAIL: Mapping[type, Callable[[Context, Group], None]] = {
+    **dict.fromkeys((Convolution2d, DepthwiseConvolution2d, TransposeConvolution2d), _lower_convolution),
+    **dict.fromkeys((FullyConnected, BatchMatMul, MatMulInteger), products.lower_product),
+    **dict.fromkeys((Gather, GatherNd), movement.lower_gather),
+    Pooling2d: windows.lower_pooling,
+    Reduce: reductions.lower_reduce,
+    ArgMinMax: reductions.lower_arg_min_max,
+    Softmax: reductions.lower_softmax,
+    LayerNormalization: reductions.lower_layer_normalization,
+    Resize: movement.lower_resize,
+}
+WITHOUT_TAIL: Mapping[type, Callable[[Context, Layer], None]] = {
+    **dict.fromkeys((Reshaping, Reordering, Slicing, BroadcastTo, MemCopy, MemImport), movement.lower_view),
+    Concat: movement.lower_concat,
+    Pad: movement.lower_pad,
+    Shape: _lower_shape,
+    DynamicQuantize: reductions.lower_dynamic_quantize,
+    Rfft: spectra.lower_rfft,
+    ElementwiseUnary: spectra.lower_complex_part,
+}
+
+
+def entry_for(layer: Layer, table: Mapping[type, T]) -> T | None:
+    return next((table[kind] for kind in type(layer.operation).__mro__ if kind in table), None)
+
+
+def lower(subgraph: Network, plan: Plan, packed: PackedWeights, use_winograd: bool) -> None:
+    """Fill `plan`. The caller's arrays are numbered: the inputs, then the outputs."""
+    network = _expanded(subgraph)
+    layers = network.layers
+    context = Context(
+        plan, packed, use_winograd, _byte_type(layers, plan, packed), lambda group: _run(context, group)
+    )
+    for position, end in enumerate([*network.input_layers, *network.output_layers]):
+        (tensor,) = end.outputs or end.inputs
+        view = View.dense(
+            Buffer(end.name, tensor.info.nbytes, position=position),
+            terms.natural_encoding(tensor.info),
+            tensor.info.dims,
+        )
+        if end.outputs:
+            context.views[tensor] = view
+        else:
+            context.outputs[end] = view
+    groups = fuse(layers, lambda layer: entry_for(layer, WITH_TAIL) is not None)
+    for layer in layers:
+        plan.layers = [layer.name]
+        if isinstance(layer.operation, Output):
+            (tensor,) = layer.inputs
+            if tensor.info.size:
+                context.copy(context.view(tensor), context.outputs[layer], tensor.info, tensor.info)
+        elif layer.inputs and not any(tensor.info.size for tensor in layer.outputs):
+            context.views |= {
+                t: plan.allocate(t.name, context.encoding(t), t.info.dims) for t in layer.outputs
+            }
+        elif group := groups.get(layer):
+            if layer is group.members[-1]:
+                context.waiting[group.result] = group
+                if not _may_wait(group):
+                    context.view(group.result)
+        elif lower_layer := entry_for(layer, WITHOUT_TAIL):
+            lower_layer(context, layer)
+
+
+def _may_wait(group: Group) -> bool:
+    """Whether the one consumer could do this group's work while it lays out its input."""
+    consumers = group.result.consumers
+    if len(consumers) != 1 or consumers[0].inputs[0] is not group.result:
+        return False
+    reader = consumers[0].operation
+    slides = isinstance(reader, Pooling2d) or (
+        isinstance(reader, Convolution) and Geometry.of(consumers[0]).is_depthwise
+    )
+    if group.head is None:
+        return isinstance(reader, Convolution) and not slides
+    return slides and isinstance(group.head.operation, Convolution) and Geometry.of(group.head).groups == 1
+
+
+def _operands(group: Group) -> list[Tensor]:
+    return [
+        tensor for layer in group.members for tensor in layer.inputs if tensor.producer not in group.members
+    ]
+
+
+def _run(context: Context, group: Group) -> None:
+    plan, outer_layers = context.plan, context.plan.layers
+    plan.layers, first_step = [layer.name for layer in group.members], len(plan.steps)
+    if group.head and (lower_head := entry_for(group.head, WITH_TAIL)):
+        lower_head(context, group)
+    else:
+        term, shape = context.tail(group), group.result.info.dims
+        whole = [view for view in term.views() if view.shape == shape and view.address.buffer.array is None]
+        target = context.place(group.result, whole[0].order if whole else range(len(shape)))
+        plan.assign(terms.encode(term, target.encoding), target)
+    if len(plan.steps) == first_step + 1:
+        _offer_overwriting(context, group)
+    plan.layers = outer_layers
+
+
+def _offer_overwriting(context: Context, group: Group) -> None:
+    """The result may replace an operand of the tail that lies just like it, and that the kernel reads no other way."""
+    target, operands_read = context.views[group.result], _operands(group)
+    for layer in group.layers:
+        source = None if layer.in_place is None else context.views.get(layer.inputs[layer.in_place])
+        if source is None or not source._replace(address=target.address, encoding=target.encoding).coincides(
+            target
+        ):
+            continue
+        views = [context.views.get(tensor) for tensor in operands_read]
+        sharing = [view for view in views if view and view.address.buffer is source.address.buffer]
+        head_reads = group.head and any(
+            context.views.get(t) is None or context.views[t] in sharing
+            for t in group.head.inputs
+            if t.value is None
+        )
+        alike = source.itemsize == target.itemsize and source.address.offset == target.address.offset
+        if alike and not head_reads and all(view is source for view in sharing):
+            context.plan.steps[-1].may_overwrite = source.address.buffer, target.address.buffer
+
+
+def _byte_type(layers: list[Layer], plan: Plan, packed: PackedWeights) -> np.dtype[np.integer]:
+    """Bytes where the CPU multiplies them and most weights are signed bytes, else 16 bits."""
+    multiplier, votes = for_bytes(plan.isa), 0
+    for layer in layers if multiplier else ():
+        if (
+            isinstance(layer.operation, Contraction | MatMulInteger)
+            and layer.inputs[0].info.dtype.itemsize == 1
+        ):
+            weights = layer.inputs[1]
+            fit = weights.value is not None and packed.get(
+                weights, "vote", lambda w=weights: operands.fit_bytes(w)
+            )  # type: ignore[misc]
+            votes += 1 if fit else -1
+    if multiplier is None or votes < 0:
+        return np.dtype(np.int16)
+    return np.dtype(np.int8 if multiplier.signed_data else np.uint8)
+
+
+def _expanded(subgraph: Network) -> Network:
+    """With the layers that have no kernel rebuilt from those that have."""
+    if not any(map(expansion, subgraph.layers)):
+        return subgraph
+    network = subgraph.copy()
+    for layer in network.layers:
+        if expand := expansion(layer):
+            for old, new in zip(layer.outputs, expand(network, layer.inputs), strict=True):
+                network.replace(old, new)
+    network.prune()
+    return network

@@ -1,0 +1,19 @@
+"""The memory that Python and the native walker and workers share. Offsets are in bytes."""
+
+# The walker's arguments, which head a frame's table.
+WALKER_ARGUMENTS = ("entries", "patches", "patch_count", "scratch", "scratch_bytes", "pool", "stamps")
+# Then come three words in which a kernel reports a fault: its step's number from 1, an index and an extent.
+FAULT = len(WALKER_ARGUMENTS)
+HEADER_WORDS = FAULT + 3
+
+# An entry of the table is five words: function, arguments, first tile, last tile, and whether threads share it.
+ENTRY_WORDS = 5
+# A patch is three: the address of an argument, which of the caller's arrays it points into, and the offset.
+PATCH_WORDS = 3
+
+# A pool keeps what different threads write on different cache lines.
+LINE = 128
+FUNCTION, ARGUMENTS, SCRATCH, SCRATCH_BYTES, THREADS = 0, 8, 16, 24, 32
+DONE, OWNED, SLEEPERS, MUTEX, CONDITION, SHARES = (LINE * i for i in range(1, 7))
+# Each thread has a line from SHARES on: the tiles left in its share, where that ends, its pool and its number.
+LEFT, END, POOL, NUMBER = 0, 8, 16, 24

@@ -1,0 +1,33 @@
+"""Memory for generated code."""
+
+import ctypes
+import mmap
+
+import numpy as np
+
+from armjit.tensors import Array
+
+_HUGE_PAGE = 2 << 20
+
+
+def address_of(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def aligned(size: int) -> Array:
+    """Bytes that start on a cache line; many start on a huge page, which NumPy then asks the system for."""
+    alignment = _HUGE_PAGE if size >= _HUGE_PAGE else 64
+    room = np.empty(size + alignment, np.uint8)
+    start = -address_of(room) % alignment
+    return room[start : start + size]
+
+
+def guarded(size: int, at_end: bool) -> Array:
+    """Bytes whose start, or end, touches a page that faults on any access."""
+    page = mmap.PAGESIZE
+    inner = -(-size // page) * page
+    room = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
+    for offset in (0, page + inner):
+        ctypes.CDLL(None).mprotect(ctypes.c_void_p(address_of(room) + offset), ctypes.c_size_t(page), 0)
+    start = page + inner - size if at_end else page
+    return room[start : start + size]

@@ -1,0 +1,46 @@
+"""LLVM's view of an instruction set."""
+
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from armjit.backends.cpu_acc.instruction_sets import InstructionSet, on_arm, select
+
+
+def _real(isa: InstructionSet) -> InstructionSet:
+    return select(None) if isa.emulated else isa
+
+
+@cache
+def target_machine(isa: InstructionSet) -> Any:
+    return new_target_machine(isa)
+
+
+def new_target_machine(isa: InstructionSet) -> Any:
+    """A generic core with the instruction set's features: LLVM aborts on the names of some Arm cores."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    features = [f"+{feature}" for feature in _real(isa).features]
+    # On Arm, atomics would otherwise become calls into the compiler's library.
+    core, extra = ("generic", ["-outline-atomics"]) if on_arm() else ("x86-64", [])
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine(
+        core, ",".join(features + extra), opt=2, reloc="pic", codemodel="small"
+    )
+
+
+def function_attributes(isa: InstructionSet) -> str:
+    width = 32 * _real(isa).lanes
+    attributes = {"min-legal-vector-width": width, "prefer-vector-width": width}
+    if not on_arm():
+        attributes["tune-cpu"] = "x86-64-v4" if width == 512 else "x86-64-v3"  # type: ignore[assignment]
+    return " ".join(f'"{name}"="{value}"' for name, value in attributes.items())
+
+
+def object_code(module: str, isa: InstructionSet) -> bytes:
+    return bytes(target_machine(isa).emit_object(llvm.parse_assembly(module)))
+
+
+def assembly(module: str, isa: InstructionSet) -> str:
+    return str(target_machine(isa).emit_assembly(llvm.parse_assembly(module)))

@@ -1,0 +1,170 @@
+"""The native side of a run: the walk over a table of kernels, and the workers that help with it.
+
+Each thread has a share of a kernel's tiles, so that it meets the same data from layer to layer. It claims them
+one by one from an atomic counter, then takes what is left of the others' shares. So the caller can finish
+alone, and waits only for tiles that a worker has begun.
+"""
+
+import time
+from dataclasses import dataclass
+
+from armjit.backends.cpu_acc.native import layout
+from armjit.backends.cpu_acc.staging import I32, I64, POINTER, Arguments, Code, Value
+from armjit.backends.cpu_acc.staging.vectors import flush_denormals, pause
+
+_SPIN_NANOSECONDS = 500_000
+"""How long an idle worker stays awake: longer than the gap between two runs in a loop."""
+_SPINS_PER_YIELD = 256
+# CPython's and NumPy's ABI: a tuple's items follow its header, and an array starts with its data pointer.
+_TUPLE_ITEMS, _ARRAY_DATA = tuple.__basicsize__, object.__basicsize__
+
+
+def _read(address: Value) -> Value:
+    return address.code.emit(f"load atomic i64, {address} acquire, align 8", I64)
+
+
+def _publish(address: Value, value: Value) -> None:
+    address.code.do(f"store atomic {value}, {address} release, align 8")
+
+
+def _update(address: Value, operation: str, value: Value | int) -> Value:
+    """Change a word atomically, and give what it held."""
+    return address.code.emit(f"atomicrmw {operation} {address}, {address.code.integer(value)} acq_rel", I64)
+
+
+def _invoke(function: Value, *operands: Value) -> None:
+    function.code.do(f"call void {function.name}({', '.join(map(str, operands))})")
+
+
+def _now(code: Code) -> Value:
+    moment = code.stack(16)
+    code.call("clock_gettime", I32, 0, code.constant(time.CLOCK_MONOTONIC, I32), moment)
+    return moment.load(I64) * 1_000_000_000 + (moment + 8).load(I64)
+
+
+def _share(pool: Value, thread: Value) -> Value:
+    return pool + layout.SHARES + thread * layout.LINE
+
+
+def _work(code: Code, pool: Value, thread: Value) -> None:
+    """Run tiles until no share has any left."""
+    threads, done = (pool + layout.THREADS).load(I64), code.variable(0)
+    with code.loop(0, threads, never_empty=True) as turn:
+        other = thread + turn
+        share = _share(pool, (other < threads).where(other, other - threads))
+        with code.repeat() as leave_if:
+            leave_if(_read(share + layout.LEFT) <= 0)
+            left = _update(share + layout.LEFT, "sub", 1)
+            leave_if(left <= 0)
+            # Only a claimed tile keeps the caller from moving on, so the job is read after the claim.
+            tile = (share + layout.END).load(I64) - left
+            scratch = (pool + layout.SCRATCH).load(POINTER) + thread * (pool + layout.SCRATCH_BYTES).load(I64)
+            function, arguments = (
+                (pool + field).load(POINTER) for field in (layout.FUNCTION, layout.ARGUMENTS)
+            )
+            _invoke(function, arguments, tile, tile + 1, scratch)
+            done.value += 1
+    with code.when(done.value > 0):
+        _update(pool + layout.DONE, "add", done.value)
+
+
+def _share_out(code: Code, pool: Value, function: Value, arguments: Value, first: Value, last: Value) -> None:
+    threads, tiles = (pool + layout.THREADS).load(I64), last - first
+    (pool + layout.FUNCTION).store(function)
+    (pool + layout.ARGUMENTS).store(arguments)
+    goal = _read(pool + layout.DONE) + tiles
+    with code.loop(0, threads, never_empty=True) as thread:
+        start, end = ((tiles * i + threads - 1) // threads for i in (thread, thread + 1))
+        (_share(pool, thread) + layout.END).store(first + end)
+        _publish(_share(pool, thread) + layout.LEFT, end - start)
+    with code.when(_read(pool + layout.SLEEPERS) > 0):
+        # Without the mutex a wake-up can be lost. That costs one kernel its help, and the next one tries again.
+        code.call("pthread_cond_broadcast", I32, 0, pool + layout.CONDITION)
+    _work(code, pool, code.constant(0))
+    spins = code.variable(0)
+    with code.repeat() as leave_if:
+        leave_if(_read(pool + layout.DONE) >= goal)
+        pause(code)
+        spins.value += 1
+        with code.when((spins.value % _SPINS_PER_YIELD).equals(0)):
+            code.call("sched_yield", I32, 0)
+
+
+@dataclass(frozen=True)
+class Walker:
+    """Its tiles are the table's entries. In place of scratch memory it gets the tuple of the caller's arrays."""
+
+    threaded: bool
+
+    name = "walker"
+
+    def emit(self, code: Code, arguments: Arguments, first: Value, last: Value, scratch: Value) -> None:
+        with code.loop(0, arguments.patch_count) as i:
+            patch = arguments.address("patches") + i * (8 * layout.PATCH_WORDS)
+            array = (scratch + _TUPLE_ITEMS + (patch + 8).load(I64) * 8).load(POINTER)
+            patch.load(POINTER).store((array + _ARRAY_DATA).load(POINTER) + (patch + 16).load(I64))
+        restore_denormals = flush_denormals(code)
+        pool, own_scratch = arguments.address("pool"), arguments.address("scratch")
+        # While another caller has the pool, this one works alone.
+        helped = self.threaded and _update(pool + layout.OWNED, "xchg", 1).equals(0)
+        if isinstance(helped, Value):
+            with code.when(helped):
+                (pool + layout.SCRATCH).store(own_scratch)
+                (pool + layout.SCRATCH_BYTES).store(arguments.scratch_bytes)
+
+        def stamp(index: Value) -> None:
+            with code.when(arguments.stamps.differs(0)):
+                (arguments.address("stamps") + index * 8).store(_now(code))
+
+        with code.loop(first, last) as i:
+            stamp(i)
+            entry = arguments.address("entries") + i * (8 * layout.ENTRY_WORDS)
+            call = (
+                entry.load(POINTER),
+                (entry + 8).load(POINTER),
+                (entry + 16).load(I64),
+                (entry + 24).load(I64),
+            )
+            if isinstance(helped, Value):
+                shared = helped & (entry + 32).load(I64).differs(0)
+                code.either(
+                    shared, lambda: _share_out(code, pool, *call), lambda: _invoke(*call, own_scratch)
+                )
+            else:
+                _invoke(*call, own_scratch)
+        stamp(last)
+        if isinstance(helped, Value):
+            with code.when(helped):
+                _publish(pool + layout.OWNED, code.constant(0))
+        restore_denormals()
+
+
+@dataclass(frozen=True)
+class Worker:
+    """A thread's start routine: its one argument points into its own line of the pool. It never returns."""
+
+    name = "worker"
+    ARGUMENTS = ("pool", "number")
+
+    def emit(self, code: Code, arguments: Arguments, first: Value, last: Value, scratch: Value) -> None:
+        pool, thread = arguments.address("pool"), arguments.number
+        flush_denormals(code)
+        with code.repeat():
+            idle_rounds, idle_since = code.variable(0), code.variable(0)
+            with code.repeat() as fall_asleep_if:
+                with code.loop(0, _SPINS_PER_YIELD):
+                    with code.when(_read(_share(pool, thread) + layout.LEFT) > 0):
+                        _work(code, pool, thread)
+                        idle_rounds.value = code.constant(0)
+                    pause(code)
+                now = _now(code)
+                idle_since.value = idle_rounds.value.equals(0).where(now, idle_since.value)
+                fall_asleep_if(now - idle_since.value > _SPIN_NANOSECONDS)
+                with code.when(idle_rounds.value > 0):
+                    code.call("sched_yield", I32, 0)
+                idle_rounds.value += 1
+            code.call("pthread_mutex_lock", I32, 0, pool + layout.MUTEX)
+            _update(pool + layout.SLEEPERS, "add", 1)
+            code.call("pthread_cond_wait", I32, 0, pool + layout.CONDITION, pool + layout.MUTEX)
+            _update(pool + layout.SLEEPERS, "sub", 1)
+            code.call("pthread_mutex_unlock", I32, 0, pool + layout.MUTEX)

@@ -1,0 +1,159 @@
+"""The body of one generated function, as lines of LLVM's assembly language.
+
+Text is about ten times quicker to produce than llvmlite's objects, and a cold start consists of little else.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from armjit.backends.cpu_acc.instruction_sets import InstructionSet
+from armjit.backends.cpu_acc.staging.values import I64, POINTER, Int, Kind, Value, literal
+
+
+class Code:
+    """Collects instructions, and offers the control flow that stays in the generated code."""
+
+    def __init__(self, isa: InstructionSet) -> None:
+        self.isa = isa
+        self.prologue: list[str] = []
+        self.lines: list[str] = []
+        self.declarations: dict[str, str] = {}
+        self._count = 0
+
+    def _fresh(self, stem: str) -> str:
+        self._count += 1
+        return f"{stem}{self._count}"
+
+    def do(self, instruction: str) -> None:
+        self.lines.append(instruction)
+
+    def emit(self, instruction: str, kind: Kind, lanes: int = 0) -> Value:
+        name = self._fresh("%v")
+        self.lines.append(f"{name} = {instruction}")
+        return Value(self, name, kind, lanes)
+
+    def constant(self, number: float, kind: Kind = I64, lanes: int = 0) -> Value:
+        return Value(self, literal(number, kind, lanes), kind, lanes)
+
+    def integer(self, number: Int) -> Value:
+        return number if isinstance(number, Value) else self.constant(number)
+
+    def call(self, function: str, kind: Kind, lanes: int, *operands: Value) -> Value:
+        return self.emit(self._declared(function, kind.of(lanes), operands), kind, lanes)
+
+    def call_for_effect(self, function: str, *operands: Value) -> None:
+        self.do(self._declared(function, "void", operands))
+
+    def _declared(self, function: str, result: str, operands: Sequence[Value]) -> str:
+        self.declarations[function] = f"declare {result} @{function}({', '.join(v.type for v in operands)})"
+        return f"call {result} @{function}({', '.join(map(str, operands))})"
+
+    @contextmanager
+    def at_entry(self) -> Iterator[None]:
+        """What is emitted here runs once, before everything else."""
+        lines, self.lines = self.lines, self.prologue
+        yield
+        self.lines = lines
+
+    def stack(self, size: int) -> Value:
+        """The address of so many bytes of the function's own."""
+        with self.at_entry():
+            return self.emit(f"alloca [{size} x i8], align 64", POINTER)
+
+    def variable(self, start: Int) -> "Variable":
+        return Variable(self.integer(start))
+
+    @contextmanager
+    def when(self, condition: Value | bool) -> Iterator[None]:
+        if condition is True:
+            yield
+            return
+        then, after = self._fresh("then"), self._fresh("after")
+        test = condition if isinstance(condition, Value) else "i1 false"
+        self.do(f"br {test}, label %{then}, label %{after}\n{then}:")
+        yield
+        self.do(f"br label %{after}\n{after}:")
+
+    def either(self, condition: Value, yes: Callable[[], None], no: Callable[[], None]) -> None:
+        labels = self._fresh("then"), self._fresh("else")
+        after = self._fresh("after")
+        self.do(f"br {condition}, label %{labels[0]}, label %{labels[1]}")
+        for label, branch in zip(labels, (yes, no), strict=True):
+            self.do(f"{label}:")
+            branch()
+            self.do(f"br label %{after}")
+        self.do(f"{after}:")
+
+    @contextmanager
+    def repeat(self) -> Iterator[Callable[[Value], None]]:
+        """An endless loop. It gives a function that leaves the loop if its argument holds."""
+        top, after = self._fresh("loop"), self._fresh("after")
+
+        def leave_if(condition: Value) -> None:
+            rest = self._fresh("rest")
+            self.do(f"br {condition}, label %{after}, label %{rest}\n{rest}:")
+
+        self.do(f"br label %{top}\n{top}:")
+        yield leave_if
+        self.do(f"br label %{top}\n{after}:")
+
+    @contextmanager
+    def loop(self, start: Int, stop: Int, step: Int = 1, never_empty: bool = False) -> Iterator[Value]:
+        """Like Python's range, with a positive step."""
+        if isinstance(start, int) and isinstance(stop, int):
+            never_empty = start < stop
+            if isinstance(step, int) and 0 < stop - start <= step:
+                yield self.constant(start)
+                return
+        counter = self.variable(start)
+        with self.when(never_empty or counter.value < stop), self.repeat() as leave_if:
+            index = counter.value
+            yield index
+            counter.value = following = self.emit(f"add nsw {index}, {self.integer(step).name}", I64)
+            leave_if(following >= stop)
+
+
+class Variable:
+    """A value that changes inside loops and branches. It ends up in a register."""
+
+    def __init__(self, start: Value) -> None:
+        self._start = start
+        with start.code.at_entry():
+            self._place = start.code.emit(f"alloca {start.type}", POINTER)
+        self.value = start
+
+    @property
+    def value(self) -> Value:
+        start = self._start
+        return start.code.emit(f"load {start.type}, {self._place}", start.kind, start.lanes)
+
+    @value.setter
+    def value(self, value: Value) -> None:
+        value.code.do(f"store {value}, {self._place}")
+
+
+class Arguments:
+    """A kernel's named 64-bit arguments. `arguments.rows` is an integer, read once at the entry."""
+
+    def __init__(self, table: Value, names: Sequence[str], prefix: str = "") -> None:
+        self._table, self._names, self._prefix = table, names, prefix
+        self._read: dict[tuple[str, Kind, int], Value] = {}
+
+    def read(self, name: str, kind: Kind = I64, lanes: int = 0) -> Value:
+        """The argument's first bytes as `kind`, spread over `lanes`."""
+        key = name, kind, lanes
+        if key not in self._read:
+            with self._table.code.at_entry():
+                place = self._table + 8 * self._names.index(self._prefix + name)
+                self._read[key] = place.load(kind).splat(lanes)
+        return self._read[key]
+
+    def address(self, name: str) -> Value:
+        return self.read(name, POINTER)
+
+    def within(self, part: str) -> "Arguments":
+        """The arguments whose names start with `part` and a dot."""
+        return Arguments(self._table, self._names, f"{self._prefix}{part}.")
+
+    def __getattr__(self, name: str) -> Value:
+        return self.read(name)

@@ -1,0 +1,138 @@
+"""Operations whose best form depends on the instruction set. With `multipliers`, all that knows one."""
+
+from collections.abc import Callable
+
+from armjit.backends.cpu_acc.instruction_sets import InstructionSet, on_arm
+from armjit.backends.cpu_acc.staging.code import Code
+from armjit.backends.cpu_acc.staging.values import BOOL, I32, I64, Kind, Value, joined
+
+_ROUNDER = 1.5 * 2**23
+"""Adding this to a float32 below 2**22 pushes its fraction out, with ties to even."""
+
+
+def really_has(isa: InstructionSet, feature: str) -> bool:
+    return isa.has(feature) and not isa.emulated
+
+
+def converts_halves(isa: InstructionSet) -> bool:
+    """Without an instruction, LLVM would call a compiler library that may not be loaded."""
+    return isa.has("f16c") or isa.has("neon") or on_arm()
+
+
+def by_register(value: Value, apply: Callable[[Value], Value]) -> Value:
+    """`apply` to each register's worth of 32-bit lanes."""
+    lanes = value.code.isa.lanes
+    if value.lanes <= lanes:
+        return apply(value.resized(lanes)).resized(value.lanes)
+    whole = value.resized(-(-value.lanes // lanes) * lanes)
+    parts = [apply(whole.shuffle(range(i, i + lanes))) for i in range(0, whole.lanes, lanes)]
+    return joined(parts).resized(value.lanes)
+
+
+def rounded(value: Value) -> Value:
+    """The nearest whole float32, with ties to even, for magnitudes below 2**22."""
+    isa = value.code.isa
+    if really_has(isa, "avx2") or really_has(isa, "neon"):
+        return value.intrinsic("roundeven")
+    return value + _ROUNDER - _ROUNDER
+
+
+def nearest_integer(value: Value) -> Value:
+    """`rounded`, as int32."""
+    code, isa = value.code, value.code.isa
+    if really_has(isa, "avx512f"):
+        every_lane, current_mode = code.constant(-1, Kind("i16", 2)), code.constant(4, I32)
+        rest = code.constant(0, I32, 16), every_lane, current_mode
+        return by_register(value, lambda x: code.call("llvm.x86.avx512.mask.cvtps2dq.512", I32, 16, x, *rest))
+    if really_has(isa, "avx2"):
+        return by_register(value, lambda x: code.call("llvm.x86.avx.cvt.ps2dq.256", I32, 8, x))
+    if really_has(isa, "neon"):
+        return by_register(value, lambda x: code.call("llvm.aarch64.neon.fcvtns.v4i32.v4f32", I32, 4, x))
+    return (value + _ROUNDER).bits_as(I32) - 0x4B400000
+
+
+def narrowed(value: Value, kind: Kind, signed: bool) -> Value:
+    """int32 values that fit `kind`, in it."""
+    isa, bits = value.code.isa, 8 * kind.size
+    if really_has(isa, "avx2") and not isa.has("avx512f") and kind.size < 4:
+        # AVX2 can only narrow with saturation, so saying that it may saturate makes the code shorter.
+        low, high = (-(1 << bits - 1), (1 << bits - 1) - 1) if signed else (0, (1 << bits) - 1)
+        value = value.intrinsic("smax", low).intrinsic("smin", high)
+    return value.to(kind)
+
+
+def _mask(code: Code, count: int, lanes: int) -> Value:
+    flags = ", ".join("i1 true" if i < count else "i1 false" for i in range(lanes))
+    return Value(code, f"<{flags}>", BOOL, lanes)
+
+
+def _masks(code: Code, count: int) -> bool:
+    """Whether an access of `count` lanes is better masked than pieced together."""
+    return really_has(code.isa, "avx512f") and count.bit_count() > 1 and count % code.isa.lanes > 0
+
+
+def load_first(address: Value, kind: Kind, count: int, lanes: int) -> Value:
+    """A vector of `lanes` whose first `count` come from memory. Nothing beyond those is read."""
+    code = address.code
+    if count == lanes or not _masks(code, count):
+        return address.load(kind, count).resized(lanes)
+    zeros = Value(code, "zeroinitializer", kind, lanes)
+    name = f"llvm.masked.load.{kind.suffix(lanes)}.p0"
+    return code.call(name, kind, lanes, address, code.constant(1, I32), _mask(code, count, lanes), zeros)
+
+
+def store_first(address: Value, value: Value, count: int) -> None:
+    code = address.code
+    if count == value.lanes or not _masks(code, count):
+        address.store(value.resized(count))
+        return
+    name = f"llvm.masked.store.{value.kind.suffix(value.lanes)}.p0"
+    code.call_for_effect(name, value, address, code.constant(1, I32), _mask(code, count, value.lanes))
+
+
+def load_strided(address: Value, kind: Kind, stride: Value, count: int, lanes: int) -> Value:
+    value = Value(address.code, "zeroinitializer", kind, lanes)
+    for lane in range(count):
+        value = value.with_lane(lane, (address + stride * lane).load(kind))
+    return value
+
+
+def store_strided(address: Value, value: Value, stride: Value, count: int) -> None:
+    for lane in range(count):
+        (address + stride * lane).store(value.lane(lane))
+
+
+def look_up(table: Value, kind: Kind, indices: Value) -> Value:
+    """table[index] for each lane."""
+    code, lanes = table.code, indices.lanes
+    places = code.emit(f"getelementptr {kind.name}, {table}, {indices}", table.kind, lanes)
+    rest = code.constant(kind.size, I32), _mask(code, lanes, lanes), Value(code, "poison", kind, lanes)
+    return code.call(f"llvm.masked.gather.{kind.suffix(lanes)}.v{lanes}p0", kind, lanes, places, *rest)
+
+
+def prefetch(address: Value) -> None:
+    """Into the second-level cache. Any address will do: a prefetch never faults."""
+    code = address.code
+    read, second_level, data = (code.constant(n, I32) for n in (0, 2, 1))
+    code.call_for_effect("llvm.prefetch.p0", address, read, second_level, data)
+
+
+def pause(code: Code) -> None:
+    """Tell the core that this loop only waits."""
+    if on_arm():
+        code.call_for_effect("llvm.aarch64.hint", code.constant(1, I32))
+    else:
+        code.call_for_effect("llvm.x86.sse2.pause")
+
+
+def flush_denormals(code: Code) -> Callable[[], None]:
+    """Make this thread treat denormals as zero, since they can be a hundred times slower. Returns the undoing."""
+    if on_arm():
+        before = code.call("llvm.aarch64.get.fpcr", I64, 0)
+        code.call_for_effect("llvm.aarch64.set.fpcr", before | 1 << 24)
+        return lambda: code.call_for_effect("llvm.aarch64.set.fpcr", before)
+    saved, changed = code.stack(4), code.stack(4)
+    code.call_for_effect("llvm.x86.sse.stmxcsr", saved)
+    changed.store(saved.load(I32) | 0x8040)
+    code.call_for_effect("llvm.x86.sse.ldmxcsr", changed)
+    return lambda: code.call_for_effect("llvm.x86.sse.ldmxcsr", saved)
