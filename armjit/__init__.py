@@ -11,6 +11,7 @@ from armjit._limits import limits
 from armjit.errors import ArmjitError
 
 if TYPE_CHECKING:
+    from armjit import backends
     from armjit.graph import Network
     from armjit.optimizer.optimize import OptimizedNetwork, optimize
     from armjit.readers import read
@@ -28,6 +29,7 @@ __all__ = [
     "Profile",
     "Quantization",
     "TensorInfo",
+    "backends",
     "compile",
     "limits",
     "optimize",
@@ -47,6 +49,8 @@ _HOMES = {
 
 
 def _import_on_use(name: str) -> Any:
+    if name == "backends":
+        return importlib.import_module("armjit.backends")
     for module, names in _HOMES.items():
         if name in names:
             globals()[name] = getattr(importlib.import_module(f"armjit.{module}"), name)

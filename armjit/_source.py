@@ -6,7 +6,7 @@ import re
 import stat
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, TypeAlias
 
 from armjit.errors import (
@@ -123,7 +123,8 @@ def _download(address: str) -> str:
     try:
         path: str = hf_hub_download(repository, name, revision=revision)
         for sibling in external_names(Source(path).read()):
-            hf_hub_download(repository, os.path.join(os.path.dirname(name), sibling), revision=revision)
+            with suppress(errors.EntryNotFoundError):  # the reader says so, if a tensor needs it
+                hf_hub_download(repository, os.path.join(os.path.dirname(name), sibling), revision=revision)
     except errors.LocalEntryNotFoundError as error:
         raise FileAccessError(f"{address} is not downloaded yet, and the hub is out of reach") from error
     except (errors.EntryNotFoundError, errors.RepositoryNotFoundError, errors.RevisionNotFoundError) as error:

@@ -79,8 +79,9 @@ def _usable(id: str) -> type[Backend] | None:
     if kind is None and id not in _VACANT:
         load = partial(_built_in, id) if id in _BUILT_IN else _entry_points().get(id)
         try:
-            if load and id_of(kind := load()) != id:
-                raise InvalidArgumentError(f"its class has the id {id_of(kind)}")
+            kind = load() if load else None
+            if kind and id_of(kind) != id:
+                raise InvalidArgumentError(f"its class has the id {kind.id}")
         except Exception as error:  # one broken package must not take the other backends with it
             warnings.warn(f"the backend {id} is skipped, as it fails to load: {error!r}", stacklevel=1)
             return None
@@ -96,7 +97,7 @@ class BackendSet:
         self.requested = [id_of(choice) for choice in choices]
         self.lock = ForkSafeLock()
         """Held while compiling, so that a backend need not be ready for two compilations at once."""
-        self._options, self._device = options, device
+        self.options, self._device = options, device
         self._choices = dict(zip(self.requested, choices, strict=True))
         self._instances: dict[str, Backend | None] = {}
         self._factories: dict[str, Sequence[TensorHandleFactory]] = {}
@@ -136,7 +137,7 @@ class BackendSet:
         found = _usable(choice) if isinstance(choice, str) else choice if choice.is_available() else None
         if found is None:
             return None
-        backend = found if isinstance(found, Backend) else found(self._options)
+        backend = found if isinstance(found, Backend) else found(self.options)
         backend.acquire()
         return backend
 

@@ -11,6 +11,7 @@ from armjit.errors import OptimizationError
 from armjit.graph import Layer, Network, Tensor
 from armjit.layers.boundary import Constant, Sink, Source
 from armjit.layers.late import Late
+from armjit.optimizer.dependence import Dependence
 from armjit.optimizer.widening import Widener
 
 _ON_CPU_REF_AS_LAST_RESORT = ("MemCopy", "Permute")
@@ -35,6 +36,7 @@ class Assignment:
         self.reasons: defaultdict[int, list[str]] = defaultdict(list)
         """By GUID: why a layer is not on a backend that comes earlier."""
         self._widener, self._provisional = widener, provisional
+        self._folding = Dependence(graph).folding_layers() if provisional else set()
         self._preferred = list(backends.preferred)
         self._excluded: defaultdict[Layer, set[str]] = defaultdict(set)
 
@@ -104,8 +106,8 @@ class Assignment:
 
     def _refusal(self, backend: Backend, layer: Layer) -> str | None:
         operation = layer.operation
-        if isinstance(operation, Source | Sink):
-            return None  # the runtime sees to these
+        if isinstance(operation, Source | Sink) or layer in self._folding:
+            return None  # no workload will have it
         if backend.id != "CpuRef" and not self._provisional:
             if not all(tensor.info.is_static for tensor in (*layer.inputs, *layer.outputs)):
                 return "its shapes depend on the data"

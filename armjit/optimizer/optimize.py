@@ -10,6 +10,7 @@ from armjit.graph import Layer, Network
 from armjit.graph.specialize import specialize
 from armjit.optimizer.assignment import Assignment
 from armjit.optimizer.deferral import defer_unknown_shapes
+from armjit.optimizer.dependence import Dependence
 from armjit.optimizer.edges import Edges
 from armjit.optimizer.options import DEFAULT_BACKENDS, Keywords, Options, check_options
 from armjit.optimizer.partition import partition
@@ -61,12 +62,15 @@ class Optimizer:
         self._trace, self._widener = Trace(options.snapshots), Widener()
         self.prepared = network.copy()
         self._rewrite(self.prepared, self._trace)
-        if not _is_static(self.prepared):
+        if not all(tensor.info.is_static for layer in self.prepared.layers for tensor in layer.outputs):
             self.prepared = self._rewrite(specialize(self.prepared, {}), self._trace)
+        self.deciders = Dependence(self.prepared).deciders
 
     def outline(self) -> OptimizedNetwork:
         """The result as far as it can be told before a call."""
-        return self._place(self.prepared.copy(), self._branch_trace(), not _is_static(self.prepared))
+        if self.deciders or not all(layer.outputs[0].info.is_static for layer in self.prepared.input_layers):
+            return self._place(self.prepared.copy(), self._branch_trace(), provisional=True)
+        return self.specialized({}, {})
 
     def specialized(self, shapes: Mapping[str, Dims], values: Mapping[str, Array]) -> OptimizedNetwork:
         """The result for inputs of these shapes, some of which have these values."""
@@ -136,7 +140,3 @@ def checked_copy(network: Network) -> Network:
     if not network.output_layers:
         raise InvalidArgumentError("the network has no output; add one with network.output(tensor)")
     return network.copy()
-
-
-def _is_static(graph: Network) -> bool:
-    return all(tensor.info.is_static for layer in graph.layers for tensor in layer.outputs)

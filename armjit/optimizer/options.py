@@ -1,6 +1,6 @@
 """What a caller can choose in `compile` and `optimize`."""
 
-import operator
+import numbers
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypedDict
 
@@ -11,6 +11,8 @@ from armjit.errors import DataTypeError, InvalidArgumentError
 
 DEFAULT_BACKENDS = ("CpuAcc", "CpuRef")
 MAX_THREADS = 1024
+SMALL_ELEMENTS = 64
+"""The size up to which the values of an input can select a plan."""
 
 
 class Keywords(TypedDict, total=False):
@@ -77,11 +79,11 @@ def check_options(backends: Sequence[BackendChoice], threads: int | None, keywor
 
 
 def check_count(name: str, value: Any, most: int) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise DataTypeError(f"{name} is a whole number, not {value!r}")
-    if not 1 <= value <= most:
+    if not 1 <= int(value) <= most:
         raise InvalidArgumentError(f"{name} lies between 1 and {most:,}, not at {value}")
-    return operator.index(value)
+    return int(value)
 
 
 def _listed(value: Any) -> tuple[Any, ...]:

@@ -3,13 +3,10 @@
 The readers and the optimizer are imported only for the latter.
 """
 
-import os
-import sys
-import warnings
 from typing import TYPE_CHECKING
 
 from armjit._source import Source, external_names
-from armjit.errors import FallbackWarning, FileAccessError
+from armjit.errors import FileAccessError
 from armjit.optimizer.options import Options
 from armjit.runtime.plan import Plan
 from armjit.runtime.plan_store import PlanStore
@@ -26,11 +23,11 @@ if TYPE_CHECKING:
 class Compiler:
     def __init__(self, origin: "Source | Network", options: Options) -> None:
         self.options, self.backends = options, options.start_backends()
-        self._source, self._network = (origin, None) if isinstance(origin, Source) else (None, origin)
+        self._source = origin if isinstance(origin, Source) else None
+        self._network = None if isinstance(origin, Source) else origin
         self._planner: Planner | None = None
         self._store: PlanStore | None = None
         self._digest = ""
-        self._warned = False
         if self._source and options.cache and all(b.fingerprint() for b in self.backends.preferred):
             self._digest = self._source.digest()
             self._store = PlanStore(self._source, self._digest, options, self.backends)
@@ -52,20 +49,23 @@ class Compiler:
                 self._planner = Planner(self.network, self.options, self.backends)
             return self._planner
 
-    def only_request(self) -> Request | None:
-        """What every call will ask for, if that is certain."""
-        return _only_request(self.signature)
+    def first_request(self) -> Request | None:
+        """What to plan for before any call: the static shapes, or a TFLite file's own with its batch."""
+        inputs = self.signature.inputs
+        declared = [port.info.with_shape(port.shape) for port in inputs]
+        # A file fills unknown image sizes with ones, for which a plan would be of no use.
+        plausible = all(port.info.shape is not None and None not in port.info.shape[1:] for port in inputs)
+        if self.signature.deciders or not plausible or not all(info.is_static for info in declared):
+            return None
+        return Request(tuple([info.dims for info in declared]))
 
     def plan(self, request: Request) -> Plan:
         if not (plan := self._store and self._store.load_plan(request)):
             plan = self.planner.plan(request)
             if self._store:
                 self._store.save_plan(request, plan)
-                if self._source and not self._source.in_memory and self.only_request():
+                if self._source and not self._source.in_memory and self.signature.is_static:
                     self._network = self._planner = None  # the plan has the weights, and no other is needed
-        if plan.warning and not self._warned:
-            self._warned = True
-            warnings.warn(plan.warning, FallbackWarning, stacklevel=_caller_level())
         return plan
 
     def optimized(self, request: Request | None) -> "OptimizedNetwork":
@@ -89,10 +89,10 @@ class Compiler:
             [_port(network, layer.name, layer.inputs[0].info) for layer in graph.output_layers],
             dict(network.aliases),
             {layer.name: layer.initial.copy() for layer in graph.variables if layer.initial is not None},
-            planner.dependence.deciders,
+            planner.optimizer.deciders,
             placement=[],
         )
-        if _only_request(signature) is None:
+        if not signature.is_static:
             signature = signature._replace(placement=planner.expected_placement())
         if self._store and self._source:
             names = external_names(self._source.read()) if network.source_files else []
@@ -103,22 +103,8 @@ class Compiler:
         return signature
 
 
-def _only_request(signature: Signature) -> Request | None:
-    if signature.deciders or not all(port.info.is_static for port in signature.inputs):
-        return None
-    return Request(tuple([port.info.dims for port in signature.inputs]))
-
-
 def _port(network: "Network", name: str, info: TensorInfo) -> Port:
     declared = network.declared_shapes.get(name)
     if declared is None or info.is_static:
         return Port(name, info.shape, info)
     return Port(name, tuple([n if isinstance(n, int) and n >= 0 else None for n in declared]), info)
-
-
-def _caller_level() -> int:
-    """The `stacklevel` of the first frame outside this folder."""
-    frame, level = sys._getframe(1), 1
-    while frame.f_back and os.path.dirname(frame.f_code.co_filename) == os.path.dirname(__file__):
-        frame, level = frame.f_back, level + 1
-    return level

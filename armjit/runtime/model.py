@@ -50,7 +50,7 @@ class Model:
         }
         self._probe: Probe | None = None
         self._debug_callback: Callable[[Layer, int, Array], object] | None = None
-        if request := compiler.only_request():
+        if request := compiler.first_request():
             self._selector.select(request)
 
     def __repr__(self) -> str:
@@ -135,6 +135,11 @@ class Model:
         return [step.workload for step in plan.layout.steps] if plan else []
 
     @property
+    def threads(self) -> int:
+        """The most threads that one run uses."""
+        return self._compiler.backends.options.threads
+
+    @property
     def arena_bytes(self) -> int:
         """The working memory that the latest plan takes for each concurrent caller."""
         plan = self._selector.latest
@@ -146,8 +151,7 @@ class Model:
 
         arrays, runs = self._arrays(inputs), check_count("runs", runs, 1_000_000)
         plan, self._shortcut = self._selector.select(self._selector.request(arrays)), _NO_SHORTCUT
-        options = self._compiler.backends.preferred[0].options
-        return measure(plan, [*arrays, *self._state.values], runs, options)
+        return measure(plan, [*arrays, *self._state.values], runs, self._compiler.backends.options)
 
     def intermediates(
         self, inputs: Mapping[str, Any], names: Iterable[str] | None = None
@@ -222,7 +226,7 @@ class Model:
         if outputs is not None:
             self._shortcut = _NO_SHORTCUT  # it may be for another plan, which is no longer the latest
             return self._run_into(plan, arrays, outputs)
-        run = self._with_state(plan.fastest_run())
+        run = self._with_state(plan.fastest_run)
         if not self._debug_callback:
             expected = [(key, x.shape, x.dtype) for key, x in zip(keys, arrays, strict=True)]
             self._shortcut = expected, self._with_state(selector.run) if selector.deciders else run

@@ -67,6 +67,7 @@ class Plan:
         self._on_host = [
             all(isinstance(s.factory, HostMemory) for s in step.outputs) for step in layout.steps
         ]
+        self._lone_run = _lone_run(layout) if self._on_host == [True] else None
 
     @property
     def placement(self) -> list[Placement]:
@@ -77,16 +78,10 @@ class Plan:
     def arena_bytes(self) -> int:
         return sum(getattr(step.workload, "arena_bytes", 0) for step in self.layout.steps)
 
+    @property
     def fastest_run(self) -> Callable[[Sequence[Array]], list[Array]]:
-        """`run`, or the one workload's own where that comes to the same."""
-        input_count, _, steps, results = self.layout
-        if (
-            self._on_host == [True]
-            and list(steps[0].inputs) == list(range(input_count))
-            and [result.slot for result in results] == [slot.number for slot in steps[0].outputs]
-        ):
-            return steps[0].workload.run
-        return self.run
+        """`run`, or a lone workload's own where that comes to the same."""
+        return self._lone_run or self.run
 
     def run(self, inputs: Sequence[Array], buffers: Sequence[Array | None] = ()) -> list[Array]:
         """The results. Workloads write them straight into `buffers` where they can.
@@ -95,7 +90,10 @@ class Plan:
         """
         layout = self.layout
         values: dict[int, Handle] = dict(enumerate(inputs)) | layout.constants
-        offered = {r.origin: b for r, b in zip(layout.results, buffers, strict=False) if b is not None}
+        pairs = zip(layout.results, buffers, strict=False)
+        offered = {
+            result.origin: buffer for result, buffer in pairs if buffer is not None and not result.shared
+        }
         for step, on_host, spent in zip(layout.steps, self._on_host, self._spent, strict=True):
             arguments = [values[slot] for slot in step.inputs]
             if (offered or not on_host) and (outputs := _prepare_outputs(step, offered, on_host)):
@@ -107,6 +105,15 @@ class Plan:
             for number in spent:
                 del values[number]
         return [values[slot].copy() if shared else values[slot] for slot, _, shared in layout.results]
+
+
+def _lone_run(layout: Layout) -> Callable[[Sequence[Array]], list[Array]] | None:
+    ((_, workload, slots, outputs),) = layout.steps
+    if layout.constants or [result.slot for result in layout.results] != [slot.number for slot in outputs]:
+        return None
+    if list(slots) == list(range(layout.input_count)):
+        return workload.run
+    return lambda inputs: workload.run([inputs[slot] for slot in slots])
 
 
 def _prepare_outputs(step: Step, offered: dict[int, Array], on_host: bool) -> list[Handle] | None:

@@ -11,13 +11,13 @@ from armjit.backends.registry import BackendSet
 from armjit.errors import ArmjitError, LayerValidationError
 from armjit.graph import Layer, Network, Tensor
 from armjit.graph.control import Control, If, PreCompiled, While
+from armjit.optimizer.dependence import Dependence
 from armjit.optimizer.optimize import OptimizedNetwork, Optimizer
 from armjit.optimizer.options import Options
-from armjit.runtime.dependence import Dependence
 from armjit.runtime.loading import Loader, is_nested
 from armjit.runtime.placement import computing_layers, fallback_warning, placement_of
 from armjit.runtime.plan import Placement, Plan
-from armjit.runtime.selection import SMALL_ELEMENTS, PlanSelector, Request
+from armjit.runtime.selection import PlanSelector, Request
 from armjit.tensors import Array
 
 
@@ -25,13 +25,12 @@ class Planner:
     def __init__(self, network: Network, options: Options, backends: BackendSet, depth: int = 0) -> None:
         self._options, self._backends, self._depth = options, backends, depth
         self.optimizer = Optimizer(network, options, backends, depth)
-        self.dependence = Dependence(self.optimizer.prepared)
         self._nested: weakref.WeakValueDictionary[tuple[object, ...], NestedNetwork] = (
             weakref.WeakValueDictionary()
         )
 
     def selector(self) -> PlanSelector:
-        return PlanSelector(self.dependence.deciders, self.plan, self._backends)
+        return PlanSelector(self.optimizer.deciders, self.plan, self._backends)
 
     def optimize(self, request: Request) -> OptimizedNetwork:
         inputs = self.optimizer.prepared.input_layers
@@ -48,9 +47,7 @@ class Planner:
             raise LayerValidationError(f"the model cannot take inputs of shapes {shapes}: {error}") from None
 
     def plan(self, request: Request) -> Plan:
-        return self.load(self.optimize(request))
-
-    def load(self, optimized: OptimizedNetwork) -> Plan:
+        optimized = self.optimize(request)
         layout = Loader(optimized, self._backends, self._load_control).load()
         layers = [layer for layer in computing_layers(optimized) if not _only_wraps(layer)]
         return Plan(layout, placement_of(optimized, layers), fallback_warning(optimized))
@@ -58,16 +55,11 @@ class Planner:
     def expected_placement(self) -> list[Placement]:
         """Before shapes are known: without the layers that they will fold away, and with every branch."""
         optimized = self.optimizer.outline()
-        masks, found = Dependence(optimized.graph).masks, []
+        folding, found = Dependence(optimized.graph).folding_layers(), []
         for layer in computing_layers(optimized):
-            if not any(masks[tensor] for tensor in layer.outputs):
-                continue
-            decided = isinstance(layer.operation, If) and _is_small_matter(
-                masks[layer.inputs[0]], optimized.graph
-            )
-            if not (decided or _only_wraps(layer)):
+            if layer not in folding and not _only_wraps(layer):
                 found += placement_of(optimized, [layer])
-            if is_nested(layer):
+            if is_nested(layer) or isinstance(layer.operation, If):
                 for nested in self._load_control(layer).networks.values():
                     found += nested.planner.expected_placement()
         return found
@@ -79,7 +71,7 @@ class Planner:
         first_fixed = operation.carried if isinstance(operation, While) else 0
         constants = {i: t for i, t in enumerate(arguments) if t.value is not None and i >= first_fixed}
         networks = {}
-        for field in dataclasses.fields(operation):  # type: ignore[arg-type]
+        for field in dataclasses.fields(operation):
             if isinstance(network := getattr(operation, field.name), Network):
                 key = (id(network), *[(i, id(tensor.value)) for i, tensor in constants.items()])
                 if (nested := self._nested.get(key)) is None:
@@ -142,10 +134,3 @@ def _bound(network: Network, constants: dict[int, Tensor]) -> Network:
 
 def _only_wraps(layer: Layer) -> bool:
     return is_nested(layer) and isinstance(layer.operation, PreCompiled)
-
-
-def _is_small_matter(mask: int, graph: Network) -> bool:
-    """Whether a value depends on no state, and on no input that is too large to select a plan."""
-    infos = [layer.outputs[0].info for i, layer in enumerate(graph.input_layers) if mask >> i & 1]
-    small = all(info.is_static and info.size <= SMALL_ELEMENTS for info in infos)
-    return small and mask < 1 << len(graph.input_layers)

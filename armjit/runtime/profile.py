@@ -106,12 +106,16 @@ class _Stopwatch(Workload):
         if hasattr(workload, "time_kernels"):
             self._rows += map(self._kernel_row, workload.kernels, workload.time_kernels(inputs, self._runs))
             return results
+        layer = workload.layer if isinstance(workload, ControlWorkload) else None
+        if layer and layer.type == "PreCompiled":
+            (nested,) = workload.networks.values()
+            self._rows += measure(nested.selector.latest, inputs, self._runs, self._options).rows
+            return results
         times = []
         for _ in range(self._runs):
             start = time.perf_counter()
             workload.run(inputs, outputs)
             times.append(time.perf_counter() - start)
-        layer = workload.layer if isinstance(workload, ControlWorkload) else None
         name, layers = (layer.type, (layer.name,)) if layer else (type(workload).__name__, ())
         self._rows.append(Row(name, layers, self._step.backend, statistics.median(times)))
         return results

@@ -1,15 +1,19 @@
 """Find the plan for a call's shapes, and for the values that shapes or branches depend on."""
 
+import os
+import sys
+import warnings
 from collections.abc import Callable, Sequence
 from itertools import count
 from typing import NamedTuple
 
 from armjit._limits import limits
 from armjit.backends.registry import BackendSet
+from armjit.errors import FallbackWarning
+from armjit.optimizer.options import SMALL_ELEMENTS
 from armjit.runtime.plan import Plan
 from armjit.tensors import Array, Dims
 
-SMALL_ELEMENTS = 64
 _PATIENCE = 8  # plans for new values of known shapes, after which the values count as data
 _KEPT_ARENA_BYTES = 1 << 30
 
@@ -37,9 +41,12 @@ class PlanSelector:
         self._last_uses: dict[Plan, int] = {}
         self._clock = count()
         self._new_values = 0
+        self._has_warned = False
 
     def request(self, inputs: Sequence[Array]) -> Request:
         shapes = tuple([array.shape for array in inputs])
+        if not self.deciders:
+            return Request(shapes)
         small = [group for group in self.deciders if all(inputs[i].size <= SMALL_ELEMENTS for i in group)]
         return Request(shapes, tuple([(i, inputs[i].tobytes()) for i in sorted(set().union(*small))]))
 
@@ -51,10 +58,13 @@ class PlanSelector:
         return plan
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        return self.select(self.request(inputs)).run(inputs)
+        return self.select(self.request(inputs)).fastest_run(inputs)
 
     def _add(self, request: Request) -> Plan:
         plan = self._make(request)
+        if plan.warning and not self._has_warned:
+            warnings.warn(plan.warning, FallbackWarning, stacklevel=_caller_level())
+            self._has_warned = True
         if any(known.shapes == request.shapes for known in self._plans):
             # A counter or a position would cost a plan for each call. CpuRef takes it as it comes.
             self._new_values += 1
@@ -69,3 +79,11 @@ class PlanSelector:
         self._last_uses = {other: self._last_uses.get(other, 0) for other in kept.values()}
         self._plans = kept
         return plan
+
+
+def _caller_level() -> int:
+    """The `stacklevel` of the first frame outside this folder."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and os.path.dirname(frame.f_code.co_filename) == os.path.dirname(__file__):
+        frame, level = frame.f_back, level + 1
+    return level

@@ -43,6 +43,11 @@ class Signature(NamedTuple):
     placement: Sequence[Placement]
     """What is expected while there is no plan."""
 
+    @property
+    def is_static(self) -> bool:
+        """Whether one plan serves every call."""
+        return not self.deciders and all(port.info.is_static for port in self.inputs)
+
     def keys_for(self, ports: Sequence[Port], given: Mapping[str, Any], role: str) -> dict[str, str]:
         """The key that the caller has used for each port, be it the name or an alias."""
         names = [port.name for port in ports]

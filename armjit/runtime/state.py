@@ -13,6 +13,7 @@ class State:
     def __init__(self, initial: dict[str, Array]) -> None:
         self._initial, self._lock = initial, ForkSafeLock()
         self.values = list(initial.values())
+        self._shapes = [array.shape for array in self.values]
 
     def reset(self) -> None:
         with self._lock:
@@ -23,10 +24,10 @@ class State:
         with self._lock:
             results = run([*inputs, *self.values])
             count = len(results) - len(self.values)
-            for (name, old), new in zip(self._initial.items(), results[count:], strict=True):
-                if new.shape != old.shape:
-                    raise InvalidArgumentError(
-                        f"the variable {name!r} has shape {old.shape}, not {new.shape}"
-                    )
-            self.values = results[count:]
+            values = results[count:]
+            if (shapes := [array.shape for array in values]) != self._shapes:
+                raise InvalidArgumentError(
+                    f"the variables {list(self._initial)} have shapes {self._shapes}, and cannot take {shapes}"
+                )
+            self.values = values
         return results[:count]

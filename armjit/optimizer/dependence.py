@@ -4,20 +4,21 @@ from collections.abc import Sequence
 from functools import reduce
 from operator import or_
 
-from armjit.graph import Network, Tensor
+from armjit.graph import Layer, Network, Tensor
 from armjit.graph.control import If
 from armjit.layers.late import Late
 from armjit.layers.reshaping import Shape
+from armjit.optimizer.options import SMALL_ELEMENTS
 
 
 class Dependence:
     """Sets of inputs are bit masks. The bit after the last input's stands for state."""
 
     def __init__(self, network: Network) -> None:
-        self.masks: dict[Tensor, int] = {}
+        self._masks: dict[Tensor, int] = {}
         self._wanted: set[int] = set()
-        self._count = len(network.input_layers)
-        self.masks.update((layer.outputs[0], 1 << self._count) for layer in network.variables)
+        self._network, self._count = network, len(network.input_layers)
+        self._masks.update((layer.outputs[0], 1 << self._count) for layer in network.variables)
         self._follow(network, [1 << i for i in range(self._count)])
 
     @property
@@ -26,8 +27,19 @@ class Dependence:
         masks = sorted(mask for mask in self._wanted if 0 < mask < 1 << self._count)
         return [[i for i in range(self._count) if mask >> i & 1] for mask in masks]
 
+    def folding_layers(self) -> set[Layer]:
+        """Those that a call's shapes and small inputs will do away with: shape arithmetic and decided Ifs."""
+        infos = [layer.outputs[0].info for layer in self._network.input_layers]
+        small = sum(1 << i for i, info in enumerate(infos) if info.is_static and info.size <= SMALL_ELEMENTS)
+        return {
+            layer
+            for layer in self._network.layers
+            if not any(self._masks[tensor] for tensor in layer.outputs)
+            or (isinstance(layer.operation, If) and not self._masks[layer.inputs[0]] & ~small)
+        }
+
     def _follow(self, network: Network, inputs: Sequence[int]) -> list[int]:
-        masks = dict(self.masks) if network.variables else {}
+        masks = dict(self._masks) if network.variables else {}
         masks.update(zip([layer.outputs[0] for layer in network.input_layers], inputs, strict=True))
         for layer in network.layers:
             operation, read = layer.operation, [masks[tensor] for tensor in layer.inputs]
@@ -40,5 +52,5 @@ class Dependence:
                 given = [read[0] | first | second for first, second in zip(*branches, strict=True)]
             for tensor, mask in zip(layer.outputs, given, strict=True):
                 masks.setdefault(tensor, mask)
-        self.masks.update(masks)
+        self._masks.update(masks)
         return [masks[layer.inputs[0]] for layer in network.output_layers]
