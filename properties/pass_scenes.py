@@ -26,7 +26,8 @@ class Stage:
     def __init__(self, seed):
         self.dice, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.net, self.inputs = Network(), []
-        self.open_batch = self.rarely()
+        self.open_batch = self.dice.random() < 0.2
+        self.until_miss = seed % 10
         self.steps = 0
         """By how many steps a quantized result may move: folding Quantize layers changes the rounding."""
 
@@ -34,7 +35,9 @@ class Stage:
         return self.dice.choice(choices)
 
     def rarely(self):
-        return self.dice.random() < 0.15
+        """The seeds take turns, so that each precondition is at some time the only one that is missed."""
+        self.until_miss -= 1
+        return self.until_miss == 0 or self.dice.random() < 0.04
 
     def usually(self, value, *others):
         return self.pick(*others) if self.rarely() else value
@@ -266,8 +269,10 @@ def padded_pool(s):
     x = s.image(layout, s.pick(np.float32, np.int8))
     x = s.net.activation(x, "ReLu") if s.pick(False, True) else x
     x = _padded(s, x, layout, s.pick(0.0, -math.inf) if function == "Max" else s.usually(0.0, 1.0))
-    window = (3, 3), s.pick((1, 1), (2, 2)), s.pick("Valid", "Valid", "Same", ((1, 0), (0, 0)))
-    return [s.net.pooling2d(x, function, *window, (1, 1), s.rarely(), s.pick(False, True), layout)]
+    window = (3, 3), s.pick((1, 1), (2, 2), (3, 3)), s.pick("Valid", "Valid", "Same", ((1, 0), (0, 0)))
+    return [
+        s.net.pooling2d(x, function, *window, (1, 1), s.pick(False, False, True), s.pick(False, True), layout)
+    ]
 
 
 @scene("SpaceToBatchAsDilation")

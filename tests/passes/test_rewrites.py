@@ -82,6 +82,17 @@ def test_a_channel_shuffle_between_quantized_layers_moves_bytes():
     assert all(tensor.info.quantization for layer in network.layers for tensor in layer.outputs)
 
 
+def test_looking_at_the_floats_does_not_stop_a_quantized_fold():
+    network, tenths = Network(), Quantization(0.1)
+    x = network.dequantize(network.input("x", (2, 4), np.int8, tenths))
+    y = network.fully_connected(x, network.dequantize(network.constant(np.ones((4, 3), np.int8), tenths)))
+    y = network.activation(y, "ReLu")
+    network.output(network.quantize(y, quantization=tenths), "stored")
+    network.output(y, "real")
+    network, _ = rewritten(network)
+    assert sorted(kinds(network)) == ["Activation", "Activation", "FullyConnected", "FullyConnected"]
+
+
 @pytest.mark.parametrize(("bias", "layers"), [(2**31 - 1000, 1), (2**33, 3), (-(2**31), 1)])
 def test_a_bias_near_the_limit_cannot_overflow_the_sums(bias, layers):
     network, step = Network(), 2.0**-30
@@ -117,3 +128,9 @@ def test_real_models_come_out_clean_and_stay_so(shared_model, name, expected):
     counts = Counter(getattr(layer.operation, "function", layer.type) for layer in network.layers)
     assert {kind: counts[kind] for kind in expected} == expected
     assert rewritten(network)[1].fired == []
+
+
+def test_noise_is_neither_folded_nor_merged():
+    network = Network()
+    network.output(network.subtraction(network.noise((3,)), network.noise((3,))))
+    assert kinds(rewritten(network)[0]) == ["Noise", "Noise", "Subtraction"]

@@ -64,6 +64,12 @@ def keeps_elements(layer: Layer) -> bool:
     return same_elements(x.info, y.info) and not per_axis(x)
 
 
+def is_pure(layer: Layer) -> bool:
+    """Whether equal inputs are known to give equal results, so that it may run once for all."""
+    operation = unbound(layer)
+    return operation.has_reference and operation.repeatable
+
+
 def unbound(layer: Layer) -> Operation:
     """The layer's operation. If that is late, only its type and its other parameters can be trusted."""
     operation = layer.operation

@@ -14,6 +14,7 @@ from armjit.layers.reshaping import Reordering, Shape
 from armjit.layers.special import Debug
 from armjit.optimizer.passes.driver import Replacement, rewrite
 from armjit.optimizer.passes.edit import Declined, Edit, insist
+from armjit.optimizer.passes.matching import is_pure
 
 _FREE_ELEMENTS = 1 << 16
 """A result of up to this size is always kept."""
@@ -46,7 +47,7 @@ def fold_constants(edit: Edit, layer: Layer, operation: Operation) -> Replacemen
     """A layer of constants becomes a constant, unless that would be much larger."""
     if layer.inputs and layer.inputs[0].value is None:
         return None
-    if isinstance(operation, _LEFT_TO_OTHERS) or not operation.has_reference:
+    if isinstance(operation, _LEFT_TO_OTHERS) or not is_pure(layer):
         return None
     return _precompute(edit, layer)
 

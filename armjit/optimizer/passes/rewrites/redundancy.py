@@ -13,7 +13,7 @@ from armjit.layers.slicing import Concat, Pad, Slice, Splitter, StridedSlice
 from armjit.layers.special import Debug
 from armjit.optimizer.passes.driver import Context, Replacement, graph_pass, rewrite
 from armjit.optimizer.passes.edit import Edit
-from armjit.optimizer.passes.matching import both_ways, is_float, made_by, same_elements, scalar
+from armjit.optimizer.passes.matching import both_ways, is_float, is_pure, made_by, same_elements, scalar
 
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 
@@ -57,7 +57,7 @@ _LEFT_APART = (Input, Variable, Debug, Reordering, Reshaping)
 @rewrite("RemoveCommonSubexpressions", Operation)
 def merge_equal_layers(edit: Edit, layer: Layer, operation: Operation) -> Replacement:
     """Other equal layers with the same inputs become one, as do small equal constants."""
-    return None if isinstance(operation, _LEFT_APART) or not operation.has_reference else _merged(edit)
+    return None if isinstance(operation, _LEFT_APART) or not is_pure(layer) else _merged(edit)
 
 
 @rewrite("RemoveIdentityConversions", Cast, Reinterpret, Quantize, Dequantize)

@@ -131,6 +131,7 @@ def fold_arithmetic(edit: Edit, layer: Layer, operation: ElementwiseBinary) -> R
             return _fold(edit, source, None, value if function == "Add" else -value, source.layer.name)
         if function == "Sub":
             return _fold(edit, source, np.full(1, -1.0), value, source.layer.name)
+        insist(x.info.dtype.itemsize > 2, "16-bit weights would lose precision")
         if function == "Div":
             insist(first and value.all(), "it divides by the layer's result, or by zero")
             value = 1 / value
