@@ -18,3 +18,9 @@ few = settings(max_examples=max(settings().max_examples // 4, 1))
 @given(seed=seeds)
 def test_a_model_gives_litert_s_results(name, seed):
     assert_like_litert(RECIPES[name](new_graph(), np.random.default_rng(seed)))
+
+
+@pytest.mark.filterwarnings("ignore::armjit.errors.FallbackWarning")
+@given(name=st.sampled_from(list(RECIPES)), seed=seeds)
+def test_so_it_does_on_the_fast_backend(name, seed):
+    assert_like_litert(RECIPES[name](new_graph(), np.random.default_rng(seed)), backends=["CpuAcc", "CpuRef"])

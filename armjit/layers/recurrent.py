@@ -92,7 +92,7 @@ class RnnSequence(Recurrent):
 
     arity = (3, 8)
     required = ("x", "weights", "recurrent_weights")
-    optional = ("bias", "lengths", "initial_h")
+    optional: ClassVar[tuple[str, ...]] = ("bias", "lengths", "initial_h")
     gates: ClassVar[int] = 1
     states: ClassVar[tuple[str, ...]] = ("initial_h",)
     usual_activations: ClassVar[tuple[str, ...]] = ("TanH",)

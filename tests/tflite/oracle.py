@@ -6,7 +6,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 import armjit
 
 
-def litert_runs(data, feeds, kernels="BUILTIN_WITHOUT_DEFAULT_DELEGATES"):
+def litert_runs(data, feeds, kernels):
     """The outputs by name for each feed in turn, so that state carries over."""
     engine = Interpreter(model_content=data, experimental_op_resolver_type=OpResolverType[kernels])
     inputs = {detail["name"]: detail for detail in engine.get_input_details()}
@@ -23,26 +23,22 @@ def litert_runs(data, feeds, kernels="BUILTIN_WITHOUT_DEFAULT_DELEGATES"):
     return runs
 
 
-def assert_like_litert(model, feed=None, backends=("CpuRef",), **settings):
-    """Over three runs. A model's `steps` or `error`, if it has one, replaces the usual allowance.
-
-    Usually a quantized result may be one step off, since LiteRT rescales in fixed point and rounds ties
-    away from zero. Plain integers must be equal.
-    """
+def assert_like_litert(model, feed=None, backends=("CpuRef",)):
+    """Over three runs, within the model's `steps` and `error`. Plain integers must be equal."""
     data, feeds = model.bytes(), [feed or model.feed] * 3
     ours = armjit.compile(data, backends=list(backends), threads=1)
     quantized = {end.name for end in ours.outputs if end.quantization}
-    for feed, wanted in zip(feeds, litert_runs(data, feeds, **settings), strict=True):
+    for feed, wanted in zip(feeds, litert_runs(data, feeds, model.kernels), strict=True):
         found = ours.run(feed)
         assert list(found) == list(wanted)
         for name, want in wanted.items():
             got = found[name]
             assert (got.shape, got.dtype) == (want.shape, want.dtype)
             if name in quantized:
-                np.testing.assert_allclose(got.astype(int), want, rtol=0, atol=getattr(model, "steps", 1))
+                np.testing.assert_allclose(got.astype(int), want, rtol=0, atol=model.steps)
             elif want.dtype.kind in "fc":
                 size = np.abs(want[np.isfinite(want)]).max(initial=1)
-                np.testing.assert_allclose(got, want, rtol=0, atol=getattr(model, "error", 1e-5) * size)
+                np.testing.assert_allclose(got, want, rtol=0, atol=model.error * size)
             else:
                 np.testing.assert_array_equal(got, want)
     return ours

@@ -1,16 +1,20 @@
 """What `armjit.read` makes of good files, and how it refuses bad ones."""
 
 import gzip
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import armjit
 from armjit.errors import LimitError, MissingFileError, ModelFormatError, UnknownNameError, UnsupportedError
+from armjit.readers.tflite.file import decode
+from armjit.readers.tflite.node import CONVERTERS
 from tests.tflite.recipes import RECIPES
-from tests.tflite.writer import ABSENT, Graph, new_graph, options
+from tests.tflite.writer import ABSENT, Graph, new_graph, options, sample_models
 
 
 def dense():
@@ -208,3 +212,12 @@ def test_reset_brings_back_the_first_run(name):
     model.reset()
     np.testing.assert_array_equal(list(model.run(written.feed).values())[-1], first)
     assert not np.array_equal(first, second)
+
+
+def test_every_operator_has_a_recipe_and_is_in_the_manual():
+    files = [decode(content, "sample") for content in sample_models()]
+    used = {operator.name for file in files for graph in file.subgraphs for operator in graph.operators}
+    assert used == set(CONVERTERS)
+    manual = (Path(__file__).parents[2] / "docs" / "tflite.md").read_text()
+    listed = set(re.findall(r"`(\w+)`", "".join(re.findall(r"^\|.*", manual, re.MULTILINE))))
+    assert listed == {name.split()[-1].strip("'") for name in CONVERTERS}

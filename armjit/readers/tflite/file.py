@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import tflite
+from flatbuffers.number_types import Int32Flags
 
 from armjit.errors import ArmjitError, ModelFormatError, UnsupportedError
 from armjit.tensors import Array, Dims
@@ -19,9 +20,14 @@ ABSENT = -1
 # What the bindings raise where an offset or a length points outside the file.
 DECODING_ERRORS = (struct.error, TypeError, ValueError, IndexError, OverflowError)
 
-# Fields that are newer than the bindings, by their place in a table's vtable.
+# Fields that the bindings lack or misread, by their place in a table's vtable.
 _TENSOR_EXTERNAL_BUFFER = 24
 _FULLY_CONNECTED_QUANT_SPEC = 14
+_OPERATOR_CODE_BUILTIN = 10
+_BLOCKWISE_SCALES, _BLOCKWISE_ZERO_POINTS, _BLOCKWISE_SIZE, _BLOCKWISE_SHAPE = 4, 6, 8, 10
+_BLOCKWISE = 2  # in the union QuantizationDetails
+
+_OTHER_QUANTIZATION = "custom, multi-axis or asymmetric blockwise quantization"
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +55,8 @@ class TensorRecord:
     sparsity: Sparsity | None
     unsupported: str | None
     """A feature of this tensor that cannot be read."""
+    blocks: "tuple[int, TensorRecord] | None" = None
+    """With a scale for each run of the last axis: the runs' length, and the tensor of the scales."""
 
 
 @dataclass(slots=True)
@@ -104,10 +112,10 @@ def enum_names(enum: str) -> dict[int, str]:
 
 
 @cache
-def _option_getters(table: type) -> dict[str, Callable[[Any], Any]]:
+def _option_getters(kind: str) -> dict[str, Callable[[Any], Any]]:
     return {
         key: getter
-        for key, getter in vars(table).items()
+        for key, getter in vars(getattr(tflite, kind)).items()
         if inspect.isfunction(getter)
         and getter.__code__.co_argcount == 1
         and not key.endswith(("Length", "IsNone"))
@@ -117,6 +125,10 @@ def _option_getters(table: type) -> dict[str, Callable[[Any], Any]]:
 def _array(vector: Array | int) -> Array:
     """The bindings give 0 for a vector that is left out."""
     return np.empty(0, np.uint8) if isinstance(vector, int) else vector
+
+
+def _int_field(table: Any, place: int) -> int:
+    return int(table.GetSlot(place, 0, Int32Flags))
 
 
 def _check_index(what: str, index: int, count: int, least: int = 0) -> int:
@@ -173,14 +185,16 @@ class _Decoder:
     def operator_name(self, table: Any) -> str:
         # Old files fill only the one-byte field, and some writers only the wide one. The bindings'
         # BuiltinCode() misreads the latter.
-        wide = table._tab.Offset(10)
-        code = struct.unpack_from("<i", self.data, table._tab.Pos + wide)[0] if wide else 0
-        code = max(code, table.DeprecatedBuiltinCode())
+        code = max(_int_field(table._tab, _OPERATOR_CODE_BUILTIN), table.DeprecatedBuiltinCode())
         name = enum_names("BuiltinOperator").get(code, f"builtin operator {code}")
         return f"custom operator {self.text(table.CustomCode())!r}" if name == "CUSTOM" else name
 
     def subgraph(self, table: Any, buffers: list[Array], codes: list[str]) -> Subgraph:
-        tensors = [self.tensor(tensor, buffers) for tensor in self.tables(table, "Tensors")]
+        tables = self.tables(table, "Tensors")
+        tensors = [self.tensor(tensor, buffers) for tensor in tables]
+        for tensor, record in zip(tables, tensors, strict=True):
+            if record.unsupported == _OTHER_QUANTIZATION:
+                self.link_block_scales(tensor.Quantization(), record, tensors)
         operators = [self.operator(item, codes, len(tensors)) for item in self.tables(table, "Operators")]
         inputs = self.tensor_indices(table.InputsAsNumpy(), len(tensors))
         return Subgraph(tensors, inputs, self.tensor_indices(table.OutputsAsNumpy(), len(tensors)), operators)
@@ -192,8 +206,8 @@ class _Decoder:
         shape, buffer, kind = self.numbers(table.ShapeAsNumpy()), table.Buffer(), table.Type()
         quantization, sparsity = table.Quantization(), table.Sparsity()
         unsupported = "data in another file" if table._tab.Offset(_TENSOR_EXTERNAL_BUFFER) else None
-        if quantization and quantization.DetailsType():
-            unsupported = "blockwise or custom quantization"
+        if quantization and quantization.DetailsType() and not unsupported:
+            unsupported = _OTHER_QUANTIZATION
         return TensorRecord(
             name=self.text(table.Name()),
             type=enum_names("TensorType").get(kind, f"number {kind}"),
@@ -207,6 +221,14 @@ class _Decoder:
             sparsity=sparsity and self.sparsity(sparsity),
             unsupported=unsupported,
         )
+
+    def link_block_scales(self, quantization: Any, record: TensorRecord, tensors: list[TensorRecord]) -> None:
+        details = quantization.Details()
+        if quantization.DetailsType() != _BLOCKWISE or details is None or details.Offset(_BLOCKWISE_SHAPE):
+            return
+        if _int_field(details, _BLOCKWISE_ZERO_POINTS) == ABSENT:
+            scales = tensors[_check_index("tensor", _int_field(details, _BLOCKWISE_SCALES), len(tensors))]
+            record.blocks, record.unsupported = (_int_field(details, _BLOCKWISE_SIZE), scales), None
 
     def sparsity(self, table: Any) -> Sparsity:
         levels: list[int | tuple[Array, Array]] = []
@@ -247,7 +269,7 @@ class _Decoder:
 
     def options(self, table: Any) -> dict[str, Any]:
         found: dict[str, Any] = {}
-        for key, getter in _option_getters(type(table)).items():
+        for key, getter in _option_getters(type(table).__name__).items():
             value = getter(table)
             if key.endswith("AsNumpy"):
                 found[key.removesuffix("AsNumpy")] = self.numbers(value)

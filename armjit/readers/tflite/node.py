@@ -95,6 +95,8 @@ class Node:
         """An input's shape. The file's stored shape stands in for whatever is not known yet."""
         info = self[position].info
         dims = info.dims if info.is_static else self.declared(position).shape
+        if info.shape is None and rank and not dims:
+            return (1,) * rank  # the file does not know the rank either
         if info.shape is not None:
             stored = dims if len(dims) == len(info.shape) else (1,) * len(info.shape)
             dims = tuple(old if new is None else new for old, new in zip(stored, info.shape, strict=True))

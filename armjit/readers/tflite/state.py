@@ -31,11 +31,13 @@ class State:
         self._names: set[str] = set()
 
     def read(self, handle: Handle, info: TensorInfo, initial: Array | None = None) -> Tensor:
-        """A variable that nothing has set starts as `initial`, or else as zero."""
+        """A variable that nothing has set starts as `initial`, or else as zero: as in LiteRT, that
+        is the zero point for int8, and a stored 0 for any other type.
+        """
         if handle not in self.current and handle not in self.initial:
             if initial is None:
                 zero = np.zeros((), info.dtype)
-                if info.quantization and not info.quantization.per_axis:
+                if info.dtype == np.int8 and info.quantization and not info.quantization.per_axis:
                     zero = info.quantization.quantize(zero, info.dtype)
                 initial = np.full(check_size(info).dims, zero)
             self.initial[handle] = initial, info.quantization

@@ -1,6 +1,7 @@
 """What a tensor's record means: its type, its quantization and its values."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -24,12 +25,12 @@ _VANISHING_SCALE = 2.0**-64
 
 
 def tensor_info(record: TensorRecord) -> TensorInfo:
-    """The tensor at its stored shape."""
+    """The tensor at its stored shape. Weights with a scale for each block count as floats."""
     if record.unsupported or record.type not in DATA_TYPES:
         raise UnsupportedError(f"tensors with {record.unsupported or f'the type {record.type}'}")
-    if record.type == "INT4" and not record.data.size:
-        raise UnsupportedError("INT4 tensors that are not constant")
-    data_type = DATA_TYPES[record.type]
+    if (record.type == "INT4" or record.blocks) and not record.data.size:
+        raise UnsupportedError("INT4 or blockwise tensors that are not constant")
+    data_type = DataType.Float32 if record.blocks else DATA_TYPES[record.type]
     try:
         quantization = _quantization(record, data_type)
         if quantization:
@@ -54,6 +55,8 @@ def _quantization(record: TensorRecord, data_type: DataType) -> Quantization | N
 def tensor_value(record: TensorRecord, info: TensorInfo) -> Array:
     """A constant's values: a view of the file wherever the file stores them plainly."""
     check_size(info)
+    if record.blocks:
+        return _from_blocks(record, *record.blocks)
     places = None if record.sparsity is None else _sparse_places(record, record.sparsity)
     count = info.size if places is None else len(places)
     needed = (count + 1) // 2 if record.type == "INT4" else count * info.dtype.itemsize
@@ -71,6 +74,19 @@ def tensor_value(record: TensorRecord, info: TensorInfo) -> Array:
         values[places] = stored
     values.flags.writeable = False
     return values.reshape(info.dims)
+
+
+def _from_blocks(record: TensorRecord, size: int, scales: TensorRecord) -> Array:
+    fits = size > 0 and record.shape and record.shape[-1] % size == 0 and not scales.blocks
+    fits = fits and record.type in ("INT4", "INT8") and scales.type in ("FLOAT16", "FLOAT32")
+    if not fits or math.prod(scales.shape) * size != math.prod(record.shape):
+        raise ModelFormatError(f"the block scales of tensor {record.name!r} do not fit {record.shape}")
+    steps = tensor_value(replace(record, blocks=None), TensorInfo(record.shape, np.int8))
+    factors = tensor_value(scales, tensor_info(scales)).astype(np.float32)
+    with np.errstate(all="ignore"):
+        values: Array = steps.reshape(-1, size) * factors.reshape(-1, 1)
+    values.flags.writeable = False
+    return values.reshape(record.shape)
 
 
 def _sparse_places(record: TensorRecord, sparsity: Sparsity) -> Array:

@@ -49,9 +49,10 @@ def binary(g, rng, name):
     return g.output(g.operator(name, [g.fed(a), g.fed(np.where(b == 0, dtype(2), b))]))
 
 
+@recipe("STABLEHLO_ADD", "STABLEHLO_MULTIPLY", "STABLEHLO_MAXIMUM", "STABLEHLO_MINIMUM")
 @recipe("ATAN2", "BITWISE_XOR", "RIGHT_SHIFT", "ADD_N", "LOGICAL_AND", "LOGICAL_OR")
 def same_shapes(g, rng, name):
-    dtype, dims = bool if "LOGICAL" in name else np.float32 if name[0] == "A" else np.int32, shape(rng)
+    dtype, dims = bool if "LOGICAL" in name else np.float32 if name[0] in "AS" else np.int32, shape(rng)
     others = [g.fed(np.abs(values(rng, dims, dtype))) for _ in range(3 if name == "ADD_N" else 1)]
     return g.output(g.operator(name, [data(g, rng, dims, dtype), *others]))
 

@@ -219,6 +219,11 @@ def detector(g, rng, quantized, count=90, **changes):
     return g.output(*g.operator("TFLite_Detection_PostProcess", inputs, outputs, customOptions=packed))
 
 
+@recipe()
+def detection_of_two_classes(g, rng):
+    return detector(g, rng, False, max_classes_per_detection=2, nms_iou_threshold=0.6)
+
+
 @recipe("fast", "regular")
 def detection(g, rng, kind):
     # LiteRT's fast form leaves unused places unset, so there must be enough boxes that stay.

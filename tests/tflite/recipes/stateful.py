@@ -83,6 +83,27 @@ def lstm(g, rng, kind):
     return g.output(g.operator(name, [x, *inputs], y, table, **fields))
 
 
+@recipe("float", "uint8")
+def basic_lstm(g, rng, kind):
+    dtypes = (np.float32,) * 2 if kind == "float" else (np.uint8, np.int16)
+    unit, cell, sums, small = [None] * 4
+    if kind == "uint8":
+        unit, cell, sums, small = (1 / 128, 128), (2.0**-11, 0), (2.0**-12, 0), (1 / 256, 120)
+    matrix = g.constant(values(rng, [4 * CELLS, DEPTH + CELLS], dtypes[0]), small)
+    bias = g.constant(
+        values(rng, 4 * CELLS) if kind == "float" else 999 * values(rng, 4 * CELLS, np.int32),
+        small and (2.0**-15, 0),
+    )
+    x, h, c = (
+        g.fed(values(rng, [BATCH, DEPTH], dtypes[0]), unit),
+        state(g, CELLS, dtypes[0], unit),
+        state(g, CELLS, dtypes[1], cell),
+    )
+    outputs = [g.like(h), g.like(c), g.like(x), g.tensor((), dtypes[1], sums)]
+    table = options("LSTM", kernelType=1, fusedActivationFunction=TANH)
+    return g.output(g.operator("LSTM", [x, h, matrix, bias, c], outputs, table)[0])
+
+
 @recipe()
 def bidirectional_lstm(g, rng):
     features, time_major = lstm_features(rng), flip(rng)

@@ -1,5 +1,7 @@
 """Convolutions and matrix products, with every way to store their weights."""
 
+import struct
+
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
@@ -81,6 +83,16 @@ def transposed(g, rng, kind):
     )
 
 
+@recipe()
+def transposed_with_bias(g, rng):
+    (height, width), kernel, same = between(rng, 2, 5, 2), between(rng, 2, 4), flip(rng)
+    inputs, y = operands(g, rng, "float", [1, height, width, 2], [3, kernel, kernel, 2])
+    g[y].shape = [1, *(2 * n + (0 if same else kernel - 2) for n in (height, width)), 3]
+    g.model.kernels = "AUTO"  # only XNNPACK has this operator
+    packed = list(struct.pack("<3i", 1 if same else 2, 2, 2))
+    return g.output(g.operator("Convolution2DTransposeBias", inputs, y, customOptions=packed))
+
+
 @recipe(*KINDS)
 def fully_connected(g, rng, kind):
     dims = shape(rng, 2, 3)
@@ -97,6 +109,20 @@ def four_bit_weights(g, rng):
     return g.output(
         g.operator("FULLY_CONNECTED", inputs, result(g, rng, np.int8, 9), options("FullyConnected"))
     )
+
+
+@recipe()
+def blockwise_weights(g, rng):
+    nibbles = rng.integers(-7, 8, 4 * 64).astype(np.uint8) & 15
+    weights = g.constant(nibbles[::2] | nibbles[1::2] << 4, shape=(4, 64), dtype="INT4")
+    details = schema.BlockwiseQuantizationT()
+    details.scales, details.zeroPoints = g.constant(rng.uniform(0.1, 1, (4, 2)).astype(np.float16)), ABSENT
+    details.blockSize = 32
+    g[weights].quantization = quantization = schema.QuantizationParametersT()
+    quantization.detailsType, quantization.details = schema.QuantizationDetails.BlockwiseQuantization, details
+    g.model.error = 0.03
+    inputs = [data(g, rng, [2, 64]), weights, values(rng, 4)]
+    return g.output(g.operator("FULLY_CONNECTED", inputs, table=options("FullyConnected")))
 
 
 def _level(dense_size=0, segments=None, indices=None):

@@ -10,11 +10,11 @@ from armjit.graph import Tensor
 from armjit.layers.activation import Activation
 from armjit.layers.contraction import FullyConnected
 from armjit.layers.convolution import Convolution2d
-from armjit.layers.lstm import Lstm, UnidirectionalSequenceLstm, stack_gates
+from armjit.layers.lstm import Lstm, QuantizedLstm, UnidirectionalSequenceLstm, stack_gates
 from armjit.layers.recurrent import RnnSequence
 from armjit.layers.reshaping import ExpandDims, Reshape, Squeeze, Transpose
 from armjit.layers.slicing import Concat, ReverseV2, Slice
-from armjit.readers.tflite.node import ACTIVATIONS, Node, converts, require
+from armjit.readers.tflite.node import ACTIVATIONS, Node, Operand, converts, require
 from armjit.readers.tflite.operators.weighted import weights_for_floats
 from armjit.readers.tflite.tensors import tensor_info
 from armjit.tensors import Quantization
@@ -104,10 +104,30 @@ def _norm_shift(node: Node, bias: int, weights: int) -> Tensor:
     return node.network.constant((node.value(bias) * (scale / 1024)).astype(np.float32))
 
 
+def _basic_lstm(node: Node) -> list[Tensor]:
+    """The early form: one matrix for the data and the state. Its gates are input, cell, forget, output."""
+    x, h, weights, bias, c = (node[position] for position in range(5))
+    if node.choice("FusedActivationFunction", "ActivationFunctionType", _CELL_ACTIVATIONS) != "TanH":
+        raise UnsupportedError("KernelType = BASIC, and another activation than TANH")
+    (rows, _), (_, depth) = node.dims(2, rank=2), node.dims(0, rank=2)
+    require(rows % 4 == 0 and bias.shape == (rows,), f"{weights.info} and {bias.info} do not hold four gates")
+    order = np.arange(rows).reshape(4, rows // 4)[[0, 2, 1, 3]].ravel()
+    halves = np.hsplit(node.value(2)[order], [depth])
+    constants = [node.network.constant(half, weights.info.quantization) for half in halves]
+    operation = QuantizedLstm() if x.info.quantization else Lstm()
+    _, *states = node.add_layer(operation, [x, h, c, *constants, node.network.constant(node.value(3)[order])])
+    for position, state in zip((1, 4), states, strict=True):
+        if node.declared(position).is_variable:
+            _store(node, position, state)
+    # Two more outputs are the kernel's scratch space.
+    joined = node.add(Concat(1), x, h)
+    return [*states, joined, node.add(FullyConnected(True), joined, weights, bias, like=node.result(3))]
+
+
 @converts("LSTM")
-def lstm(node: Node) -> Tensor:
+def lstm(node: Node) -> Tensor | list[Tensor]:
     if node.option("KernelType"):
-        raise UnsupportedError("KernelType = BASIC")
+        return _basic_lstm(node)
     operation = Lstm() if node.rank(0) == 2 else UnidirectionalSequenceLstm(time_major=True)
     return _lstm(node, operation, node[0], first=1, state=18, norms=20)
 
@@ -144,7 +164,12 @@ def _rnn(node: Node, x: Tensor, first: int, time_major: bool) -> Tensor:
     function = node.choice("FusedActivationFunction", "ActivationFunctionType", ACTIVATIONS)
     function = function or Activation("Linear")
     bias = node.value(first + 2).ravel()
-    inputs = [_real(node, first), _real(node, first + 1), np.pad(bias, (0, len(bias))), node[first + 3]]
+    inputs: list[Operand] = [
+        _real(node, first),
+        _real(node, first + 1),
+        np.pad(bias, (0, len(bias))),
+        node[first + 3],
+    ]
     swap = Transpose((0, 1, 2) if time_major else (1, 0, 2))
     operation = RnnSequence(("bias", "initial_h"), activations=((function.function, function.a, function.b),))
     outputs, state = node.add_layer(
