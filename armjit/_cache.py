@@ -10,18 +10,18 @@ import mmap
 import os
 import struct
 import time
-import zlib
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from armjit._limits import limits
 
 ALIGNMENT = 64
 
-_HEADER = struct.Struct("<8sQI44x")  # the mark, the payload's size and its checksum, in ALIGNMENT bytes
+_HEADER = struct.Struct("<8sQ16s32x")  # the mark, the payload's size and its checksum, in ALIGNMENT bytes
 _MARK = b"armjit\0\1"
 _ENTRY, _DRAFT = ".armjit-entry", ".armjit-draft"
 _MAPPED_BYTES = 1 << 20  # a mapping holds a file descriptor, so the many small entries are read
@@ -31,17 +31,22 @@ _unswept_bytes: dict[str, int] = {}
 
 
 def folder() -> str:
+    """For a user without a home, it is the null device, below which every access fails."""
     if chosen := os.environ.get("ARMJIT_CACHE_DIR"):
         return os.path.abspath(os.path.expanduser(chosen))
     import platformdirs
 
-    return platformdirs.user_cache_dir("armjit", appauthor=False)
+    try:
+        path = platformdirs.user_cache_dir("armjit", appauthor=False)
+    except RuntimeError:
+        return os.devnull
+    return path if os.path.isabs(path) else os.devnull  # older versions leave the "~" in
 
 
 @cache
 def source_digest() -> str:
     """Changes with any of armjit's source, so that no entry outlives the code that made it."""
-    digest, package = hashlib.sha256(), os.path.dirname(__file__)
+    digest, package = xxhash.xxh3_128(), os.path.dirname(__file__)
     for parent, folders, names in os.walk(package):
         folders[:] = sorted(set(folders) - {"__pycache__"})
         for name in sorted(names):
@@ -79,7 +84,7 @@ def store(kind: str, key: str, parts: Sequence[Any]) -> None:
     """Keep these contiguous bytes-like parts, one after the other. Readers see all of them or none."""
     path, size = _path(kind, key), sum(memoryview(part).nbytes for part in parts)
     root = os.path.dirname(os.path.dirname(path))
-    if size > limits.cache_bytes or not os.path.isabs(root):  # without a home folder, "~" stays as it is
+    if size > limits.cache_bytes:
         return
     draft = f"{path}.{os.urandom(8).hex()}{_DRAFT}"
     try:
@@ -126,10 +131,10 @@ def _path(kind: str, key: str) -> str:
 
 
 def _header(path: str, parts: Sequence[Any]) -> bytes:
-    checksum = zlib.crc32(os.path.basename(path).encode())  # an entry under another's name is damaged too
+    checksum = xxhash.xxh3_128(os.path.basename(path).encode())  # one under another's name is damaged too
     for part in parts:
-        checksum = zlib.crc32(part, checksum)
-    return _HEADER.pack(_MARK, sum(memoryview(part).nbytes for part in parts), checksum)
+        checksum.update(part)
+    return _HEADER.pack(_MARK, sum(memoryview(part).nbytes for part in parts), checksum.digest())
 
 
 def _is_private(status: os.stat_result) -> bool:

@@ -69,7 +69,7 @@ class Source:
         return b"".join(self._chunks(min(os.fstat(self._descriptor).st_size, 1 << 30)))
 
     def digest(self) -> str:
-        digest = hashlib.sha256()
+        digest = hashlib.sha256()  # not a faster hash, with which one file could pass for another
         for chunk in self._chunks(_CHUNK_BYTES) if self._data is None else [self._data]:
             digest.update(chunk)
         return digest.hexdigest()

@@ -27,7 +27,7 @@ class State:
             values = results[count:]
             if (shapes := [array.shape for array in values]) != self._shapes:
                 raise InvalidArgumentError(
-                    f"the variables {list(self._initial)} have shapes {self._shapes}, and cannot take {shapes}"
+                    f"the variables {list(self._initial)} have shapes {self._shapes}, not {shapes}"
                 )
             self.values = values
         return results[:count]

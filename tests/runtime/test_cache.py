@@ -86,7 +86,7 @@ def test_the_entries_used_longest_ago_are_evicted(folder, monkeypatch):
     assert entries(folder) == [foreign] and _cache.usage() == {}
 
 
-@pytest.mark.parametrize("fault", ["no folder", "full disk"])
+@pytest.mark.parametrize("fault", ["no folder", "no home", "full disk"])
 def test_a_model_runs_with_nowhere_to_write(tmp_path, folder, monkeypatch, fault):
     def full(*arguments):
         raise OSError(errno.ENOSPC, "No space left on device")
@@ -94,10 +94,15 @@ def test_a_model_runs_with_nowhere_to_write(tmp_path, folder, monkeypatch, fault
     is_right = write_model(tmp_path / "m.onnx")
     if fault == "no folder":
         folder.write_text("a file is in the way")
+    elif fault == "no home":
+        for name in ("ARMJIT_CACHE_DIR", "XDG_CACHE_HOME", "HOME"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setattr("pwd.getpwuid", lambda uid: {}[uid])
+        monkeypatch.chdir(tmp_path)
     else:
         monkeypatch.setattr(os, "replace", full)
     assert is_right(armjit.compile(tmp_path / "m.onnx"))
-    assert not entries(folder)
+    assert not list(tmp_path.rglob("*.armjit-*"))
 
 
 def test_each_damaged_entry_is_made_again(tmp_path, folder, planned):
