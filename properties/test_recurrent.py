@@ -96,9 +96,9 @@ def test_an_unrolled_cell_is_its_reference(name, seed):
     assert_expansions_give_the_same_bits(network, [x])
 
 
-@given(kind=st.sampled_from(["float", "hybrid", "integer"]), seed=seeds)
-def test_an_unrolled_lstm_is_its_reference(kind, seed):
-    model = RECIPES[f"lstm-{kind}"](new_graph(), np.random.default_rng(seed))
+@given(name=st.sampled_from([name for name in RECIPES if name.startswith("lstm")]), seed=seeds)
+def test_an_unrolled_lstm_is_its_reference(name, seed):
+    model = RECIPES[name](new_graph(), np.random.default_rng(seed))
     assert_expansions_give_the_same_bits(
         specialize(armjit.read(model.bytes()), {}), list(model.feed.values())
     )

@@ -51,9 +51,13 @@ def lstm_features(rng, *more):
 
 
 @recipe("float", "hybrid", "integer")
-def lstm(g, rng, kind):
+def lstm_step(g, rng, kind):
+    return lstm(g, rng, kind, "LSTM")
+
+
+@recipe("float", "hybrid", "integer")
+def lstm(g, rng, kind, name="UNIDIRECTIONAL_SEQUENCE_LSTM"):
     features, integer, time_major = lstm_features(rng, "norm"), kind == "integer", flip(rng)
-    name = pick(rng, "LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM")
     x = data(
         g, rng, [BATCH, DEPTH] if name == "LSTM" else sequence(time_major), np.int8 if integer else np.float32
     )
