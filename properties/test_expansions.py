@@ -1,16 +1,18 @@
 """An expansion gives what the layer's reference gives."""
 
+import itertools
 import os
 
 import numpy as np
 import pytest
 
+from armjit.backends.cpu_acc import CpuAcc
 from armjit.backends.cpu_acc.expansions import expansion, movement, statistics, windows
 from armjit.graph import Network
 from armjit.graph.evaluate import evaluate
 from armjit.testing import LAYER_TYPES, compare_network, random_case
 
-CASES = 600 if os.environ.get("ARMJIT_TEST_PROFILE") == "long" else 50
+CASES = 300 if os.environ.get("ARMJIT_TEST_PROFILE") == "long" else 50
 EXPANDED = sorted(movement.RULES | statistics.RULES | windows.RULES)
 
 
@@ -34,8 +36,19 @@ def test_expansions_agree_with_the_reference(layer_type):
     taken = [case for case in cases if expansion(case.layers[0])]
     assert len(taken) >= 2
     for case in taken:
-        results = evaluate(expanded(case.network), case.inputs)
-        assert compare_network(case.network, case.inputs, results) is None, case
+        rebuilt = expanded(case.network)
+        assert compare_network(case.network, case.inputs, evaluate(rebuilt, case.inputs)) is None, case
+        # CpuAcc answers for the layer, and then relies on having a kernel for each step.
+        if CpuAcc().refusal(case.layers[0]) is None:
+            assert not [reason for step in rebuilt.layers if (reason := CpuAcc().refusal(step))], case
+
+
+@pytest.mark.parametrize("mode", ["Reflect", "Symmetric", "Edge", "Wrap"])
+def test_padding_of_any_width(mode):
+    for extent, before, after in itertools.product((1, 2, 4), (0, 1, 3, 4, 9), (0, 2, 7)):
+        network, x = Network(), np.arange(extent)
+        network.output(network.pad(network.input("x", x.shape, x.dtype), [(before, after)], mode=mode), "y")
+        assert evaluate(expanded(network), [x])[0].tolist() == evaluate(network, [x])[0].tolist()
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])

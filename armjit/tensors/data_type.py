@@ -2,7 +2,7 @@
 
 from enum import Enum
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -40,12 +40,11 @@ class DataType(Enum):
     @cached_property
     def dtype(self) -> np.dtype[Any]:
         """The NumPy type that stores it."""
-        if self is DataType.BFloat16:
-            import ml_dtypes
+        if self is not DataType.BFloat16:
+            return np.dtype(_STORAGE[self.name])
+        import ml_dtypes
 
-            return np.dtype(ml_dtypes.bfloat16)
-        storage: np.dtype[Any] = np.dtype(_STORAGE[self.name])
-        return storage
+        return cast("np.dtype[Any]", np.dtype(ml_dtypes.bfloat16))
 
     @cached_property
     def is_quantized(self) -> bool:

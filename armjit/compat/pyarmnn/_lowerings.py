@@ -57,7 +57,7 @@ def depthwise(
 def pooling(operation: Pooling2d, site: Site) -> list[Tensor]:
     if operation.stride == (0, 0):  # Arm NN's way to ask for global pooling
         sizes = split_layout(site.inputs[0].info.dims, operation.layout)[1]
-        operation = replace(operation, size=sizes, stride=None, padding="Valid")  # type: ignore[type-var]
+        operation = replace(operation, size=sizes, stride=None, padding="Valid")
     return site.add(operation)
 
 

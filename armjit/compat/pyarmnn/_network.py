@@ -51,9 +51,13 @@ def _layout(descriptor: Any) -> str:
     return member("DataLayout", descriptor.m_DataLayout)
 
 
-def _window(d: descriptors.Window) -> dict[str, Any]:
+def _window(d: descriptors.Window, unset_stride: int = 1) -> dict[str, Any]:
     padding = ((d.m_PadTop, d.m_PadBottom), (d.m_PadLeft, d.m_PadRight))
-    return {"stride": (d.m_StrideY or 1, d.m_StrideX or 1), "padding": padding, "layout": _layout(d)}
+    return {
+        "stride": (d.m_StrideY or unset_stride, d.m_StrideX or unset_stride),
+        "padding": padding,
+        "layout": _layout(d),
+    }
 
 
 def _pairs(pairs: Sequence[tuple[int, int]]) -> tuple[tuple[int, int], ...]:
@@ -319,7 +323,7 @@ class INetwork:
             (d.m_PoolHeight, d.m_PoolWidth),
             ceiling=member("OutputShapeRounding", d.m_OutputShapeRounding) == "Ceiling",
             count_padding=member("PaddingMethod", d.m_PaddingMethod) == "IgnoreValue",
-            **_window(d) | {"stride": (d.m_StrideY, d.m_StrideX)},
+            **_window(d, unset_stride=0),
         )
         return self._lowered(partial(lowerings.pooling, operation), name)
 

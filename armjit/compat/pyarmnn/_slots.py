@@ -25,7 +25,7 @@ class Site:
         return self.network.constant(shaped(tensor), info.quantization, data_type=info.data_type)
 
     def add(self, operation: Operation, *constants: ConstTensor) -> list[graph.Tensor]:
-        elements = [info and (info.data_type, info.quantization) for info in self.declared]
+        elements = [(info.data_type, info.quantization) if info else None for info in self.declared]
         inputs = [*self.inputs, *map(self.constant, constants)]
         return self.network.add_layer(operation, inputs, elements, self.name).outputs
 
@@ -131,7 +131,7 @@ def lower(layers: Sequence[IConnectableLayer]) -> tuple[graph.Network, dict[ICon
     for layer in order:
         if layer not in sources:
             raise ArmnnError(f"{layer} belongs to another network")
-        declared = [slot._info and native(slot._info) for slot in layer._outputs]
+        declared = [native(slot._info) if slot._info else None for slot in layer._outputs]
         site = Site(network, layer._name, [lowered[slot] for slot in sources[layer]], declared)
         results = layer._lowering(site)
         twins[layer] = results[-1].producer if results else network.output_layers[-1]

@@ -7,7 +7,6 @@ import numpy as np
 from armjit.backends.cpu_acc.expansions.steps import Rule, Steps, movable
 from armjit.graph import Layer, Tensor
 from armjit.layers.blocks import BatchToSpaceNd, Shuffling, SpaceToBatchNd
-from armjit.layers.gathering import Gather
 from armjit.layers.operation import from_real
 from armjit.layers.repeating import Fill, Stack, Tile
 from armjit.layers.reshaping import BroadcastTo, ExpandDims, Transpose
@@ -61,29 +60,31 @@ def fill(steps: Steps, operation: Fill) -> Tensor:
 
 
 def _margin(steps: Steps, mode: str, x: Tensor, axis: int, width: int, after: bool) -> Tensor:
-    """What lies on one side of `x`, for a width below its extent."""
-    shape = x.info.dims
-    if mode == "Edge":
-        edge = steps.take(x, axis, shape[axis] - 1 if after else 0, 1)
+    """The `width` elements that lie before or after `x` along `axis`."""
+    shape, extent = x.info.dims, x.info.dims[axis]
+    if mode == "Edge" or extent == 1:
+        edge = steps.take(x, axis, extent - 1 if after else 0, 1)
         return steps.add(BroadcastTo((*shape[:axis], width, *shape[axis + 1 :])), edge)
-    if mode == "Wrap":
-        return steps.take(x, axis, 0 if after else shape[axis] - width, width)
-    skipped = int(mode == "Reflect")
-    mirrored = steps.take(x, axis, shape[axis] - width - skipped if after else skipped, width)
-    return steps.add(ReverseV2((axis,)), mirrored)
+    # The other modes repeat a period. Here it is the one that touches `x` on this side.
+    period = x
+    if mode != "Wrap":
+        mirror = steps.add(ReverseV2((axis,)), x)
+        if mode == "Reflect":
+            mirror = steps.take(mirror, axis, int(after), extent - 1)
+            x = steps.take(x, axis, int(after), extent - 1)
+        short = width <= mirror.info.dims[axis]
+        period = mirror if short else steps.add(Concat(axis), *((mirror, x) if after else (x, mirror)))
+    times = -(-width // period.info.dims[axis])
+    run = tile(steps, Tile(tuple(times if i == axis else 1 for i in range(len(shape)))), period)
+    return steps.take(run, axis, 0 if after else run.info.dims[axis] - width, width)
 
 
 def pad(steps: Steps, operation: Pad, x: Tensor) -> Tensor:
     x = _bordered(steps, operation, x)
-    for axis, pair in enumerate(operation.pairs(len(x.info.dims))):
-        (before, after), extent = (max(n, 0) for n in pair), x.info.dims[axis]
-        if max(before, after) >= max(extent, 1):  # the pattern repeats
-            indices = Pad(((before, after),), mode=operation.mode).evaluate(np.arange(extent, dtype=np.int32))
-            x = steps.add(Gather(axis), x, steps.network.constant(indices))
-        elif before or after:
-            head = [_margin(steps, operation.mode, x, axis, before, after=False)] if before else []
-            tail = [_margin(steps, operation.mode, x, axis, after, after=True)] if after else []
-            x = steps.add(Concat(axis), *head, x, *tail)
+    for axis, (before, after) in enumerate(operation.pairs(len(x.info.dims))):
+        head = [_margin(steps, operation.mode, x, axis, before, after=False)] if before > 0 else []
+        tail = [_margin(steps, operation.mode, x, axis, after, after=True)] if after > 0 else []
+        x = steps.add(Concat(axis), *head, x, *tail) if head or tail else x
     return x
 
 

@@ -46,10 +46,18 @@ def convolution3d(
     return _in_layout(steps, steps.reshape(y, (batch, deep.count, *y.info.dims[1:])), operation.layout)
 
 
-def _scales_by_filter(layer: Layer) -> bool:
-    x, weights = layer.inputs[:2]
-    scales = weights.info.quantization
-    return single_scales(x, *layer.outputs) and not (scales and scales.per_axis and scales.axis != 4)
+def _packable(layer: Layer) -> bool:
+    """Whether the 2-D kernel will take the result."""
+    x, weights = (tensor.info for tensor in layer.inputs[:2])
+    if any(tensor.value is None for tensor in layer.inputs[1:]) or not (
+        x.quantization or x.data_type.is_float
+    ):
+        return False
+    if (scales := weights.quantization) and (
+        weights.dtype.itemsize > 2 or (scales.per_axis and scales.axis != 4)
+    ):
+        return False
+    return single_scales(layer.inputs[0], *layer.outputs)
 
 
 def pooling2d(steps: Steps, operation: Pooling2d, x: Tensor) -> Tensor:
@@ -84,12 +92,13 @@ def pooling3d(steps: Steps, operation: Pooling3d, x: Tensor) -> Tensor:
 
 
 def _separable(layer: Layer) -> bool:
-    """A quantized mean would be rounded twice."""
-    return floats(layer) or (getattr(layer.operation, "function", None) == "Max" and movable(layer))
+    """A quantized mean would be rounded twice, and the 2-D kernel takes no wide integers."""
+    narrow = layer.inputs[0].info.dtype.itemsize <= 2 and movable(layer)
+    return floats(layer) or (narrow and getattr(layer.operation, "function", None) == "Max")
 
 
 RULES = {
-    "Convolution3d": Rule(_scales_by_filter, convolution3d),
+    "Convolution3d": Rule(_packable, convolution3d),
     "Pooling2d": Rule(_float_l2, pooling2d),
     "Pooling3d": Rule(_separable, pooling3d),
 }
