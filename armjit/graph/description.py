@@ -7,12 +7,15 @@ import numpy as np
 
 from armjit._limits import limits
 from armjit.errors import ArmjitError, LimitError, ModelFormatError, UnsupportedError
+from armjit.graph.control import Control
 from armjit.graph.layer import Layer, Tensor, check_size
 from armjit.graph.network import Network, builder_methods
 from armjit.layers.activation import Activation
 from armjit.layers.boundary import Constant, Source, Variable
+from armjit.layers.late import Late
 from armjit.layers.operation import REGISTRY, Operation
 from armjit.layers.parameters import conformed, field_types, parameters
+from armjit.layers.reshaping import Shape
 from armjit.tensors import Array, DataType, Quantization, TensorInfo
 
 ALIGNMENT = 64
@@ -163,6 +166,8 @@ class Rebuilder:
         name, guid = _expect(record["name"], str), _expect(record["guid"], int)
         try:
             operation = self._operation(record)
+            if isinstance(operation, Late) and isinstance(operation.operation, Control):
+                raise ModelFormatError("a layer that holds networks cannot have late parameters")
             inputs = [_entry(tensors, index, "tensor") for index in record["inputs"]]
             layer = network.attach(operation, inputs, list(map(_info, record["outputs"])), name, guid)
             for tensor, entry in zip(layer.outputs, record["outputs"], strict=True):
@@ -176,8 +181,8 @@ class Rebuilder:
             if "hint" in record:
                 layer.hint = _expect(record["hint"], str)
             if "activation" in record:
-                if isinstance(operation, Source):
-                    raise ModelFormatError("it computes nothing, so no activation can be fused into it")
+                if isinstance(operation, Source | Control | Shape):
+                    raise ModelFormatError("no activation can be fused into a layer of this type")
                 layer.activation = _expect(self._operation(record["activation"]), Activation)
         except ArmjitError as error:
             raise type(error)(f"layer {name or guid!r}: {error}") from None

@@ -170,3 +170,13 @@ def test_saving_keeps_a_link_and_the_permissions(tmp_path):
 def test_nowhere_to_save(tmp_path, name):
     with pytest.raises(FileAccessError, match="cannot write"):
         example().save(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["kws_int8", "dtln_lstm_int8", "wakeword_stream_int8", "silero_vad_f32"])
+def test_real_models_reopen(shared_model, name):
+    network = read(shared_model(name))
+    loaded = read(storage.dumps(network))
+    assert storage.dumps(loaded) == storage.dumps(network)
+    assert [t.info for x in loaded.layers for t in x.outputs] == [
+        t.info for x in network.layers for t in x.outputs
+    ]
