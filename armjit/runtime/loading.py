@@ -10,6 +10,7 @@ from armjit.backends.handles import HostMemory, TensorHandleFactory
 from armjit.backends.interface import Workload
 from armjit.backends.registry import BackendSet
 from armjit.backends.subgraph import extract
+from armjit.errors import LayerValidationError
 from armjit.graph import Layer, Tensor
 from armjit.graph.control import Control
 from armjit.optimizer.edges import EdgeStrategy
@@ -52,6 +53,12 @@ class Loader:
                 for layers in [[layer] for layer in run] if nested else [list(run)]:
                     self._add_step(layers)
         results = list(self._hand_over())
+        variables = self._optimized.graph.variables
+        for variable, tensor, result in zip(
+            variables[::-1], self._results[::-1], results[::-1], strict=False
+        ):
+            if tensor.shape != variable.outputs[0].shape:
+                self._steps.append(Step(str(variable.backend), _StateCheck(variable), [result.slot], []))
         return Layout(len(self._sources), self._constants, self._steps, results)
 
     def _add_step(self, layers: Sequence[Layer]) -> None:
@@ -101,6 +108,18 @@ class Loader:
                 slot = self._transfer(origin, tensor, factory, _CALLER, share or not factory.maps)
             yield Result(slot, origin, tensor in seen or tensor.value is not None)
             seen.add(tensor)
+
+
+class _StateCheck(Workload):
+    """The next run will trust a variable's shape, which here is not certain to stay."""
+
+    def __init__(self, variable: Layer) -> None:
+        self._name, self._shape = str(variable), variable.outputs[0].shape
+
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array] | None = None) -> list[Array]:
+        if inputs[0].shape != self._shape:
+            raise LayerValidationError(f"{self._name} holds shape {self._shape}, not {inputs[0].shape}")
+        return []
 
 
 def _reordered(

@@ -14,19 +14,18 @@ from armjit.backends.registry import BackendChoice
 from armjit.errors import DataTypeError, InvalidArgumentError
 from armjit.optimizer.options import DEFAULT_BACKENDS, Keywords, Options, check_count, check_options
 from armjit.runtime.compiler import Compiler
-from armjit.runtime.plan import Placement, Plan, is_plain
+from armjit.runtime.plan import Placement, Plan, Run, is_plain
 from armjit.runtime.selection import PlanSelector
 from armjit.runtime.signature import as_input, check_output, check_output_shape
 from armjit.runtime.state import State
 from armjit.tensors import Array
 
 if TYPE_CHECKING:
-    from armjit.graph import Layer, Network
+    from armjit.graph import Layer, Network, Tensor
     from armjit.optimizer.optimize import OptimizedNetwork
     from armjit.runtime.probe import Probe
     from armjit.runtime.profile import Profile
 
-Run: TypeAlias = Callable[[Sequence[Array]], list[Array]]
 Shortcut: TypeAlias = tuple[Sequence[tuple[Any, Any, Any]], Run]
 """The key, shape and type of each input in the last call, and what runs such inputs."""
 
@@ -220,16 +219,16 @@ class Model:
         self, keys: Sequence[str], values: Sequence[Any], outputs: Mapping[str, Array] | None
     ) -> list[Array]:
         selector, arrays = self._selector, list(map(as_input, values, self.inputs))
-        plan = selector.select(selector.request(arrays))
+        request = selector.request(arrays)
         if self._debug_callback:
             self._debug(arrays, self._debug_callback)
         if outputs is not None:
             self._shortcut = _NO_SHORTCUT  # it may be for another plan, which is no longer the latest
-            return self._run_into(plan, arrays, outputs)
-        run = self._with_state(plan.fastest_run)
+            return self._run_into(selector.select(request), arrays, outputs)
+        run = self._with_state(selector.shortcut(request))
         if not self._debug_callback:
             expected = [(key, x.shape, x.dtype) for key, x in zip(keys, arrays, strict=True)]
-            self._shortcut = expected, self._with_state(selector.run) if selector.deciders else run
+            self._shortcut = expected, run
         return run(arrays)
 
     def _with_state(self, run: Run) -> Run:
@@ -254,7 +253,7 @@ class Model:
                 results[i] = buffer
         return results
 
-    def _look_at(self, tensors: Sequence[Any], inputs: Sequence[Array]) -> list[Array]:
+    def _look_at(self, tensors: "Sequence[Tensor]", inputs: Sequence[Array]) -> list[Array]:
         from armjit.runtime.probe import Probe
 
         probe = self._probe

@@ -1,7 +1,7 @@
 """A network made ready for one set of input shapes: workloads, and the slots that connect them."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from armjit.backends.handles import Handle, HostMemory, MemorySource, TensorHand
 from armjit.backends.interface import Workload
 from armjit.errors import ArmjitError
 from armjit.tensors import Array, TensorInfo
+
+Run: TypeAlias = Callable[[Sequence[Array]], list[Array]]
 
 
 class Placement(NamedTuple):
@@ -79,7 +81,7 @@ class Plan:
         return sum(getattr(step.workload, "arena_bytes", 0) for step in self.layout.steps)
 
     @property
-    def fastest_run(self) -> Callable[[Sequence[Array]], list[Array]]:
+    def fastest_run(self) -> Run:
         """`run`, or a lone workload's own where that comes to the same."""
         return self._lone_run or self.run
 
@@ -107,7 +109,7 @@ class Plan:
         return [values[slot].copy() if shared else values[slot] for slot, _, shared in layout.results]
 
 
-def _lone_run(layout: Layout) -> Callable[[Sequence[Array]], list[Array]] | None:
+def _lone_run(layout: Layout) -> Run | None:
     ((_, workload, slots, outputs),) = layout.steps
     if layout.constants or [result.slot for result in layout.results] != [slot.number for slot in outputs]:
         return None

@@ -11,7 +11,7 @@ from armjit._limits import limits
 from armjit.backends.registry import BackendSet
 from armjit.errors import FallbackWarning
 from armjit.optimizer.options import SMALL_ELEMENTS
-from armjit.runtime.plan import Plan
+from armjit.runtime.plan import Plan, Run
 from armjit.tensors import Array, Dims
 
 _PATIENCE = 8  # plans for new values of known shapes, after which the values count as data
@@ -59,6 +59,20 @@ class PlanSelector:
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         return self.select(self.request(inputs)).fastest_run(inputs)
+
+    def shortcut(self, request: Request) -> Run:
+        """What runs further inputs of these shapes. Their deciding values are likely the same too."""
+        plan = self.select(request)
+        run, values = plan.fastest_run, request.values
+
+        def run_by_values(inputs: Sequence[Array]) -> list[Array]:
+            for i, data in values:
+                if inputs[i].tobytes() != data:
+                    return self.run(inputs)
+            self.latest, self.latest_request = plan, request
+            return run(inputs)
+
+        return run_by_values if values else run
 
     def _add(self, request: Request) -> Plan:
         plan = self._make(request)

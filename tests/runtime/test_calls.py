@@ -171,6 +171,19 @@ def test_state_lasts_until_a_reset():
     assert model(1).tolist() == [0, 1]
 
 
+def test_a_variable_cannot_change_its_shape():
+    network = armjit.Network()
+    last = network.variable("last", np.zeros(2, np.float32))
+    x = network.input("x", (3,))
+    network.assign(last, network.gather_nd(x, network.non_zero(x)))
+    network.output(last, "y")
+    model = armjit.compile(network)
+    model([1, 0, 2])
+    with pytest.raises(armjit.ArmjitError, match=r"'last' holds shape \(2,\), not \(3,\)"):
+        model([1, 2, 3])
+    assert model([0, 4, 5]).tolist() == [1, 2]
+
+
 def test_a_large_fallback_warns_once_with_its_reason():
     backends = [Toy("A", ["Softmax"]), "CpuRef"]
     model = armjit.compile(chain("activation", "softmax", shape=(None, 100)), backends)
