@@ -2,11 +2,15 @@
 
 import itertools
 import random
+import warnings
+from unittest import mock
 
 import armjit
 from armjit.backends.cpu_acc import CpuAcc
 from armjit.backends.cpu_acc.instruction_sets import available
+from armjit.backends.cpu_acc.lowering import plan
 from armjit.backends.interface import BackendOptions
+from armjit.errors import FallbackWarning
 from armjit.testing import BackendError, Case, check_case, compare_network, random_case
 from armjit.testing.checking import same_bits, smallest_failure
 from armjit.testing.guard_pages import guarded
@@ -25,6 +29,8 @@ def cpu_acc(instruction_set, threads=1):
     return CpuAcc(BackendOptions(threads, instruction_set, checking=True))
 
 
+# Few random layers are large enough to be worth sharing between threads.
+@mock.patch.multiple(plan, _SHARED_CYCLES=0, _TILE_CYCLES=10)
 def check_workload(case, instruction_set):
     """As one workload, with no optimizer in between."""
     results = []
@@ -45,7 +51,8 @@ def check_model(case, instruction_set):
     options = {"instruction_set": instruction_set, "disabled_passes": FOLDS_INTO_WEIGHTS if halves else []}
     results = []
     for threads in (1, 2):
-        model = armjit.compile(case.network, threads=threads, checking=True, **options)
+        with warnings.catch_warnings(action="ignore", category=FallbackWarning):
+            model = armjit.compile(case.network, threads=threads, checking=True, **options)
         feeds = {name: guarded(x, at_end=threads == 1) for name, x in case.feeds.items()}
         results.append(list(model.run(feeds).values()))
     difference = compare_network(case.network, case.inputs, results[0])

@@ -10,9 +10,10 @@ from armjit.layers.activation import Activation
 from armjit.tensors import Array
 from armjit.testing.bounds.estimate import Estimate
 
+# Not ConvertFp32ToFp16: as in Arm NN, the optimizer drops it together with a conversion back.
 _EXACT = {
     *("ReLu", "BoundedReLu", "Abs", "Neg", "Sign", "Floor", "Ceil", "Round", "Maximum", "Minimum"),
-    *("Select", "Cast", "ConvertFp16ToFp32", "ConvertFp32ToFp16", "Reinterpret", "FakeQuantization"),
+    *("Select", "Cast", "ConvertFp16ToFp32", "Reinterpret", "FakeQuantization"),
 }
 _WAVY = {"Sin", "Cos", "Tan", "HardSwish", "Gelu", "GeluTanh"}
 
