@@ -213,3 +213,34 @@ def test_chains_of_operators_in_any_opset(data, opset, shape, mode):
     for step in data.draw(st.lists(pick(Chain.steps), min_size=2, max_size=6)):
         step(chain)
     check(Case(chain.nodes, {"x": floats(*shape)}, chain.constants, opset, chain.last), mode)
+
+
+@given(vectors(2, 6, 2), st.integers(0, 1), st.none() | st.integers(2, 8), flags, flags)
+def test_fourier_transforms(sizes, axis, length, inverse, onesided):
+    if inverse and onesided:
+        length = None  # ONNX Runtime departs from the reference where it pads or cuts a half spectrum
+    x = floats(*sizes, 1 if onesided and not inverse else 2)
+    nodes = node("DFT", "x, n, axis" if length else 'x, "", axis', inverse=inverse, onesided=onesided)
+    check(Case(nodes, {"x": x}, {"n": length or 0, "axis": axis}))
+
+
+@given(st.integers(0, 99), st.integers(0, 2), pick(["avg", "max"]), pick(["half_pixel", "output_half_pixel"]))
+def test_roi_align(seed, samples, function, coordinates):
+    corners = np.sort(floats(3, 2, 2, seed=seed) * 4 + 4, 1).reshape(3, 4)
+    attributes = {"sampling_ratio": samples, "mode": function, "coordinate_transformation_mode": coordinates}
+    nodes = node("RoiAlign", "x, boxes, i", output_height=2, spatial_scale=0.5, **attributes)
+    check(Case(nodes, {"x": floats(2, 2, 4, 5), "boxes": corners}, {"i": [1, 0, 1]}))
+
+
+@given(st.integers(0, 99), flags, st.integers(0, 9), pick([0.0, 0.1, 0.5]))
+def test_non_max_suppression(seed, centred, most, overlap):
+    feeds = {"x": np.abs(floats(2, 9, 4, seed=seed)), "scores": floats(2, 2, 9, seed=seed)}
+    nodes = node("NonMaxSuppression", "x, scores, most, overlap", center_point_box=centred)
+    check(Case(nodes, feeds, {"most": [most], "overlap": [overlap]}))
+
+
+@given(st.integers(-9, 9), st.integers(-9, 9), pick([-3, -1, 1, 2]), st.integers(1, 4), st.integers(-2, 1))
+def test_ranges_and_one_hot_codes(start, limit, delta, depth, axis):
+    nodes = node("Range", "start, limit, delta", "r") + node("OneHot", "r, depth, values", axis=axis)
+    feeds = {"start": np.array(start), "limit": np.array(limit), "delta": np.array(delta)}
+    check(Case(nodes, feeds, {"depth": depth, "values": [-1.0, 2.0]}, outputs="r y"))

@@ -16,7 +16,7 @@ def _check_shapes(x: Dims, indices: Dims, axis: int) -> None:
 def _positions(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
     """Each index's own position, but with the index in place of its coordinate on `axis`."""
     check_indices(indices, x.shape[axis])
-    positions = list(np.indices(indices.shape, sparse=True))
+    positions: list[Array] = list(np.indices(indices.shape, sparse=True))
     positions[axis] = indices.astype(np.int64)
     return tuple(positions)
 

@@ -75,7 +75,7 @@ class Resample(Operation):
     def _taps(self, places: Array, old: int, scale: float) -> tuple[Array, Array]:
         """For each place, a row of input indices and a row of their weights."""
         if self.method == "NearestNeighbor":
-            nearest = ROUNDINGS[self.rounding](places)[:, None]  # type: ignore[operator]
+            nearest = ROUNDINGS[self.rounding](places)[:, None]
             return np.clip(nearest, 0, old - 1).astype(np.int64), np.ones_like(nearest)
         squeeze = min(scale, 1) if self.antialias else 1
         reach = math.ceil((2 if self.method == "Bicubic" else 1) / squeeze)
@@ -92,7 +92,7 @@ class Resample(Operation):
     def evaluate(self, *inputs: Array) -> Array:
         x, targets = inputs[0].astype(np.float64), self.targets(inputs[0].shape)
         if not all(new for new, _ in targets.values()):
-            return np.empty(self.shape(x.shape))  # type: ignore[arg-type]
+            return np.empty(self.shape(x.shape))
         for i, (axis, (new, scale)) in enumerate(targets.items()):
             old, beyond = x.shape[axis], np.zeros(new, bool)
             if self.coordinates == "Crop":

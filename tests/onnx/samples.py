@@ -73,9 +73,7 @@ BY_OPSET = {
     "group normalization by channel": Case(
         "y = GroupNormalization<num_groups=2>(x, g, b)", IMAGE, STATISTICS
     ),
-    "one hot ignores negatives": Case(
-        "y = OneHot(x, d, v)", {"x": np.int64([1, 5])}, {"d": 3, "v": [2, 7]}, 9
-    ),
+    "one hot past its depth": Case("y = OneHot(x, d, v)", {"x": np.int64([1, 5])}, {"d": 3, "v": [2, 7]}, 9),
     "one hot wraps negatives": Case(
         "y = OneHot<axis=0>(x, d, v)", {"x": np.int64([-1, 0, -4])}, {"d": 3, "v": [2, 7]}, 11
     ),
@@ -121,7 +119,8 @@ NETWORKS = {
         {"w": floats(4, 2, 3, 2), "slope": floats(4, 1, 1), **STATISTICS},
     ),
     "audio": Case(
-        "c = Conv<strides=[2]>(x, w) m = Mish(c) t = ConvTranspose(m, w) y = AveragePool<kernel_shape=[2]>(t)",
+        """c = Conv<strides=[2]>(x, w) m = Mish(c) t = ConvTranspose(m, w)
+        y = AveragePool<kernel_shape=[2]>(t)""",
         ROWS,
         {"w": floats(3, 5, 2)},
     ),
@@ -149,6 +148,24 @@ NETWORKS = {
         X,
         {"zero": 0, "step": 5, "seven": -7, "twice": [2]},
     ),
+    "chunks": Case(
+        """parts = SplitToSequence<axis=2>(x, size) y = SequenceAt(parts, last)
+        rows = SplitToSequence<axis=1, keepdims=0>(x) z = SequenceAt(rows, one)
+        pieces = SplitToSequence<axis=-1>(x, sizes) w = SequenceAt(pieces, one)""",
+        X,
+        {"size": 3, "last": -1, "one": 1, "sizes": [1, 2, 1]},
+        outputs="y z w",
+    ),
+    "deformable": Case(
+        "y = DeformConv<offset_group=2, group=2, strides=[2,1], pads=[1,0,0,1]>(x, w, moves, b, mask)",
+        {"x": floats(2, 4, 4, 3), "moves": floats(2, 24, 2, 2), "mask": floats(2, 12, 2, 2)},
+        {"w": floats(4, 2, 2, 3), "b": floats(4)},
+    ),
+    "folding": Case(
+        "y = Col2Im<strides=[2,1], pads=[1,0,0,1], dilations=[1,2]>(x, image, block)",
+        {"x": floats(2, 8, 6)},
+        {"image": [4, 4], "block": [2, 2]},
+    ),
     "masking": Case(
         """big = Greater(x, limit) at = NonZero(big) rows = Transpose(at) found = GatherND(x, rows)
         less = Neg(found) y = ScatterND(x, rows, less)""",
@@ -173,7 +190,8 @@ NETWORKS = {
         {"zero": 0.0},
     ),
     "loop": Case(
-        """y, trace = Loop(turns, go, x) <body = b (int64 i, bool c, float[] v) => (bool d, float[] w, float t) {
+        """y, trace = Loop(turns, go, x) <body = b (int64 i, bool c, float[] v)
+            => (bool d, float[] w, float t) {
             w = Add(v, x) t = ReduceMax<keepdims=0>(w) d = Less(t, limit) }>""",
         X,
         {"turns": 9, "go": True, "limit": 6.0},

@@ -100,3 +100,23 @@ def test_random_numbers_are_new_for_each_node_and_run(nodes, mean, deviation):
     draws = [*model(x), *model(x)]
     assert len({draw.tobytes() for draw in draws}) == 4
     assert (np.mean(draws), np.std(draws)) == pytest.approx((mean, deviation), abs=0.1)  # over 10 sigma
+
+
+def test_a_carried_value_may_change_its_rank():
+    nodes = """y = Loop(turns, go, x) <body = b (int64 i, bool c, float[] v) => (bool d, float[] w) {
+        d = Identity(c) s = Shape(v) t = Concat<axis=0>(one, s) w = Reshape(v, t) }>"""
+    check(Case(nodes, {"x": floats(2)}, {"turns": 3, "go": True, "one": [1]}))
+
+
+@pytest.mark.parametrize("axes", [[], [1]])
+def test_any_number_of_axes_as_an_input(axes):
+    check(Case("y = ReduceSum(x, axes)", {"x": floats(2, 3), "axes": np.int64(axes)}), "symbolic")
+
+
+@pytest.mark.parametrize(("length", "onesided"), [(7, 1), (16, 0), (512, 1), (1024, 1)])
+def test_short_time_transform(length, onesided):
+    x, window = floats(2, length + 7, 1), floats(length)
+    case = Case(f"y = STFT<onesided={onesided}>(x, step, w)", {"x": x}, {"step": 3, "w": window})
+    frames = np.lib.stride_tricks.sliding_window_view(x[..., 0], length, 1)[:, ::3] * window
+    spectrum = (np.fft.rfft if onesided else np.fft.fft)(frames)
+    assert_agree(run(case.data(), case.feeds), [np.stack([spectrum.real, spectrum.imag], -1)])

@@ -18,7 +18,7 @@ def read_onnx(data: bytes | memoryview, name: str, folder: Path | None) -> Netwo
     """The network in a serialized model. `name` is for messages, and external data lies in `folder`."""
     model = ModelProto()
     try:
-        model.ParseFromString(data)  # type: ignore[arg-type]
+        model.ParseFromString(data)
     except DecodeError:
         raise ModelFormatError(f"{name} is no ONNX model, or is damaged or cut short") from None
     try:

@@ -60,7 +60,7 @@ class Builder:
     ) -> list[Tensor]:
         """The outputs of a new layer, with the types (or infos) in `like` and parameters from `late`."""
         infos = [x if x is None or isinstance(x, TensorInfo) else TensorInfo(None, x) for x in like]
-        elements = [info and (info.data_type, info.quantization) for info in infos]
+        elements = [(info.data_type, info.quantization) if info else None for info in infos]
         given = {field: tensor for field, tensor in late.items() if tensor is not None}
         layer = self.network.add_layer(operation, inputs, elements, f"{self.name}/{operation.type}", given)
         self.added.add(layer)
@@ -87,7 +87,7 @@ class Builder:
         if len(values) < len(layer.inputs):
             return self._follow_extents(layer)
         no_larger = isinstance(operation, Reshaping | Reordering | Slicing | Reinterpret | Quantize)
-        if no_larger or all(x.size <= _SMALL for x in (*values, *outputs)):
+        if no_larger or all(tensor.info.size <= _SMALL for tensor in (*layer.inputs, *layer.outputs)):
             return [np.asarray(result) for result in layer.compute(values)]
         return None
 

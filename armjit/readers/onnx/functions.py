@@ -145,7 +145,7 @@ def _schema_body(
             body = schema.get_function_with_opset_version(_best(schema.function_opset_versions, opset))
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, RuntimeError) as error:
         raise ModelFormatError(str(error).partition("\n")[0]) from None
-    function = FunctionProto.FromString(body)
+    function: FunctionProto = FunctionProto.FromString(body)
     if not function.node:
         raise UnsupportedError("these attributes and input types")
     return function

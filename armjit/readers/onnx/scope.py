@@ -1,7 +1,7 @@
 """The walk over a graph: its names, its nodes in order, nested graphs and function calls."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -44,7 +44,16 @@ class Reading:
     extents: dict[Tensor, Array] = field(default_factory=dict)
     nibbles: set[Tensor] = field(default_factory=set)
     """The constants that the file stores in 4 bits."""
+    sequences: dict[Tensor, Callable[["Node", Tensor], Tensor]] = field(default_factory=dict)
+    """Placeholders for sequences, and how to get the part at a position."""
     nodes: int = 0
+
+    def check_use(self, tensor: Tensor | None, operator: str = "") -> None:
+        """Refuse a tensor that is not what it seems, unless it meets the one operator that knows."""
+        if tensor in self.nibbles and operator != "DequantizeLinear":
+            raise UnsupportedError("a 4-bit tensor that is not dequantized")
+        if tensor in self.sequences and operator != "SequenceAt":
+            raise UnsupportedError("a sequence that is not only indexed")
 
 
 @dataclass
@@ -95,6 +104,8 @@ class Scope:
         """What stands for a tensor of the enclosing graph in this one."""
         if tensor.producer in self.network:
             return tensor
+        if tensor in self.reading.sequences:
+            raise UnsupportedError("a sequence from outside its graph")
         if tensor.value is not None:
             twin = self.network.constant(tensor.value, tensor.info.quantization, tensor.name)
             if tensor in self.reading.nibbles:
@@ -119,8 +130,7 @@ class Scope:
             tensor = self.find(output.name)
             if tensor is None:
                 raise ModelFormatError(f"the graph's output {output.name!r} is no tensor")
-            if tensor in self.reading.nibbles:
-                raise UnsupportedError("a 4-bit tensor as an output")
+            self.reading.check_use(tensor)
             builder = Builder(self.network, self.reading.extents, str(output.name))
             outputs.append(builder.reinterpret(tensor, None))
         return outputs
@@ -204,8 +214,8 @@ class Node(Builder):
     def lower(self, inputs: list[Tensor | None]) -> Sequence[Tensor | None]:
         attributes = self._attributes()
         lowering = lowerings().get((self.domain, self.operator))
-        if self.operator != "DequantizeLinear" and not self.scope.reading.nibbles.isdisjoint(inputs):
-            raise UnsupportedError("a 4-bit input")
+        for tensor in inputs:
+            self.scope.reading.check_use(tensor, self.operator)
         if lowering is None or self.scope.reading.functions.local(self.proto):
             return self._call(inputs, attributes)
         if not self.domain and not self.opset:
@@ -245,7 +255,7 @@ class Node(Builder):
 
     def _call(self, inputs: list[Tensor | None], attributes: list[AttributeProto]) -> list[Tensor | None]:
         """Expand the function that defines this operator."""
-        infos = [tensor and tensor.info for tensor in inputs]
+        infos = [tensor.info if tensor else None for tensor in inputs]
         function, arguments = self.scope.reading.functions.find(self.proto, attributes, infos, self.opset)
         if len(inputs) > len(function.input):
             raise ModelFormatError(f"it has {len(inputs)} inputs, but takes {len(function.input)} at most")

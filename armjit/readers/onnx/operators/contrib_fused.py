@@ -1,4 +1,4 @@
-"""The fused operators that ONNX Runtime's optimizers write, in the domain com.microsoft, taken apart again."""
+"""The fused operators that ONNX Runtime's optimizers write in the domain com.microsoft, taken apart."""
 
 from functools import partial
 from typing import Literal
@@ -122,7 +122,7 @@ def skip_layer_normalization(
 ) -> list[Tensor | None]:
     total = node.add(_plus(node, x, bias), skip)
     y, *statistics = normalize_rows(node, LayerNormalization(-1, epsilon), total, gamma, beta)
-    return [y, *(statistics or [None, None]), total]
+    return [y, *statistics, total] if statistics else [y, None, None, total]
 
 
 @fused("SkipSimplifiedLayerNormalization")

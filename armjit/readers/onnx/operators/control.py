@@ -7,12 +7,13 @@ from onnx import GraphProto
 
 from armjit.errors import ModelFormatError, UnsupportedError
 from armjit.graph import Network, Tensor
-from armjit.graph.control import If, While, truth
+from armjit.graph.control import If, While
 from armjit.layers.arithmetic import LogicalBinary
 from armjit.layers.gathering import Gather
 from armjit.layers.operation import axis_of
 from armjit.layers.reshaping import Transpose
 from armjit.layers.slicing import ReverseV2
+from armjit.layers.special import truth
 from armjit.readers.onnx.builder import END, Builder
 from armjit.readers.onnx.lowering import lowers
 from armjit.readers.onnx.scope import Node, Scope, without_extents
@@ -63,31 +64,39 @@ def if_else(
 
 
 Turn = Callable[[Scope, Builder, list[Tensor]], list[Tensor]]
-"""From the turn's number, the condition and the carried values to the next of the two, and what is stacked."""
+"""From (turn, condition, *carried) to (condition, *carried, *stacked)."""
 
 
-def _repeat(node: Node, turns: Tensor, going: Tensor, carried: Sequence[Tensor], turn: Turn) -> list[Tensor]:
-    """The last carried values, then the stacks."""
+def _repeat(
+    node: Node,
+    turns: Tensor,
+    going: Tensor,
+    carried: Sequence[Tensor],
+    ranks: Sequence[int | None],
+    turn: Turn,
+) -> list[Tensor]:
+    """The last carried values, then the stacks. `ranks` are those that the carried values keep."""
     state = [node.constant(0, np.int64), going, *carried]
     scope = node.scope.nested(Network())
     body = Builder(scope.network, node.extents, node.name)
-    count, *inner = _inputs_like(scope.network, [*state, turns])[:-1]
-    going, *results = turn(scope, body, [count, *inner])
-    for old, new in zip(carried, results[: len(carried)], strict=True):
-        if len({old.info.rank, new.info.rank} - {None}) > 1:
-            raise UnsupportedError("a carried value that changes its rank")
+    count, going, *values, _ = _inputs_like(scope.network, [*state, turns])
+    for value, rank in zip(values, ranks, strict=True):
+        value.info = value.info.with_shape(None if rank is None else value.shape)
+    going, *results = turn(scope, body, [count, going, *values])
+    for value, result in zip(values, results[: len(values)], strict=True):
+        if len({value.info.rank, result.info.rank} - {None}) > 1:
+            raise ModelFormatError(f"its graph takes {value.info}, but gives {result.info} for the next turn")
     _finish(scope.network, [body.add(count, 1), body.scalar(going), *results])
 
     inputs = [*state, turns, *scope.captured]
     test = Builder(Network(), node.extents, node.name)
-    seen = _inputs_like(test.network, inputs)
+    seen = [test.network.input(end.name, end.outputs[0].info) for end in scope.network.input_layers]
     goes_on = test.layer(
         LogicalBinary("LogicalAnd"), seen[1], test.compare("Less", seen[0], seen[len(state)])
     )
     outputs = node.layers(While(_finish(test.network, [goes_on]), scope.network, len(state)), *inputs)[2:]
-    for i, (y, last) in enumerate(zip(outputs, results, strict=True)):
-        node.expect_rank(y, None if last.shape is None else len(last.shape) + (i >= len(carried)))
-    return outputs
+    stacked = [None if y.shape is None else len(y.shape) + 1 for y in results[len(carried) :]]
+    return list(map(node.expect_rank, outputs, [*ranks, *stacked]))
 
 
 @lowers("Loop")
@@ -96,7 +105,18 @@ def loop(
 ) -> list[Tensor]:
     turns = node.constant(END, np.int64) if turns is None else node.scalar(turns)
     going = node.constant(True) if going is None else node.scalar(going)
-    return _repeat(node, turns, going, carried, lambda scope, _, inputs: _read(scope, body, inputs))
+    types = [value.type.tensor_type for value in body.input[: 2 + len(carried)]]
+    declared = [len(kind.shape.dim) if kind.HasField("shape") else None for kind in types]
+    ranks = [rank if rank == x.info.rank else None for x, rank in zip(carried, declared[2:], strict=True)]
+
+    def turn(scope: Scope, builder: Builder, state: list[Tensor]) -> list[Tensor]:
+        # Some exporters declare the turn and the condition as vectors of one element.
+        counters = [
+            builder.reshape(x, 1) if rank == 1 else x for x, rank in zip(state[:2], declared, strict=False)
+        ]
+        return _read(scope, body, [*counters, *state[2:]])
+
+    return _repeat(node, turns, going, carried, ranks, turn)
 
 
 @lowers("Scan")
@@ -126,7 +146,14 @@ def scan(
             values.append(builder.layer(Gather(axis), scope.capture(x), count))
         return [going, *_read(scope, body, values)]
 
-    outputs = _repeat(node, node.extent(sequences[0], axes[0]), node.constant(True), carried, turn)
+    outputs = _repeat(
+        node,
+        node.extent(sequences[0], axes[0]),
+        node.constant(True),
+        carried,
+        [x.info.rank for x in carried],
+        turn,
+    )
     for i, backwards in enumerate(scan_output_directions, len(carried)):
         outputs[i] = node.layer(ReverseV2((0,)), outputs[i]) if backwards else outputs[i]
     for i, axis in enumerate(scan_output_axes, len(carried)):

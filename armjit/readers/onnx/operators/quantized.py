@@ -66,7 +66,7 @@ class Scaling:
         if x.info.dtype.kind not in "iu" or (self.zero and self.zero.info.dtype != x.info.dtype):
             raise ModelFormatError(f"it takes integers, and a zero point of their type, not {x.info}")
         quantization = self.quantization(x)
-        return quantization and node.reinterpret(x, quantization)
+        return node.reinterpret(x, quantization) if quantization else None
 
     def dequantize(self, node: Node, x: Tensor, dtype: Any = np.float32) -> Tensor:
         if (typed := self.typed(node, x)) is not None:
@@ -96,8 +96,8 @@ class Scaling:
 
     def result(self, dtype: Any) -> TensorInfo | None:
         """The type of a quantized layer's output. The zero point's type overrides `dtype`."""
-        quantization = self.quantization()
-        return quantization and TensorInfo(None, self.zero.info.dtype if self.zero else dtype, quantization)
+        dtype, quantization = self.zero.info.dtype if self.zero else dtype, self.quantization()
+        return TensorInfo(None, dtype, quantization) if quantization else None
 
 
 def on_integers(
@@ -229,8 +229,7 @@ def conv_integer(
     window = Window(kernel_shape, strides, dilations, pads, auto_pad).fitted(w)
     x_zero = node.scalar(x_zero or node.constant(0, x.info.dtype))
     w_zero = w_zero or node.constant(0, w.info.dtype)
-    if group == 1 and w.value is not None and not auto_pad.startswith("SAME"):
-        window.parameters()
+    if group == 1 and w.value is not None and all(window.kernel) and not auto_pad.startswith("SAME"):
         last = (0, *range(2, len(window.kernel) + 2), 1)
         patches = _patches(node, window, node.expect_rank(node.layer(Transpose(last), x), len(last)), x_zero)
         matrix = node.layer(Transpose(), node.reshape(node.layer(Transpose(last), w), len(w.value), -1))

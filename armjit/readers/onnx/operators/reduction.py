@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from armjit.errors import UnsupportedError
 from armjit.graph import Tensor
 from armjit.layers.counting import CumProd, CumSum, OneHot
 from armjit.layers.operation import axis_of
@@ -19,14 +18,15 @@ def reduce(node: Node, function: str, x: Tensor, axes: Tensor | None, keep_dims:
     return node.expect_rank(y, x.info.rank if keep_dims else None)
 
 
-def _chosen(node: Node, axes: Tensor | None, noop_with_empty_axes: int) -> Tensor | None:
+def _chosen(node: Node, x: Tensor, axes: Tensor | None, noop_with_empty_axes: int) -> Tensor | None:
     """The axes as the layer takes them: None for all, and an empty vector for none."""
     axes = node.integers(node.constant((), np.int64) if axes is None else axes)
     if noop_with_empty_axes:
         return axes
-    if not axes.info.is_static and axes.producer in node.network.input_layers:
-        raise UnsupportedError("an input that holds any number of axes")
-    return None if axes.shape == (0,) else axes
+    if axes.info.is_static:
+        return axes if axes.info.size else None
+    none_given = node.compare("Equal", node.extent(axes, 0), 0)
+    return node.integers(axes, node.range(node.select(none_given, node.rank(x), 0)))
 
 
 @lowers("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd")
@@ -34,14 +34,14 @@ def reduce_plainly(
     node: Node, x: Tensor, axes: Tensor | None = None, *, keepdims: Flag = 1, noop_with_empty_axes: Flag = 0
 ) -> Tensor:
     function = node.operator.removeprefix("Reduce")
-    return reduce(node, function, x, _chosen(node, axes, noop_with_empty_axes), keepdims)
+    return reduce(node, function, x, _chosen(node, x, axes, noop_with_empty_axes), keepdims)
 
 
 @lowers("ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum", "ReduceLogSumExp")
 def reduce_terms(
     node: Node, x: Tensor, axes: Tensor | None = None, *, keepdims: Flag = 1, noop_with_empty_axes: Flag = 0
 ) -> Tensor:
-    dtype, axes = x.info.dtype, _chosen(node, axes, noop_with_empty_axes)
+    dtype, axes = x.info.dtype, _chosen(node, x, axes, noop_with_empty_axes)
     if node.operator == "ReduceL1":
         return reduce(node, "Sum", node.unary("Abs", x), axes, keepdims)
     if node.operator == "ReduceSumSquare":

@@ -4,6 +4,7 @@ import numpy as np
 from onnx import TensorProto
 
 from armjit.graph import Tensor
+from armjit.layers.contraction import FullyConnected
 from armjit.layers.fourier import Dft
 from armjit.layers.gathering import Gather
 from armjit.layers.repeating import Stack
@@ -12,7 +13,10 @@ from armjit.layers.spectral import Rfft
 from armjit.readers.onnx.constants import data_type_of
 from armjit.readers.onnx.lowering import Flag, lowers
 from armjit.readers.onnx.scope import Node
-from armjit.tensors import DataType
+from armjit.tensors import Array, DataType
+
+_SHORT_FRAME = 512
+"""Up to this length, a frame is transformed by a matrix product."""
 
 
 @lowers("DFT")
@@ -28,6 +32,17 @@ def dft(
     operation = Dft(None, 1 if node.opset < 20 else -2, bool(inverse), bool(onesided))
     y = node.layer(operation, x, length=length and node.scalar(length), axis=axis and node.scalar(axis))
     return node.expect_rank(y, x.info.rank)
+
+
+def _basis(length: int) -> Array:
+    """The one-sided transform as weights of shape [length, frequencies, (real, imaginary)].
+
+    The angles are float32, as in ONNX Runtime. Vocoders divide the two parts to get a phase, and exact
+    angles would give them 0 / 0 for a frame that is constant.
+    """
+    turns = np.outer(np.arange(length), np.arange(length // 2 + 1)) % length / length
+    angles = (-2 * np.pi * turns).astype(np.float32)
+    return np.stack([np.cos(angles), np.sin(angles)], -1)
 
 
 @lowers("STFT")
@@ -50,7 +65,14 @@ def stft(
         frames = node.mul(frames, node.layer(ExpandDims((1,)), window))
     if not onesided or signal.info.data_type is not DataType.Float32:
         return node.layer(Dft(onesided=bool(onesided)), frames)
-    spectrum = node.layer(Rfft(), node.layer(Squeeze((3,)), frames), length=length)
+    frames = node.layer(Squeeze((3,)), frames)
+    if length.value is not None and 0 < length.value <= _SHORT_FRAME:
+        basis = _basis(int(length.value))
+        terms = node.layer(
+            FullyConnected(keep_dims=True), frames, node.constant(basis.reshape(len(basis), -1))
+        )
+        return node.reshape(terms, 0, 0, *basis.shape[1:], zero_keeps=True)
+    spectrum = node.layer(Rfft(), frames, length=length)
     return node.expect_rank(
         node.layer(Stack(-1), node.unary("Real", spectrum), node.unary("Imag", spectrum)), 4
     )

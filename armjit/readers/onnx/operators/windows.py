@@ -70,7 +70,8 @@ class Window:
             raise ModelFormatError(f"pads {pads} do not fit {count} spatial axes")
         return ((0, 0),) * self.is_flat + tuple(zip(pads[:count], pads[count:], strict=True))
 
-    def parameters(self) -> dict[str, Any]:
+    def parameters(self, **others: Any) -> dict[str, Any]:
+        """For the layer."""
         if not 1 <= len(self.kernel) <= 3:
             raise UnsupportedError(f"{len(self.kernel)} spatial axes")
         return {
@@ -78,6 +79,7 @@ class Window:
             "dilation": self.steps(self.dilations),
             "padding": self.padding(),
             "layout": "NCDHW" if len(self.kernel) == 3 else "NCHW",
+            **others,
         }
 
     def lift(self, node: Node, x: Tensor) -> Tensor:
@@ -98,7 +100,7 @@ def convolve(
     method: str = "Default",
 ) -> Tensor:
     window = window.fitted(weights)
-    parameters = window.parameters() | {"method": method}
+    parameters = window.parameters(method=method)
     x, weights = window.lift(node, x), window.lift(node, weights)
     operation: Convolution = Convolution2d(groups=group, **parameters)
     channels = x.shape[1] if x.shape and len(x.shape) > 1 else None
@@ -145,7 +147,7 @@ def conv_transpose(
     output_shape: Dims = (),
 ) -> Tensor:
     window = Window(kernel_shape, strides, dilations, pads, auto_pad).fitted(weights)
-    parameters = window.parameters() | {"groups": group, "output_padding": window.steps(output_padding, 0)}
+    parameters = window.parameters(groups=group, output_padding=window.steps(output_padding, 0))
     if output_shape:
         # Some files give the batch and the channels too.
         parameters["output_size"] = window.steps(output_shape[-len(window.kernel) :])
@@ -178,8 +180,8 @@ def conv_transpose(
 
 def _pooling(window: Window, function: str, ceil_mode: int, count_padding: int = 0) -> Pooling2d:
     kind = Pooling3d if len(window.kernel) == 3 else Pooling2d
-    options = {"ceiling": bool(ceil_mode), "count_padding": bool(count_padding)}
-    return kind(function, window.steps(window.kernel), **options, **window.parameters())  # type: ignore[arg-type]
+    parameters = window.parameters(ceiling=bool(ceil_mode), count_padding=bool(count_padding))
+    return kind(function, window.steps(window.kernel), **parameters)
 
 
 def average(
