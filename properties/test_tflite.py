@@ -24,3 +24,11 @@ def test_a_model_gives_litert_s_results(name, seed):
 @given(name=st.sampled_from(list(RECIPES)), seed=seeds)
 def test_so_it_does_on_the_fast_backend(name, seed):
     assert_like_litert(RECIPES[name](new_graph(), np.random.default_rng(seed)), backends=["CpuAcc", "CpuRef"])
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_so_it_does_with_every_extent_left_open(name):
+    model = RECIPES[name](graph := new_graph(), np.random.default_rng(1))
+    for index in graph.record.inputs:
+        graph[index].shapeSignature = [-1] * len(graph[index].shape)
+    assert_like_litert(model)

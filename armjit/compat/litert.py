@@ -43,7 +43,7 @@ class _EntryPoint:
     """A subgraph's tensors by their indices, and the model that computes them."""
 
     def __init__(
-        self, file: ModelFile, signature: str | None, compile: Callable[[Any], armjit.Model]
+        self, file: ModelFile, signature: str | None, compile: Callable[[armjit.Network | None], armjit.Model]
     ) -> None:
         self.file, self.signature, self._compile = file, signature, compile
         self.subgraph = graph = file.subgraphs[
@@ -56,6 +56,7 @@ class _EntryPoint:
         self.model: armjit.Model | None = None
         self._free_ranks: dict[int, int] = {}
         """The inputs that were resized where the file says that they are fixed."""
+        self._network = armjit.Network()
         self._allocated = False
 
     def checked(self, index: int) -> int:
@@ -103,11 +104,11 @@ class _EntryPoint:
     def allocate(self) -> armjit.Model:
         if self.model is None:
             free = {index: (None,) * rank for index, rank in self._free_ranks.items()}
-            as_stored = self.signature is None and not free
-            self.model = self._compile(None if as_stored else to_network(self.file, self.signature, free))
+            self._network = to_network(self.file, self.signature, free)
+            self.model = self._compile(self._network if self.signature or free else None)
         if not self._allocated:
             shapes = {name: self.shapes[index] for index, name in self.inputs.items()}
-            for layer in specialize(self.model.network, shapes).output_layers:
+            for layer in specialize(self._network, shapes).output_layers:
                 if layer.inputs[0].info.is_static:
                     self.shapes[self.outputs[layer.name]] = layer.inputs[0].info.dims
             for index in (*self.inputs, *self.outputs.values()):

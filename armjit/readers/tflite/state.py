@@ -39,7 +39,7 @@ class State:
                 zero = np.zeros((), info.dtype)
                 if info.dtype == np.int8 and info.quantization and not info.quantization.per_axis:
                     zero = info.quantization.quantize(zero, info.dtype)
-                initial = np.full(check_size(info).dims, zero)
+                initial = np.broadcast_to(zero, check_size(info).dims)
             self.initial[handle] = initial, info.quantization
         return self._latest(handle)
 

@@ -74,6 +74,7 @@ def _nested(
     Its inputs are the arguments at the positions `passed`, then the variables. The other arguments are
     handles and constants, which it gets a copy of.
     """
+    node.scope.reading.step(len(variables))
     network = Network()
 
     def enter(value: Value, as_input: bool) -> Value:
