@@ -32,7 +32,8 @@ def tensor_info(record: TensorRecord) -> TensorInfo:
         raise UnsupportedError("INT4 or blockwise tensors that are not constant")
     data_type = DataType.Float32 if record.blocks else DATA_TYPES[record.type]
     try:
-        quantization = _quantization(record, data_type)
+        with np.errstate(invalid="ignore"):  # a damaged scale may be a signalling NaN
+            quantization = _quantization(record, data_type)
         if quantization:
             data_type = DataType.of(data_type.dtype, quantized=True)
         # Some converters leave -1 in the stored shape.
