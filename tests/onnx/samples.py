@@ -254,12 +254,15 @@ QUANTIZED = {
         for groups in (1, 2)
     },
     **{
-        nodes.partition("(")[0]: Case(f"y = com.microsoft.{nodes}", BYTES, SCALES | {"ps": 1 / 256}, steps=1)
+        nodes.partition("(")[0]: Case(
+            f"y = com.microsoft.{nodes}", BYTES, SCALES | {"ps": 1 / 256, "c": floats(6) > 0}, steps=1
+        )
         for nodes in (
             "QLinearAdd(x, xs, xz, x, ys, yz, ys)",
             "QLinearMul(x, xs, xz, x, xs, yz, ys, yz)",
             "QLinearSigmoid(x, xs, xz, ps, yz)",
             "QLinearSoftmax<opset=11, axis=2>(x, xs, xz, ps, yz)",
+            "QLinearWhere(c, x, xs, xz, x, ys, yz, ys, xz)",
             "QLinearConcat<axis=1>(ys, yz, x, xs, xz, x, ys, yz)",
             "QLinearGlobalAveragePool<channels_last=1>(x, xs, xz, xs, yz)",
             "QLinearAveragePool<kernel_shape=[2,3], pads=[1,0,0,1]>(x, xs, xz, xs, yz)",
@@ -285,6 +288,7 @@ FUSED = {
         ("QuickGelu(x)", ROWS, {}),
         ("SkipLayerNormalization(x, x, g, b, g)", ROWS, NORM),
         ("SkipSimplifiedLayerNormalization(x, x, g)", ROWS, NORM),
+        ("FusedMatMul<transBatchA=1, transBatchB=1, transA=1>(x, x)", ROWS, {}),
         ("FusedMatMul<transB=1, alpha=0.5>(x, x)", ROWS, {}),
         ('FusedGemm<activation="LeakyRelu", activation_alpha=0.2>(x, x)', {"x": floats(3, 3)}, {}),
         ('FusedConv<activation="Clip", activation_params=[-1.,2.]>(x, w)', IMAGE, {"w": floats(2, 4, 1, 3)}),

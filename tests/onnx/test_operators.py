@@ -9,6 +9,8 @@ import armjit
 from tests.onnx.models import Case, assert_agree, check, floats, integers, run, run_peer, tensor
 from tests.onnx.samples import CASES, NETWORKS, QUANTIZED
 
+NEED_RANKS = {"spectrogram", "FusedMatMul<transBatchA=1, transBatchB=1, transA=1>"}
+
 
 @pytest.mark.parametrize("shapes", ["static", "symbolic"])
 @pytest.mark.parametrize("name", CASES)
@@ -16,7 +18,7 @@ def test_agrees_with_onnx_runtime(name, shapes):
     check(CASES[name], shapes)
 
 
-@pytest.mark.parametrize("name", sorted(CASES.keys() - {"spectrogram"}))
+@pytest.mark.parametrize("name", sorted(CASES.keys() - NEED_RANKS))
 def test_inputs_need_no_rank(name):
     check(CASES[name], "missing")
 
