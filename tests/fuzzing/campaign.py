@@ -2,11 +2,13 @@
 
 import random
 import traceback
+import warnings
 from pathlib import Path
 
 import numpy as np
 
 import armjit
+from armjit.errors import FallbackWarning
 from tests.fuzzing.mutations import mutate
 from tests.fuzzing.samples import SAMPLES
 from tests.isolation import campaign_parser, run_campaign
@@ -28,7 +30,8 @@ def attempt(seed, backends):
     suffix, data = mutant(seed)
     # What the limits admit must fit the caps, or an honest large model would count as a failure.
     armjit.limits.tensor_bytes, armjit.limits.arena_bytes, armjit.limits.loop_turns = 4 << 20, 256 << 20, 200
-    return f"{suffix}: {outcome_of(data, backends)}"
+    with warnings.catch_warnings(action="ignore", category=FallbackWarning):
+        return f"{suffix}: {outcome_of(data, backends)}"
 
 
 def outcome_of(data, backends):
