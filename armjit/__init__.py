@@ -11,7 +11,7 @@ from armjit._limits import limits
 from armjit.errors import ArmjitError
 
 if TYPE_CHECKING:
-    from armjit import backends
+    from armjit import backends, views
     from armjit.graph import Network
     from armjit.optimizer.optimize import OptimizedNetwork, optimize
     from armjit.readers import read
@@ -35,6 +35,7 @@ __all__ = [
     "optimize",
     "read",
     "swizzle",
+    "views",
 ]
 
 # A name is imported on first use: a model that starts from the cache needs little of the package.
@@ -49,8 +50,8 @@ _HOMES = {
 
 
 def _import_on_use(name: str) -> Any:
-    if name == "backends":
-        return importlib.import_module("armjit.backends")
+    if name in ("backends", "views"):
+        return importlib.import_module(f"armjit.{name}")
     for module, names in _HOMES.items():
         if name in names:
             globals()[name] = getattr(importlib.import_module(f"armjit.{module}"), name)

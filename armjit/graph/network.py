@@ -175,6 +175,14 @@ class Network(Graph):
 
         storage.save(self, path)
 
+    def __repr__(self) -> str:
+        return f"<Network of {len(self)} layers>"
+
+    def _repr_html_(self) -> str:
+        from armjit import views
+
+        return views.show(self)._repr_html_()
+
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickle's own way would recurse along the layers.
         from armjit.graph import storage

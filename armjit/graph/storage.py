@@ -1,16 +1,14 @@
 """The .armjit file: a header, a JSON description and aligned arrays. docs/file-format.md specifies it."""
 
-import contextlib
 import json
 import os
-import shutil
 import struct
 import zlib
-from pathlib import Path
 
 import numpy as np
 
-from armjit.errors import ArmjitError, DataTypeError, FileAccessError, LimitError, ModelFormatError
+from armjit._files import replacing
+from armjit.errors import ArmjitError, DataTypeError, LimitError, ModelFormatError
 from armjit.graph.description import ALIGNMENT, Describer, Rebuilder
 from armjit.graph.network import Network
 from armjit.tensors import Array
@@ -54,25 +52,9 @@ def save(network: Network, path: str | os.PathLike[str]) -> None:
     """Write beside `path`, then rename, so that a failure leaves the old file as it was."""
     if not isinstance(path, str | os.PathLike):
         raise DataTypeError(f"a network is saved to a path, not to {type(path).__name__}")
-    parts, draft = _parts(network), None
-    try:
-        target = Path(os.path.realpath(Path(path).expanduser()))
-        if target.exists() and not target.is_file():
-            raise OSError("it is not a regular file")
-        draft = target.with_name(f".armjit-{os.urandom(8).hex()}.part")
-        with draft.open("xb") as file:
-            file.writelines(parts)
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
-    except (OSError, ValueError) as error:
-        raise FileAccessError(f"cannot write {path}: {getattr(error, 'strerror', None) or error}") from None
-    finally:
-        if draft is not None:
-            with contextlib.suppress(OSError):
-                draft.unlink()
+    parts = _parts(network)
+    with replacing(path) as file:
+        file.writelines(parts)
 
 
 def loads(data: Buffer, name: str = "the data") -> Network:

@@ -40,6 +40,11 @@ class OptimizedNetwork:
     def __repr__(self) -> str:
         return f"<OptimizedNetwork of {len(self.graph)} layers in {len(self.subgraphs)} subgraph(s)>"
 
+    def _repr_html_(self) -> str:
+        from armjit import views
+
+        return views.show(self)._repr_html_()
+
     @property
     def layers(self) -> list[Layer]:
         """Every layer, each with its `backend`, and the MemCopy and MemImport layers between them."""

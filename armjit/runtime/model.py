@@ -55,6 +55,11 @@ class Model:
     def __repr__(self) -> str:
         return f"<Model from {list(self.inputs)} to {list(self.outputs)}>"
 
+    def _repr_html_(self) -> str:
+        from armjit import views
+
+        return views.show(self)._repr_html_()
+
     # Some models run in a few microseconds, so these two spell out the case of inputs like the last.
 
     def __call__(self, *inputs: Any) -> Any:

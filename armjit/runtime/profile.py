@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from armjit._files import replacing
 from armjit.backends.handles import Handle
 from armjit.backends.interface import BackendOptions, Workload
-from armjit.errors import FileAccessError
 from armjit.runtime.plan import Plan, Step
 from armjit.runtime.planner import ControlWorkload
 from armjit.tensors import Array
@@ -40,31 +40,22 @@ class Profile:
 
     rows: Sequence[Row]
     runs: int
+    threads: int = 1
+    instruction_set: str | None = None
 
     @property
     def seconds(self) -> float:
         return sum(row.seconds for row in self.rows)
 
     def __repr__(self) -> str:
-        from tabulate import tabulate
+        from armjit import views
 
-        total = self.seconds or 1.0
-        headers = ["kernel", "layers", "backend", "us", "time", "GMAC/s", "bytes", "of peak"]
-        cells = [
-            [
-                row.name,
-                ", ".join(filter(None, row.layers))[-40:],
-                row.backend,
-                f"{row.seconds * 1e6:.1f}",
-                f"{row.seconds / total:.1%}",
-                f"{row.gmacs:.1f}",
-                f"{row.bytes:,}",
-                "" if row.share_of_peak is None else f"{row.share_of_peak:.0%}",
-            ]
-            for row in self.rows
-        ]
-        cells.append(["total", "", "", f"{self.seconds * 1e6:.1f}", "", "", "", ""])
-        return tabulate(cells, headers, disable_numparse=True, colalign=["left"] * 3 + ["right"] * 5)
+        return repr(views.show(self))
+
+    def _repr_html_(self) -> str:
+        from armjit import views
+
+        return views.show(self)._repr_html_()
 
     def chrome_trace(self) -> dict[str, Any]:
         """One typical run, in the JSON format that Perfetto and chrome://tracing open."""
@@ -77,18 +68,15 @@ class Profile:
         return {"traceEvents": events}
 
     def save_chrome_trace(self, path: str | os.PathLike[str]) -> None:
-        try:
-            with open(path, "w", encoding="utf-8") as file:
-                json.dump(self.chrome_trace(), file)
-        except OSError as error:
-            raise FileAccessError(f"{path} cannot be written: {error.strerror}") from None
+        with replacing(path) as file:
+            file.write(json.dumps(self.chrome_trace()).encode())
 
 
 def measure(plan: Plan, inputs: Sequence[Array], runs: int, options: BackendOptions) -> Profile:
     rows: list[Row] = []
     steps = [_Stopwatch(step, runs, options, rows).step() for step in plan.layout.steps]
     Plan(plan.layout._replace(steps=steps), ()).run(inputs)
-    return Profile(rows, runs)
+    return Profile(rows, runs, options.threads, options.instruction_set)
 
 
 class _Stopwatch(Workload):

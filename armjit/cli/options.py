@@ -1,0 +1,123 @@
+"""The arguments that several commands share."""
+
+import math
+import os
+import re
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import armjit
+from armjit.errors import InvalidArgumentError
+from armjit.optimizer.options import DEFAULT_BACKENDS
+
+if TYPE_CHECKING:
+    from armjit import Model, Network
+
+MODEL_HELP = "a .tflite, .onnx or .armjit file, or hf://owner/repository/file"
+_INPUT_HELP = "an .npy or .npz file, an image or a number; NAME=... says for which input"
+
+
+def whole_number(least: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not re.fullmatch("[0-9]{1,18}", text) or int(text) < least:
+            raise ArgumentTypeError(f"expected a whole number from {least} up, not {text!r}")
+        return int(text)
+
+    return parse
+
+
+def numbers(text: str) -> list[float]:
+    values = [float(item) for item in text.split(",")]
+    if not all(map(math.isfinite, values)):
+        raise ArgumentTypeError(f"expected finite numbers, not {text!r}")
+    return values
+
+
+def amount(text: str) -> float:
+    if not 0 <= float(text) < math.inf:
+        raise ArgumentTypeError(f"expected a number from 0 up, not {text!r}")
+    return float(text)
+
+
+def names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _named_shape(text: str) -> tuple[str | None, tuple[int, ...]]:
+    name, equals, extents = text.rpartition("=")
+    if not re.fullmatch(r" *[0-9]{1,18}( *[,x] *[0-9]{1,18})*,? *", extents.strip("[]()")):
+        raise ArgumentTypeError(f"expected a shape such as 1,3,224,224 or NAME=1,128, not {text!r}")
+    return name if equals else None, tuple(map(int, re.findall("[0-9]+", extents)))
+
+
+def add_model(parser: ArgumentParser) -> None:
+    """One model, its inputs, and how it is compiled."""
+    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
+    parser.add_argument("inputs", metavar="INPUT", nargs="*", default=[], help=_INPUT_HELP)
+    add_input_options(parser)
+    add_compile_options(parser)
+
+
+def add_input_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("inputs (those not given are generated)").add_argument
+    add("-i", "--input", action="append", default=[], help=f"{_INPUT_HELP} (repeatable)")
+    add(
+        "-s",
+        "--shape",
+        type=_named_shape,
+        action="append",
+        default=[],
+        metavar="[NAME=]1,2,3",
+        help="the shape of an input with unknown extents; without NAME, of each such input (repeatable)",
+    )
+    add("--seed", type=whole_number(0), default=0, metavar="N", help="for generated inputs (default: 0)")
+    add("-q", "--quantize", action="store_true", help="take the values for quantized inputs as real numbers")
+    add("--mean", type=numbers, metavar="M[,M,M]", help="an image's values are (pixel - mean) / std")
+    add("--std", type=numbers, metavar="S[,S,S]", help="with neither, a float input gets pixel / 255")
+    add("--bgr", action="store_true", help="give an image's channels as blue, green, red")
+
+
+def add_compile_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("compiling").add_argument
+    add(
+        "-b",
+        "--backends",
+        type=names,
+        default=DEFAULT_BACKENDS,
+        metavar="A,B",
+        help=f"in order of preference (default: {','.join(DEFAULT_BACKENDS)})",
+    )
+    add("-t", "--threads", type=whole_number(1), metavar="N", help="default: the CPUs that may be used")
+    add("--instruction-set", metavar="NAME", help="a lesser one than this CPU's best, such as avx2")
+    add("--no-winograd", action="store_true", help="keep float convolutions on the direct method")
+    add("--float16", action="store_true", help="turn a float32 model into float16")
+    add("--disable-passes", type=names, default=[], metavar="A,B", help="leave these rewrites out")
+    add("--no-cache", action="store_true", help="neither read nor write the model's cached plans")
+
+
+def compile_model(source: "str | Network", arguments: Namespace) -> "Model":
+    return armjit.compile(
+        source,
+        arguments.backends,
+        arguments.threads,
+        instruction_set=arguments.instruction_set,
+        winograd=not arguments.no_winograd,
+        float16=arguments.float16,
+        disabled_passes=arguments.disable_passes,
+        cache=not arguments.no_cache,
+    )
+
+
+def check_target(target: str | None, *sources: str | None) -> None:
+    """Refuse, before any work is done, a file that has no folder or that the command also reads."""
+    if target is None:
+        return
+    path = os.path.expanduser(target)
+    if not os.path.isdir(os.path.dirname(path) or "."):
+        raise InvalidArgumentError(f"cannot write {target}: its folder does not exist")
+    for source in filter(None, sources if os.path.exists(path) else ()):
+        if os.path.exists(read := os.path.expanduser(source)) and os.path.samefile(path, read):
+            raise InvalidArgumentError(
+                f"{target} would overwrite {source}, which is read; choose another name"
+            )
