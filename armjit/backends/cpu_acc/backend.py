@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from armjit.backends.cpu_acc import instruction_sets
 from armjit.backends.cpu_acc.native import linker
 from armjit.backends.cpu_acc.native.program import CheckedProgram, Program
@@ -67,7 +69,8 @@ class CpuAcc(Backend):
         from armjit.backends.cpu_acc.lowering.subgraph import lower
 
         plan = Plan(self._isa, self.options.threads)
-        lower(subgraph, plan, self._packed, self.options.winograd)
+        with np.errstate(all="ignore"):  # extreme scales overflow, just as they do in the reference
+            lower(subgraph, plan, self._packed, self.options.winograd)
         image = assemble(plan, [layer.inputs[0].info for layer in subgraph.output_layers])
         return CheckedProgram(image) if self.options.checking else Program(image)
 

@@ -50,8 +50,10 @@ def refusal(layer: Layer, isa: InstructionSet) -> str | None:
         )
     sizes = [tensor.info.size for tensor in inputs if tensor.info.is_static]
     filled = any(tensor.info.is_static and tensor.info.size for tensor in layer.outputs)
-    if 0 in sizes and filled and not isinstance(operation, Concat):
+    if 0 in sizes and (filled or expands) and not isinstance(operation, Concat):
         return "it makes something of an empty tensor"
+    if isinstance(operation, Convolution) and any(tensor.value is None for tensor in inputs[1:]):
+        return "its weights and bias must be constants"
     return _type_refusal(layer, operation, isa) or (None if expands else _parameter_refusal(layer, operation))
 
 
@@ -103,7 +105,7 @@ def _parameter_refusal(layer: Layer, operation: Operation) -> str | None:
     if isinstance(operation, MatMulInteger):
         _, weights, data_zero, zero = layer.inputs
         packed = weights.value is not None and weights.value.ndim == 2 and _is_uniform(zero)
-        by_row = data_zero.shape is not None and data_zero.shape[-1:] in ((), (1,))
+        by_row = data_zero.shape is None or data_zero.shape[-1:] in ((), (1,))
         return None if packed and by_row else "it needs a constant matrix with one zero point"
     if isinstance(operation, Pooling2d) and x.dtype.kind != "f" and x.dtype.itemsize > 2:
         return f"it does not pool {x.data_type}"
@@ -133,8 +135,6 @@ def _contraction_refusal(layer: Layer, operation: Contraction) -> str | None:
         return f"it does not multiply plain {x.info.data_type}"
     if weights.info.dtype.kind != "f" and weights.info.dtype.itemsize > 2:
         return "its weights have more than 16 bits"
-    if isinstance(operation, Convolution) and any(tensor.value is None for tensor in (weights, *bias)):
-        return "its weights and bias must be constants"
     if not x.info.quantization and any(
         b.info.quantization and (b.value is None or weights.value is None) for b in bias
     ):

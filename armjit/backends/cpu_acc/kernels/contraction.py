@@ -47,7 +47,7 @@ class Contraction:
 
                     def multiply(count: int) -> None:
                         def finish(index: Value, sums: Value) -> None:
-                            line = lines.moved(BATCH_AXES, index)
+                            line = tail.moved(BATCH_AXES, index)
 
                             def write(start: Value, n: int) -> None:
                                 lanes = -(-n // code.isa.lanes) * code.isa.lanes if n > 1 else 1
@@ -58,6 +58,7 @@ class Contraction:
                             sweep(code, 0, count if known else left.at_most(count), widths, write)
 
                         sums = product.sums(arguments, addresses, panel, first_bias + channel, count, ahead)
+                        tail = lines.reloaded()
                         product.drain(sums, rows[1] - row, finish)
 
                     whole_or_rest(code, left, product.width(code), product.remainder, multiply)

@@ -6,7 +6,7 @@ then evaluates the expression for a run of lanes on the vector axis.
 
 import operator
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from armjit.backends.cpu_acc.staging import F32, I32, Arguments, Code, Int, Kind, Value, functions, vectors
@@ -129,10 +129,10 @@ class Expression:
     def cursor(self, code: Code, arguments: Arguments, indices: Sequence[Int] = ()) -> "Cursor":
         """A cursor at these indices of the first outer axes."""
         tensors = (i for i, node in enumerate(self.nodes) if isinstance(node.detail, Access))
-        cursor = Cursor(self, code, arguments, {i: arguments.address(str(i)) for i in tensors})
+        cursor = Cursor(self, code, arguments, {i: arguments.address(str(i)) for i in tensors}, {})
         for axis, index in enumerate(indices):
             cursor = cursor.moved(axis, index)
-        return cursor
+        return cursor.reloaded()
 
 
 @dataclass(frozen=True)
@@ -141,6 +141,14 @@ class Cursor:
     code: Code
     arguments: Arguments
     addresses: dict[int, Value]
+    numbers: dict[int, Value]
+
+    def reloaded(self) -> "Cursor":
+        """With its numbers read here, so that they hold no registers during the code before."""
+        nodes, lanes = enumerate(self.expression.nodes), self.code.isa.lanes
+        kinds = {i: node.detail for i, node in nodes if isinstance(node.detail, Kind)}
+        numbers = {i: self.arguments.place(str(i)).load(kind).splat(lanes) for i, kind in kinds.items()}
+        return replace(self, numbers=numbers)
 
     def _access(self, node: int) -> Access:
         access = self.expression.nodes[node].detail
@@ -154,7 +162,7 @@ class Cursor:
             i: address + self.arguments.read(f"{i}.{axis}") * steps if self._access(i).moves else address
             for i, address in self.addresses.items()
         }
-        return Cursor(self.expression, self.code, self.arguments, addresses)
+        return replace(self, addresses=addresses)
 
     def read(self, index: Value, count: int, head: Value | None = None) -> Value:
         """The result for `count` elements from `index` on, in a vector of at least that many lanes."""
@@ -170,10 +178,8 @@ class Cursor:
             elif operation == "load":
                 values.append(self._load(i, index, count, lanes))
             elif operation == "number":
-                assert isinstance(detail, Kind)
-                values.append(self.arguments.read(str(i), detail, min(lanes, register)))
-                if lanes > register:  # one register serves every part of a wide vector
-                    values[-1] = values[-1].shuffle([lane % register for lane in range(lanes)])
+                number = self.numbers[i]  # one register serves every part of a wide vector
+                values.append(number if lanes == register else number.shuffle([0] * lanes))
             elif operation == "table":
                 values.append(self.arguments.address(str(i)))
             else:

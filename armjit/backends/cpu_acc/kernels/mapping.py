@@ -32,12 +32,13 @@ class Map:
                 tile, [*extents, arguments.row_blocks, arguments.column_blocks]
             )
             plane = self.tail.cursor(code, arguments.within("tail"), outer)
-            columns = block(column_block, arguments.block_columns, arguments.columns)
+            start, stop = block(column_block, arguments.block_columns, arguments.columns)
             with code.loop(*block(row_block, arguments.block_rows, arguments.rows), never_empty=True) as row:
                 line = plane.moved(self.outer_axes, row)
                 sweep(
                     code,
-                    *((0, self.columns) if self.columns else columns),
+                    0 if self.columns else start,
+                    self.columns or stop,
                     (self.width, min(self.width, 4), 1),
                     lambda index, count: self._write(line, index, count),
                 )

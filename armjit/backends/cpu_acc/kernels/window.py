@@ -121,11 +121,12 @@ class Window:
         ahead, stop = Variable(panel + given.channel_bytes * product.width(code)), rows[1] * arguments.width
         with code.loop(rows[0] * arguments.width, stop, product.rows) as pixel:
             sums = product.sums(given, product.rows_from(given, data, pixel), panel, channel, count, ahead)
+            tail = image.reloaded()
 
             def finish(index: Value, address: Value) -> None:
                 place = (arguments.address("places") + (pixel + index) * 8).load(I64)
                 head = address.load(sums[0].kind, sums[0].lanes)
-                (origin + place).store(image.moved(1, pixel + index).read(channel, count, head))
+                (origin + place).store(tail.moved(1, pixel + index).read(channel, count, head))
 
             product.drain(sums, stop - pixel, finish)
 

@@ -140,11 +140,11 @@ class Winograd:
 
             whole_or_rest(code, arguments.depth - channel, lanes, self.depth_remainder, columns)
             # A last vector spills zeros into the next patch's place, which is written afterwards.
-            with code.loop(0, side) as i:
-                row = [(half_done + i * (side * vector) + j * vector).load(kind, lanes) for j in range(side)]
-                start = target + channel * kind.size + i * side * arguments.point_bytes
-                for j_known, value in enumerate(transform(row)):
-                    (start + arguments.point_bytes * j_known).store(value)
+            with code.loop(0, side) as r:
+                row = [(half_done + r * (side * vector) + j * vector).load(kind, lanes) for j in range(side)]
+                start = target + channel * kind.size + r * side * arguments.point_bytes
+                for i, value in enumerate(transform(row)):
+                    (start + arguments.point_bytes * i).store(value)
 
     def _multiply(
         self, arguments: Arguments, patches: Value, channel: Value, count: int, data: Value, sums: Value

@@ -127,7 +127,7 @@ class Context:
             if (
                 view is None
                 and [isinstance(c.operation, Reshaping) for c in result.consumers] == [True]
-                and axes[-1] == order[-1]
+                and axes[-1:] == order[-1:]
             ):
                 view = self.plan.allocate(result.name, self.encoding(result), result.info.dims)
             return view and view.transposed(inverse(axes))

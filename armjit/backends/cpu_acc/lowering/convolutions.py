@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from armjit.backends.cpu_acc.kernels.product import Product
 from armjit.backends.cpu_acc.lowering import operands, terms
 from armjit.backends.cpu_acc.lowering.context import Context
@@ -142,8 +144,7 @@ def ordinary(
 def _result(
     context: Context, group: Group, shape: Geometry, multiplier: Multiplier, flat: bool
 ) -> tuple[Term, View]:
-    assert group.head is not None
-    term = context.tail(group, operands.rescaled(context, group.head, terms.head(multiplier.sums)))
+    term = context.tail(group, operands.rescaled(context, group.first, terms.head(multiplier.sums)))
     batch, *pixel, channel = shape.order
     space = Space.grouped(group.result.info.dims, [[batch], pixel, [channel]])
     return term, context.place(
@@ -154,10 +155,9 @@ def _result(
 
 
 def lower_direct(context: Context, group: Group, shape: Geometry) -> None:
-    assert group.head is not None
     batch, height, width = shape.batch, shape.slides[0].count, shape.slides[1].count
     work, steps = ordinary(
-        context, group.head, shape, shape.pixels if shape.pixels > 1 or batch == 1 else None
+        context, group.first, shape, shape.pixels if shape.pixels > 1 or batch == 1 else None
     )
     term, target = _result(context, group, shape, work.product.multiplier, flat=True)
     # As many axes as every tensor of the tail allows become the rows; the others are batch axes.
@@ -188,7 +188,7 @@ class _Phase(NamedTuple):
     """The outputs of a transposed convolution, along one axis, that lie a stride apart and so share their taps."""
 
     outputs: slice
-    count: int
+    pixels: int
     taps: tuple[int, ...]
     """In the order of the inputs that they meet."""
     first_input: int
@@ -216,8 +216,7 @@ def _phases(slide: Slide) -> list[_Phase]:
 
 def lower_transposed(context: Context, group: Group, shape: Geometry) -> None:
     """One ordinary convolution for each pair of phases."""
-    layer, plan = group.head, context.plan
-    assert layer is not None
+    layer, plan = group.first, context.plan
     phases = [_phases(slide) for slide in shape.slides]
     pairs = [
         (
@@ -225,7 +224,7 @@ def lower_transposed(context: Context, group: Group, shape: Geometry) -> None:
             max(
                 0,
                 *(
-                    p.first_input + p.count + (max(len(p.taps), 1) - 1) * p.dilation - slide.count
+                    p.first_input + p.pixels + (max(len(p.taps), 1) - 1) * p.dilation - slide.count
                     for p in axis
                 ),
             ),
@@ -240,11 +239,6 @@ def lower_transposed(context: Context, group: Group, shape: Geometry) -> None:
     for down in phases[0]:
         for across in phases[1]:
             weights = weights_of(layer, shape.groups, down.taps or (0,), across.taps or (0,))
-            if not (down.taps and across.taps):  # only the bias reaches these outputs
-                weights.arrange, weights.key = (
-                    lambda w, full=weights.arrange: full(w) * 0,
-                    (weights.key, "zeros"),
-                )  # type: ignore[misc]
             data = padded.indexed(
                 (
                     slice(None),
@@ -252,9 +246,12 @@ def lower_transposed(context: Context, group: Group, shape: Geometry) -> None:
                     slice(across.first_input + pairs[1][0], None),
                 )
             )
+            if not (down.taps and across.taps):  # only the bias reaches these outputs
+                zeros = np.full(data.shape[3] + multiplier.group, data.encoding.zero, data.encoding.dtype)
+                data = data._replace(address=plan.constant(zeros), strides=(0, 0, 0, data.itemsize))
             kernel, dilation = (len(down.taps) or 1, len(across.taps) or 1), (down.dilation, across.dilation)
-            work = multiplication(context, data, weights, multiplier, shape, kernel, dilation, across.count)
-            offsets = offsets_of((across.count,), data.strides[2:3])
+            work = multiplication(context, data, weights, multiplier, shape, kernel, dilation, across.pixels)
+            offsets = offsets_of((across.pixels,), data.strides[2:3])
             arguments = work.arguments | operands.bind_product(
                 context, work.product, offsets, work.taps, work.run
             )

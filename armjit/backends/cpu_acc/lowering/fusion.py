@@ -25,6 +25,10 @@ class Group:
         return [self.head, *self.layers] if self.head else self.layers
 
     @property
+    def first(self) -> Layer:
+        return self.members[0]
+
+    @property
     def result(self) -> Tensor:
         return self.members[-1].outputs[0]
 

@@ -10,7 +10,7 @@ from armjit.backends.cpu_acc.lowering import terms
 from armjit.backends.cpu_acc.lowering.context import Context, borders, concat_parts, interior, same_elements
 from armjit.backends.cpu_acc.lowering.fusion import Group
 from armjit.backends.cpu_acc.lowering.plan import Bound, cycles_of, traffic_of
-from armjit.backends.cpu_acc.lowering.views import Address, Space, View, order_for_reshape
+from armjit.backends.cpu_acc.lowering.views import Address, Space, View, at_least, order_for_reshape
 from armjit.backends.cpu_acc.staging.values import I64
 from armjit.graph import Layer, Tensor
 from armjit.layers.gathering import Gather, GatherNd
@@ -57,7 +57,8 @@ def lower_concat(context: Context, layer: Layer) -> None:
 
 
 def lower_pad(context: Context, layer: Layer) -> None:
-    assert isinstance(operation := layer.operation, Pad)
+    operation = layer.operation
+    assert isinstance(operation, Pad)
     (x,), (result,) = layer.inputs, layer.outputs
     view = context.view(x)
     pairs = operation.pairs(len(view.shape))
@@ -74,9 +75,9 @@ def lower_pad(context: Context, layer: Layer) -> None:
 
 
 def lower_gather(context: Context, group: Group) -> None:
-    layer, plan = group.head, context.plan
-    assert layer is not None
-    assert isinstance(operation := layer.operation, Gather | GatherNd)
+    layer, plan = group.first, context.plan
+    operation = layer.operation
+    assert isinstance(operation, Gather | GatherNd)
     (x, selector), y, shared = layer.inputs, layer.outputs[0].info, operation.batch_dims
     data, indices = context.view(x), context.view(selector)
     axis, depth = (
@@ -125,15 +126,15 @@ def lower_gather(context: Context, group: Group) -> None:
 
 
 def lower_resize(context: Context, group: Group) -> None:
-    layer, plan = group.head, context.plan
-    assert layer is not None
-    assert isinstance(operation := layer.operation, Resize)
+    layer, plan = group.first, context.plan
+    operation = layer.operation
+    assert isinstance(operation, Resize)
     x, y = layer.inputs[0].info, layer.outputs[0].info
     data, targets, kind = context.view(layer.inputs[0]), operation.targets(x.dims), terms.working_kind(x)
     # Of the other axes, the innermost in memory gives the vectors and the rest are the batch.
     others = [axis for axis in data.order if axis not in targets]
     channel = [axis for axis in others if data.shape[axis] > 1][-1:]
-    sides = [[]] * (2 - len(targets)) + [[axis] for axis in targets]
+    sides = at_least([[axis] for axis in targets], 2)
     groups = [[axis for axis in others if axis not in channel], *sides, channel]
     space, result_space = Space.grouped(x.dims, groups), Space.grouped(y.dims, groups)
 

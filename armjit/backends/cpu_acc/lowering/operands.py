@@ -92,10 +92,9 @@ def choose_tile(
 
     Where the rows are not given, as they change from call to call, the choice suits many.
     """
-    vectors, room = (
-        -(-channels // isa.lanes),
-        isa.registers * 4 // multiplier.sums.size - multiplier.spare_registers,
-    )
+    # With 32 registers, LLVM spills a tile that uses nearly all of them, and one slightly smaller loses nothing.
+    spare = multiplier.spare_registers + (isa.registers == 32) * (min(multiplier.spare_registers, 2) + 1)
+    vectors, room = -(-channels // isa.lanes), isa.registers * 4 // multiplier.sums.size - spare
     latency = 8 if multiplier.sums.is_float or multiplier.spare_registers == 1 else 2
     if rows == 1 and multiplier.row_multiple == 1:
         parts = -(-vectors // min(8, room // 2 + 2))

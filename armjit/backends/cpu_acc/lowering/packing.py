@@ -42,9 +42,8 @@ def centred(constant: Tensor) -> Array:
     assert constant.value is not None
     quantization, value = constant.info.quantization, constant.value
     kind = np.int16 if value.itemsize == 1 else np.int64
-    return np.asarray(
-        value.astype(kind) - (quantization.broadcast(value.ndim)[1].astype(kind) if quantization else 0)
-    )
+    zeros = quantization.broadcast(value.ndim)[1] if quantization else 0
+    return np.asarray(np.subtract(value, zeros, dtype=kind, casting="unsafe"))
 
 
 def real(constant: Tensor) -> Array:
@@ -65,7 +64,7 @@ def padded(array: Array, axis: int, multiple: int) -> Array:
 
 def kept(array: Array, dtype: Any) -> Array:
     """A copy that starts on a cache line."""
-    copy = aligned(array.size * np.dtype(dtype).itemsize).view(dtype).reshape(array.shape)
+    copy: Array = aligned(array.size * np.dtype(dtype).itemsize).view(dtype).reshape(array.shape)
     np.copyto(copy, array, casting="unsafe")
     return copy
 

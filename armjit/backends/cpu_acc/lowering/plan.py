@@ -14,7 +14,15 @@ from armjit.backends.cpu_acc.kernels.kernel import Kernel
 from armjit.backends.cpu_acc.kernels.mapping import Map
 from armjit.backends.cpu_acc.lowering import terms
 from armjit.backends.cpu_acc.lowering.terms import Term
-from armjit.backends.cpu_acc.lowering.views import Address, Buffer, Encoding, Space, View, mergeable_groups
+from armjit.backends.cpu_acc.lowering.views import (
+    Address,
+    Buffer,
+    Encoding,
+    Space,
+    View,
+    at_least,
+    mergeable_groups,
+)
 from armjit.backends.cpu_acc.staging.values import F32, F64, Kind
 from armjit.tensors import Array, Dims
 
@@ -59,7 +67,7 @@ class Plan:
         if id(array) not in self._constants:
             self._constants[id(array)] = (
                 array,
-                Buffer("constant", array.nbytes, np.require(array, requirements="CA")),
+                Buffer("constant", array.nbytes, np.require(array, requirements=["C", "A"])),
             )
         return Address(self._constants[id(array)][1])
 
@@ -154,7 +162,7 @@ class Plan:
             if (inner, outer) == (target.itemsize, target.itemsize * extents[-1]):
                 interleave = extents[-1]
         short_axis = [groups.pop()] if interleave else []
-        *outer_groups, row_group, column_group = [[]] * (OUTER_AXES + 2 - len(groups)) + groups
+        *outer_groups, row_group, column_group = at_least(groups, OUTER_AXES + 2)
         units = [axis for axis, extent in enumerate(shape) if extent == 1]
         space = Space.grouped(
             shape, [units + outer_groups[0], *outer_groups[1:], row_group, *short_axis, column_group]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -116,8 +117,7 @@ def _matrix_operand(
 
 
 def lower_product(context: Context, group: Group) -> None:
-    layer = group.head
-    assert layer is not None
+    layer = group.first
     weights = layer.inputs[1]
     if weights.value is not None and weights.value.ndim == 2:
         _with_constant_matrix(context, group, layer)
@@ -244,18 +244,9 @@ def _with_any_matrices(context: Context, group: Group, layer: Layer) -> None:
         arguments = operands.bind_product(context, product, offsets_of((rows,), a.strides[-2:-1]), [0], depth)
         arguments |= {"data": a.address, "weights": b.address, "weight_stride": b.strides[-3]}
         arguments["channel_bytes"] = multiplier.group * multiplier.weights.size
-        strides = [(0,) * len(padding) + view.strides[: BATCH_AXES - len(padding)] for view in (a, b)]
-        add_contraction(
-            plan,
-            product,
-            arguments,
-            depth,
-            *strides,
-            term,
-            space,
-            target,
-            lambda view, i=index: view.indexed(i),
-        )  # type: ignore[misc]
+        a_strides, b_strides = ((0,) * len(padding) + v.strides[: BATCH_AXES - len(padding)] for v in (a, b))
+        select = partial(View.indexed, index=index)
+        add_contraction(plan, product, arguments, depth, a_strides, b_strides, term, space, target, select)
 
 
 def _stepwise(context: Context, matrices: View, tensor: Tensor, product: Product) -> View:

@@ -19,7 +19,7 @@ from armjit.backends.cpu_acc.lowering.plan import (
     traffic_of,
 )
 from armjit.backends.cpu_acc.lowering.terms import Term
-from armjit.backends.cpu_acc.lowering.views import Encoding, Space, View, mergeable_groups
+from armjit.backends.cpu_acc.lowering.views import Encoding, Space, View, at_least, mergeable_groups
 from armjit.backends.cpu_acc.staging.values import BOOL, F32, I32, I64, Kind
 from armjit.graph import Layer
 from armjit.layers.normalization import LayerNormalization
@@ -48,7 +48,7 @@ def add_reduction(
     tail_views = [view.broadcast(target.shape).regrouped(result_shape) for view in (target, *term.views())]
     reduced = [axis for axis in data.order if axis in axes]
     kept = mergeable_groups([data, *tail_views], [axis for axis in data.order if axis not in axes])
-    *outer, line_group = [[]] * (OUTER_AXES + 1 - len(kept)) + kept
+    *outer, line_group = at_least(kept, OUTER_AXES + 1)
     outer[0] = [axis for axis, n in enumerate(shape) if n == 1 and axis not in axes] + outer[0]
     length, lines = (math.prod([shape[axis] for axis in group]) for group in (reduced, line_group))
     innermost = [axis for axis in data.order if shape[axis] > 1][-1:]
@@ -104,8 +104,7 @@ def _reduce(
     result: Term,
     arguments: Bound,
 ) -> None:
-    assert group.head is not None
-    x = group.head.inputs[0]
+    x = group.first.inputs[0]
     view, working = context.view(x), terms.working_kind(x.info)
     source = terms.load(view, BOOL if working is BOOL else kind).to(kind)
     term = context.tail(group, result)
@@ -123,8 +122,7 @@ def lower_reduce(
     context: Context, group: Group, function: str | None = None, axes: Sequence[int] | None = None
 ) -> None:
     """A Reduce layer, or another that amounts to this function over these axes."""
-    layer = group.head
-    assert layer is not None
+    layer = group.first
     x, y, kind = layer.inputs[0].info, layer.outputs[0].info, _whole_kind(layer)
     if isinstance(layer.operation, Reduce):
         function, axes = layer.operation.function, layer.operation.axes
@@ -143,9 +141,9 @@ def lower_reduce(
 
 
 def lower_arg_min_max(context: Context, group: Group) -> None:
-    layer = group.head
-    assert layer is not None
-    assert isinstance(operation := layer.operation, ArgMinMax)
+    layer = group.first
+    operation = layer.operation
+    assert isinstance(operation, ArgMinMax)
     function = ("Last" if operation.last else "First") + operation.function
     axes, result = (
         [operation.axis % len(layer.inputs[0].info.dims)],
@@ -155,9 +153,9 @@ def lower_arg_min_max(context: Context, group: Group) -> None:
 
 
 def lower_softmax(context: Context, group: Group) -> None:
-    layer, plan = group.head, context.plan
-    assert layer is not None
-    assert isinstance(operation := layer.operation, Softmax)
+    layer, plan = group.first, context.plan
+    operation = layer.operation
+    assert isinstance(operation, Softmax)
     x, y = layer.inputs[0], layer.outputs[0].info
     axes = [operation.axis % len(y.dims)]
     if x.info.quantization:
@@ -180,9 +178,9 @@ def lower_softmax(context: Context, group: Group) -> None:
 
 
 def lower_layer_normalization(context: Context, group: Group) -> None:
-    layer, plan = group.head, context.plan
-    assert layer is not None
-    assert isinstance(operation := layer.operation, LayerNormalization)
+    layer, plan = group.first, context.plan
+    operation = layer.operation
+    assert isinstance(operation, LayerNormalization)
     (x, *others), y = layer.inputs, layer.outputs[0].info
     result = terms.head(F32)
     for apply, operand in zip((Term.__mul__, Term.__add__), others, strict=False):

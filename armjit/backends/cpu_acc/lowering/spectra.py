@@ -7,7 +7,7 @@ from armjit.backends.cpu_acc.lowering import terms
 from armjit.backends.cpu_acc.lowering.context import Context
 from armjit.backends.cpu_acc.lowering.plan import Bound, traffic_of
 from armjit.backends.cpu_acc.lowering.views import Encoding, Space, View
-from armjit.backends.cpu_acc.staging.values import F32
+from armjit.backends.cpu_acc.staging.values import F32, F64
 from armjit.graph import Layer
 from armjit.layers.activation import ElementwiseUnary
 from armjit.layers.spectral import Rfft
@@ -58,7 +58,7 @@ def lower_complex_part(context: Context, layer: Layer) -> None:
     view = context.view(layer.inputs[0])
     real, imaginary = map(terms.stored, _parts(view))
     # In float64 the squares cannot overflow.
-    wide = [part.to(terms.F64) for part in (real, imaginary)]
+    wide = [part.to(F64) for part in (real, imaginary)]
     size = (wide[0] * wide[0] + wide[1] * wide[1]).apply("sqrt").to(F32)
     term = {"Real": real, "Imag": imaginary, "Abs": size}[layer.operation.function]
     context.plan.assign(term, context.place(layer.outputs[0], view.order))

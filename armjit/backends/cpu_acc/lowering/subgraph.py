@@ -1,6 +1,7 @@
 """The walk over a subgraph, and which function lowers which layer."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -48,8 +49,7 @@ T = TypeVar("T")
 
 
 def _lower_convolution(context: Context, group: Group) -> None:
-    layer = group.head
-    assert layer is not None
+    layer = group.first
     shape = Geometry.of(layer)
     if isinstance(layer.operation, TransposeConvolution2d):
         convolutions.lower_transposed(context, group, shape)
@@ -196,9 +196,8 @@ def _byte_type(layers: list[Layer], plan: Plan, packed: PackedWeights) -> np.dty
             and layer.inputs[0].info.dtype.itemsize == 1
         ):
             weights = layer.inputs[1]
-            fit = weights.value is not None and packed.get(
-                weights, "vote", lambda w=weights: operands.fit_bytes(w)
-            )  # type: ignore[misc]
+            check = partial(operands.fit_bytes, weights)
+            fit = weights.value is not None and packed.get(weights, "fit bytes", check)
             votes += 1 if fit else -1
     if multiplier is None or votes < 0:
         return np.dtype(np.int16)

@@ -169,7 +169,10 @@ def scale_of(info: TensorInfo) -> np.float32:
 
 
 def to_real(term: Term, info: TensorInfo) -> Term:
-    return term * scale_of(info) if info.quantization else term
+    if not info.quantization:
+        return term
+    # Rounding can leave -0.0, which no stored value stands for, and a division would tell the difference.
+    return (term.apply("add", 0) if term.operation == "round" else term) * scale_of(info)
 
 
 def from_real(term: Term, info: TensorInfo) -> Term:

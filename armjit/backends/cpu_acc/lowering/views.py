@@ -168,6 +168,11 @@ def mergeable_groups(views: Sequence[View], axes: Sequence[int]) -> list[list[in
     return groups
 
 
+def at_least(groups: list[list[int]], count: int) -> list[list[int]]:
+    """So many groups, with empty ones in front: dimensions of extent 1."""
+    return [[] for _ in range(count - len(groups))] + groups
+
+
 def order_for_reshape(view: View, shape: Dims) -> Dims:
     """An order near `view`'s own, in which a dense copy of it can take this shape."""
     boundaries = {math.prod(shape[:i]) for i in range(len(shape))}

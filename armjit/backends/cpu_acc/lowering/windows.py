@@ -17,7 +17,7 @@ from armjit.backends.cpu_acc.lowering.products import cycles_for, offsets_of
 from armjit.backends.cpu_acc.lowering.reductions import lower_reduce
 from armjit.backends.cpu_acc.lowering.terms import Term
 from armjit.backends.cpu_acc.lowering.views import Space
-from armjit.backends.cpu_acc.staging.values import F32, F64, Kind
+from armjit.backends.cpu_acc.staging.values import F32, F64, I32, I64, Kind
 from armjit.graph import Tensor
 from armjit.layers.convolution import Convolution2d, DepthwiseConvolution2d
 from armjit.layers.pooling import Pooling2d
@@ -41,8 +41,7 @@ class _Source(NamedTuple):
 
 
 def lower_depthwise(context: Context, group: Group, shape: Geometry) -> None:
-    layer, lanes = group.head, context.plan.isa.lanes
-    assert layer is not None
+    layer, lanes = group.first, context.plan.isa.lanes
     x, weights = layer.inputs[0], convolutions.weights_of(layer, 1)
     largest = max(map(abs, terms.step_range(x.info))) if weights.integers else 0
 
@@ -57,7 +56,7 @@ def lower_depthwise(context: Context, group: Group, shape: Geometry) -> None:
     kind = terms.storage_kind(table.dtype)
     sums = terms.head(kind)
     if kind is F64 and x.info.dtype.itemsize == weights.tensor.info.dtype.itemsize == 1:
-        sums = sums.to(terms.I64).to(terms.I32)  # as the reference's sums wrap
+        sums = sums.to(I64).to(I32)  # as the reference's sums wrap
     term = context.tail(group, operands.rescaled(context, layer, sums))
     _slide(
         context,
@@ -73,9 +72,9 @@ def lower_depthwise(context: Context, group: Group, shape: Geometry) -> None:
 
 
 def lower_pooling(context: Context, group: Group) -> None:
-    layer = group.head
-    assert layer is not None
-    assert isinstance(operation := layer.operation, Pooling2d)
+    layer = group.first
+    operation = layer.operation
+    assert isinstance(operation, Pooling2d)
     x, y, order = layer.inputs[0].info, layer.outputs[0].info, image_order(operation.layout)
     sizes = x.dims[order[1]], x.dims[order[2]]
     slides = operation.slides(sizes)
@@ -176,8 +175,7 @@ def _slide(
     arguments: Bound,
     repeats: int = 1,
 ) -> None:
-    assert group.head is not None
-    plan, x, (down, across) = context.plan, group.head.inputs[0], slides
+    plan, x, (down, across) = context.plan, group.first.inputs[0], slides
     source = (repeats == 1 and _computed(context, arguments, x, kind, order)) or _read(
         context, arguments, x, kind, order, repeats
     )

@@ -102,8 +102,7 @@ def _transformed(values: Array, size: int) -> Array:
 
 
 def lower_winograd(context: Context, group: Group, shape: Geometry, size: int) -> None:
-    layer, plan = group.head, context.plan
-    assert layer is not None
+    layer, plan = group.first, context.plan
     x, weights, multiplier = layer.inputs[0], weights_of(layer, 1), _multiplier(context, layer)
     data = operands.prepared(context, x, operands.data_encoding(x.info, multiplier), shape.order).transposed(
         shape.order

@@ -21,9 +21,11 @@ def new_target_machine(isa: InstructionSet) -> Any:
     """A generic core with the instruction set's features: LLVM aborts on the names of some Arm cores."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
+    llvm.initialize_native_asmparser()
     features = [f"+{feature}" for feature in _real(isa).features]
     # On Arm, atomics would otherwise become calls into the compiler's library.
-    core, extra = ("generic", ["-outline-atomics"]) if on_arm() else ("x86-64", [])
+    # On x86, vpdpwssd would be split in two, which needs a register that a tile does not have.
+    core, extra = ("generic", ["-outline-atomics"]) if on_arm() else ("x86-64", ["+fast-dpwssd"])
     target = llvm.Target.from_triple(llvm.get_process_triple())
     return target.create_target_machine(
         core, ",".join(features + extra), opt=2, reloc="pic", codemodel="small"
@@ -32,9 +34,9 @@ def new_target_machine(isa: InstructionSet) -> Any:
 
 def function_attributes(isa: InstructionSet) -> str:
     width = 32 * _real(isa).lanes
-    attributes = {"min-legal-vector-width": width, "prefer-vector-width": width}
+    attributes: dict[str, object] = {"min-legal-vector-width": width, "prefer-vector-width": width}
     if not on_arm():
-        attributes["tune-cpu"] = "x86-64-v4" if width == 512 else "x86-64-v3"  # type: ignore[assignment]
+        attributes["tune-cpu"] = "x86-64-v4" if width == 512 else "x86-64-v3"
     return " ".join(f'"{name}"="{value}"' for name, value in attributes.items())
 
 

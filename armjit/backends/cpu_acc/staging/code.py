@@ -137,16 +137,17 @@ class Arguments:
 
     def __init__(self, table: Value, names: Sequence[str], prefix: str = "") -> None:
         self._table, self._names, self._prefix = table, names, prefix
-        self._read: dict[tuple[str, Kind, int], Value] = {}
+        self._read: dict[tuple[str, Kind], Value] = {}
 
-    def read(self, name: str, kind: Kind = I64, lanes: int = 0) -> Value:
-        """The argument's first bytes as `kind`, spread over `lanes`."""
-        key = name, kind, lanes
-        if key not in self._read:
+    def place(self, name: str) -> Value:
+        return self._table + 8 * self._names.index(self._prefix + name)
+
+    def read(self, name: str, kind: Kind = I64) -> Value:
+        """The argument's first bytes as `kind`."""
+        if (name, kind) not in self._read:
             with self._table.code.at_entry():
-                place = self._table + 8 * self._names.index(self._prefix + name)
-                self._read[key] = place.load(kind).splat(lanes)
-        return self._read[key]
+                self._read[name, kind] = self.place(name).load(kind)
+        return self._read[name, kind]
 
     def address(self, name: str) -> Value:
         return self.read(name, POINTER)

@@ -7,7 +7,7 @@ from functools import reduce
 from armjit.backends.cpu_acc.instruction_sets import InstructionSet
 from armjit.backends.cpu_acc.staging.code import Variable
 from armjit.backends.cpu_acc.staging.values import F32, F64, I8, I16, I32, I64, Kind, Value
-from armjit.backends.cpu_acc.staging.vectors import really_has
+from armjit.backends.cpu_acc.staging.vectors import pinned, really_has
 
 Tile = list[list[Variable]]
 
@@ -58,7 +58,7 @@ class Multiplier:
             return code.call(f"llvm.x86.avx512.{name}.{32 * lanes}", I32, lanes, *operands)
         if really_has(isa, "avx2"):
             name = "avx512.pmaddw.d.512" if isa.has("avx512f") else "avx2.pmadd.wd"
-            return total + code.call(f"llvm.x86.{name}", I32, lanes, data, weights)
+            return pinned(total + code.call(f"llvm.x86.{name}", I32, lanes, data, weights))
         if really_has(isa, "dotprod"):
             return code.call("llvm.aarch64.neon.sdot.v4i32.v16i8", I32, lanes, total, data, weights)
         return total + _group_sums(data.to(I32, self.signed_data) * weights.to(I32), self.group)

@@ -61,6 +61,17 @@ def narrowed(value: Value, kind: Kind, signed: bool) -> Value:
     return value.to(kind)
 
 
+def pinned(value: Value) -> Value:
+    """`value`, in a register here and now. LLVM would otherwise regroup a chain of integer sums, and spill."""
+    isa = value.code.isa
+    if not (really_has(isa, "avx2") or really_has(isa, "neon")):
+        return value
+    register = "w" if isa.has("neon") else "v" if isa.has("avx512f") else "x"
+    return value.code.emit(
+        f'call {value.type} asm sideeffect "", "={register},0"({value})', value.kind, value.lanes
+    )
+
+
 def _mask(code: Code, count: int, lanes: int) -> Value:
     flags = ", ".join("i1 true" if i < count else "i1 false" for i in range(lanes))
     return Value(code, f"<{flags}>", BOOL, lanes)

@@ -1,0 +1,69 @@
+"""The inner loops use the intended instruction and do not spill, also for CPUs that this one cannot stand in for."""
+
+import re
+
+import numpy as np
+import pytest
+
+from armjit import Network, Quantization
+from armjit.backends.cpu_acc import instruction_sets
+from armjit.backends.cpu_acc.lowering.packing import PackedWeights
+from armjit.backends.cpu_acc.lowering.plan import Plan
+from armjit.backends.cpu_acc.lowering.subgraph import lower
+from armjit.backends.cpu_acc.native import compiler, linker, target
+
+# The instruction for float32, for int8, and for uint8 weights that do not fit a signed byte.
+EXPECTED = {
+    "avx512-vnni": (r"vfmadd\w+\s.*zmm", r"vpdpbusd\s.*zmm", r"vpdpwssd\s.*zmm"),
+    "avx512": (r"vfmadd\w+\s.*zmm", r"vpmaddwd\s.*zmm", r"vpmaddwd\s.*zmm"),
+    "avx2-vnni": (r"vfmadd\w+\s.*ymm", r"vpdpbusd\s.*ymm", r"vpdpwssd\s.*ymm"),
+    "avx2": (r"vfmadd\w+\s.*ymm", r"vpmaddwd\s.*ymm", r"vpmaddwd\s.*ymm"),
+    "neon-i8mm": ("fmla", "smmla", "smlal"),
+    "neon-dot": ("fmla", "sdot", "smlal"),
+    "neon": ("fmla", "smlal", "smlal"),
+}
+KINDS = ("float32", "int8", "uint8")
+OF_THIS_FAMILY = [name for name in EXPECTED if name.startswith("neon") == instruction_sets.on_arm()]
+VECTOR_ON_STACK = re.compile(r"[xyz]mm.*\(%r[sb]p\)|\(%r[sb]p\).*[xyz]mm|\b[qd]\d+,.*\[(sp|x29)")
+
+
+def convolution(kind, channels):
+    rng, network = np.random.default_rng(0), Network()
+    shape = (channels, 1, 1, 96)
+    if kind == "float32":
+        x = network.input("x", (1, 14, 14, 96))
+        y = network.convolution2d(x, rng.normal(size=shape).astype(kind))
+    else:
+        x = network.input("x", (1, 14, 14, 96), kind, Quantization(0.1, 3))
+        bounds = np.iinfo(kind)
+        values = rng.integers(bounds.min, bounds.max, shape).astype(kind)
+        weights = network.constant(values, Quantization(0.01, 0 if kind == "int8" else 100))
+        y = network.convolution2d(x, weights, quantization=Quantization(0.5, 1))
+    network.output(y)
+    return network
+
+
+def modules(network, isa):
+    plan = Plan(isa, 1)
+    lower(network, plan, PackedWeights(), True)
+    return [compiler.lower(step.kernel, tuple(step.arguments), isa, "kernel") for step in plan.steps]
+
+
+def innermost_loops(assembly):
+    """The blocks that jump back to their own start."""
+    blocks = re.findall(r"^(\.LBB\w+):(.*?)(?=^\.LBB)", assembly + "\n.LBB", re.S | re.M)
+    return [match[0] for label, text in blocks if (match := re.match(rf".*{label}\b", text, re.S))]
+
+
+@pytest.mark.parametrize("channels", [48, 64])
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("name", OF_THIS_FAMILY)
+def test_the_inner_loop_multiplies_in_registers(name, kind, channels):
+    isa = instruction_sets.ALL[name]
+    module = modules(convolution(kind, channels), isa)[-1]
+    assembly, instruction = target.assembly(module, isa), EXPECTED[name][KINDS.index(kind)]
+    loops = [loop for loop in innermost_loops(assembly) if len(re.findall(instruction, loop)) >= 8]
+    assert loops, assembly
+    assert not [line for loop in loops for line in loop.splitlines() if VECTOR_ON_STACK.search(line)]
+    assert "pmaddubsw" not in assembly
+    assert not linker.undefined_symbols(target.object_code(module, isa)) - {"_GLOBAL_OFFSET_TABLE_"}
