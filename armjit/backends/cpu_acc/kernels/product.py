@@ -68,8 +68,9 @@ class Product:
                         tile, [row + i * data_step for row in here], weights.value + weight_step * i
                     )
                 weights.value += weight_step * self.unroll
-                prefetch(ahead.value)
-                ahead.value += arguments.prefetch_step
+                if self.packed:
+                    prefetch(ahead.value)
+                    ahead.value += arguments.prefetch_step
         return [joined(row) for row in multiplier.finish(tile)]
 
     def drain(self, sums: Sequence[Value], rows_left: Value, finish: Callable[[Value, Value], None]) -> None:

@@ -221,10 +221,10 @@ def _with_any_matrices(context: Context, group: Group, layer: Layer) -> None:
         first = dense if dense and dense.is_contiguous_along(1) else plan.copied(first).regrouped(flat)
     stack, rows = np.broadcast_shapes(first.shape[:-2], second.shape[:-2]), first.shape[-2]
 
-    # Attention's channels are a sequence's length, so the kernel must not depend on them.
+    # Attention's channels and depth are a sequence's length, so the kernel must not depend on them.
     height, vectors = operands.choose_tile(plan.isa, multiplier, None, 2 * plan.isa.lanes)
     steps = -(-depth // multiplier.group)
-    product = Product(multiplier, height, vectors, 1 if steps % 2 else 2, None, packed=False)
+    product = Product(multiplier, height, vectors, 1, None, packed=False)
     matrices = _stepwise(context, second, y, product).broadcast(
         (*stack, steps, round_up(channels, vectors * plan.isa.lanes), multiplier.group)
     )

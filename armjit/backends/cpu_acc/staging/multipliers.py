@@ -50,7 +50,8 @@ class Multiplier:
     def accumulate(self, total: Value, data: Value, weights: Value) -> Value:
         code, isa, lanes = total.code, total.code.isa, total.lanes
         if self.group == 1:
-            return total.plus_product(data.to(self.sums), weights.to(self.sums))
+            result = total.plus_product(data.to(self.sums), weights.to(self.sums))
+            return pinned(result) if isa.has("neon") and self.sums is F32 else result
         if really_has(isa, "avx512vnni") or really_has(isa, "avxvnni"):
             name = "vpdpbusd" if self.data is I8 else "vpdpwssd"
             # LLVM upgrades this older signature, on 32-bit lanes, to whichever it uses now.

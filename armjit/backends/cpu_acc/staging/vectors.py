@@ -62,7 +62,7 @@ def narrowed(value: Value, kind: Kind, signed: bool) -> Value:
 
 
 def pinned(value: Value) -> Value:
-    """`value`, in a register here and now. LLVM would otherwise regroup a chain of integer sums, and spill."""
+    """`value`, in a register here and now. LLVM would otherwise reorder a tile's sums, and spill."""
     isa = value.code.isa
     if not (really_has(isa, "avx2") or really_has(isa, "neon")):
         return value

@@ -1,0 +1,117 @@
+"""How generated code behaves inside a process: its threads, signals, floating-point modes and symbols."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import armjit
+from armjit.backends.cpu_acc import instruction_sets
+from armjit.backends.cpu_acc.native import linker
+from armjit.backends.cpu_acc.staging import I32
+
+PREAMBLE = """
+import os, signal, threading, time
+import numpy as np, armjit
+
+def chain(rows, layers):
+    network = armjit.Network()
+    x = network.input("x", (rows, 512))
+    identity = network.constant(np.eye(512, dtype=np.float32))
+    for _ in range(layers):
+        x = network.activation(network.fully_connected(x, identity), "ReLu")
+    network.output(x)
+    return armjit.compile(network, threads=2), np.random.default_rng(0).random((rows, 512), np.float32)
+"""
+
+
+def output_of(script):
+    done = subprocess.run(
+        [sys.executable, "-c", PREAMBLE + script], capture_output=True, text=True, timeout=120
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
+
+
+def test_idle_workers_sleep():
+    (seconds,) = output_of("""
+model, x = chain(64, 2)
+time.sleep(0.5)  # BLAS's threads spin after their start, too
+model(x)
+before = time.process_time()
+time.sleep(1)
+print(time.process_time() - before)
+""")
+    assert float(seconds) < 0.02
+
+
+def test_a_child_of_fork_has_workers_of_its_own():
+    assert output_of("""
+model, x = chain(64, 2)
+model(x)
+def fork():
+    if os.fork() == 0:
+        print((model(x) == x).all(), len(os.listdir("/proc/self/task")), flush=True)
+        os._exit(0)
+    os.wait()
+thread = threading.Thread(target=fork)
+thread.start()
+thread.join()
+print((model(x) == x).all())
+""") == ["True", "2", "True"]
+
+
+def test_ctrl_c_stops_a_long_run_early_and_the_next_run_is_right():
+    calls, planned, right = output_of("""
+model, x = chain(2048, 60)
+program, calls = model.workloads[0], []
+walk = program._walk
+def interrupted(*arguments):
+    calls.append(walk(*arguments))
+    signal.raise_signal(signal.SIGINT)
+program._walk = interrupted
+try:
+    model(x)
+except KeyboardInterrupt:
+    program._walk = walk
+    print(len(calls), len(program._calls), (model(x) == x).all())
+""")
+    assert int(calls) == 1 < int(planned)
+    assert right == "True"
+
+
+def test_denormals_are_flushed_in_a_run_and_nowhere_else():
+    network = armjit.Network()
+    network.output(network.fully_connected(network.input("x", (4, 8)), np.full((8, 8), 1e-40, np.float32)))
+    assert not armjit.compile(network)(np.ones((4, 8), np.float32)).any()
+    assert np.float32(1e-40) * np.float32(2) > 0
+
+
+def test_the_linker_refuses_a_function_that_calls_outside_libc():
+    class Stray:
+        def emit(self, code, arguments, first, last, scratch):
+            code.call("NRT_incref", I32, 0, first)
+
+    with pytest.raises(RuntimeError, match="NRT_incref"):
+        linker.build("armjit_stray", Stray(), (), instruction_sets.select(None))
+
+
+def test_an_instruction_set_that_the_cpu_lacks_is_refused():
+    network = armjit.Network()
+    network.output(network.activation(network.input("x", (4,))))
+    foreign = "avx2" if instruction_sets.on_arm() else "neon"
+    with pytest.raises(armjit.ArmjitError, match=r"cannot run.*choose from.*portable"):
+        armjit.compile(network, instruction_set=foreign)
+
+
+def test_a_bad_index_is_an_error_and_the_next_run_is_right():
+    network, table = armjit.Network(), np.arange(40, dtype=np.float32).reshape(10, 4)
+    network.output(
+        network.gather(network.constant(table), network.input("ids", (2,), np.int64), name="embed")
+    )
+    model = armjit.compile(network, ["CpuAcc"])
+    for index in (10, -11, 2**62):
+        with pytest.raises(IndexError, match=f"'embed'.*index {index} .* 10"):
+            model(np.array([0, index]))
+    np.testing.assert_array_equal(model(np.array([-1, 3])), table[[-1, 3]])
