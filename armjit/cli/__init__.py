@@ -28,7 +28,7 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141  # what a shell reports for SIGINT and SIG
 def main(arguments: Sequence[str] | None = None) -> int:
     """The exit status: 0, 1 if a check failed, or 2 after a mistake in the arguments or the files."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _tell("warning", message)

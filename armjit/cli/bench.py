@@ -71,7 +71,7 @@ def execute(arguments: Namespace) -> Report:
         "engine",
         ">time",
         ">spread",
-        *([">speed-up", "answers"] if arguments.against else []),
+        *([">armjit's speed-up", "answers"] if arguments.against else []),
     ]
     rows = [_row(model, engine)[: len(headers)] for model in models for engine in model["engines"]]
     notes = [

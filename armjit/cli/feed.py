@@ -70,7 +70,7 @@ class Feed:
         raise UnknownNameError(f"{origin}: the model has no input {name!r}; it has {list(self._ports)}")
 
     def _chosen_shapes(self) -> dict[str, Dims]:
-        shapes = {}
+        shapes: dict[str, Dims] = {}
         free = [port for port in self._model.inputs if not port.info.is_static] or self._model.inputs[:1]
         for name, shape in sorted(self._arguments.shape, key=lambda pair: pair[0] is not None):
             ports = free if name is None else [self._port(name, "--shape")]
@@ -134,7 +134,7 @@ class Feed:
         elif not is_stored:
             steps += [] if quietly else [f"converted from {array.dtype.name}"]
             array = _converted(array, port, steps[0])
-        self.arrays[port.name] = np.require(array, port.dtype, "CA")
+        self.arrays[port.name] = np.require(array, port.dtype, ["C", "A", "W"])
         self._origins[port.name] = ", ".join(steps)
 
     def _image_shape(self, port: Port) -> Shape:

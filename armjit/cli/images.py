@@ -47,7 +47,7 @@ def image_input(
 
 def _open(data: bytes, path: str) -> tuple["Image", list[str]]:
     try:
-        from PIL import ExifTags, Image, ImageOps
+        from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
     except ImportError:
         raise MissingDependencyError(
             f"{path} is no .npy or .npz file, and images need Pillow: pip install 'armjit[images]'"
@@ -57,7 +57,7 @@ def _open(data: bytes, path: str) -> tuple["Image", list[str]]:
         image.load()
         turned = image.getexif().get(ExifTags.Base.Orientation, 1) != 1
         return ImageOps.exif_transpose(image), ["turned upright"] if turned else []
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise InvalidArgumentError(f"{path} is neither an .npy or .npz file nor an image") from None
     except Exception as error:  # each of Pillow's decoders has errors of its own
         raise InvalidArgumentError(f"{path} cannot be read as an image: {error}") from None

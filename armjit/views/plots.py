@@ -53,8 +53,9 @@ def arena(model: Model) -> View:
     blocks, steps, size = [], 0, 0
     for program in programs(model):  # each has an arena of its own, which is drawn above the one before
         blocks += [
-            b._replace(offset=b.offset + size, first=b.first + steps, last=b.last + steps)
+            b._replace(name=name, offset=b.offset + size, first=b.first + steps, last=b.last + steps)
             for b in program.blocks
+            for name in [b.name or "".join(program.kernels[b.first].layers[-1:])]
         ]
         steps, size = steps + len(program.kernels), size + program.arena_bytes
     rows = [(shortened(b.name, 56), f"{b.offset:,}", f"{b.size:,}", b.first, b.last) for b in blocks]
@@ -96,6 +97,8 @@ def roofline_plot(profile: Profile) -> Plot:
 
 
 def _draw_roofline(profile: Profile, axes: "Axes") -> None:
+    from matplotlib.ticker import LogLocator
+
     from armjit.backends.cpu_acc.peak import measure_peak
 
     rows = [row for row in profile.rows if row.macs and row.bytes and row.seconds]
@@ -125,7 +128,9 @@ def _draw_roofline(profile: Profile, axes: "Axes") -> None:
         xscale="log", yscale="log", xlabel="multiply-adds for each byte read or written", ylabel="GMAC/s"
     )
     for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axis.set_major_formatter("{x:g}")
+        axis.set_minor_formatter("")
     axes.grid(alpha=0.25)
     for handle in axes.legend(loc="lower right", frameon=False).legend_handles[2:]:
         handle.set(sizes=[40])  # type: ignore[union-attr]

@@ -76,11 +76,9 @@ def profile_table(profile: Profile, slowest: int | None = None) -> Table:
 
 def kind_of(row: Row) -> str:
     """A kernel's name starts with its kind, and goes on with its types and its tile."""
-    return (
-        "+".join(part.split("_")[0] for part in row.name.split("+"))
-        if row.backend == "CpuAcc"
-        else row.backend
-    )
+    if row.backend != "CpuAcc":
+        return row.backend
+    return "+".join(part.split("_")[0] for part in row.name.split("+"))
 
 
 def kernel_kinds_table(profile: Profile) -> Table:
