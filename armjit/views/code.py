@@ -39,6 +39,6 @@ def find_kernel(model: Model, which: int | str) -> "KernelRecord":
 def kernel(model: Model, which: int | str) -> View:
     """The LLVM IR and the assembly of a kernel, found by its number, its name or a layer's name."""
     record = find_kernel(model, which)
-    work = f"{record.macs:,} multiply-adds and {record.bytes:,} bytes, for the layer(s) {record.layers}."
+    work = f"{record.macs:,} multiply-adds and {record.bytes:,} bytes, for: {', '.join(record.layers)}"
     code = [Folded("LLVM IR", Code(record.llvm_ir())), Folded("Assembly", Code(record.assembly()))]
     return View(f"Kernel {record.name} on {record.instruction_set}", [work, *code])

@@ -20,7 +20,8 @@ needs_dot = pytest.mark.skipif(not shutil.which("dot"), reason="Graphviz is not 
 def build(name=NAME):
     network = armjit.Network()
     x = network.input("x", (1, 4, 4, 8))
-    y = network.activation(network.convolution2d(x, np.ones((8, 1, 1, 8), np.float32), name=name), "ReLu")
+    y = network.convolution2d(x, np.ones((8, 1, 1, 8), np.float32), name=name)
+    y = network.activation(y, "ReLu", name=name)
     y = network.softmax(network.addition(x, y, name="sum"), name="soft")
     network.output(network.normalization(y, size=4, name="even"), "y")
     return network
@@ -57,7 +58,7 @@ def test_a_name_is_plotted_as_it_is(name, tmp_path):
     network = build()
     for layer in network.layers[1:-1]:
         layer.outputs[0].name = name
-    assert name in saved(views.arena(armjit.compile(network)), tmp_path / "a.svg")
+    assert name in html.unescape(saved(views.arena(armjit.compile(network)), tmp_path / "a.svg"))
 
 
 def test_the_graph_marks_backends_fused_groups_and_edges(model, tmp_path):
