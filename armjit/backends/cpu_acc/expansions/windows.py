@@ -1,15 +1,18 @@
-"""L2 pooling and windows with a depth, as 2-D convolution and pooling."""
+"""L2 pooling, windows with a depth and narrow transposed convolutions, as 2-D convolution and pooling."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from armjit.backends.cpu_acc.expansions.steps import Rule, Steps, floats, movable, single_scales
 from armjit.graph import Layer, Tensor
-from armjit.layers.convolution import Convolution2d, Convolution3d
+from armjit.layers.convolution import Convolution2d, Convolution3d, TransposeConvolution2d
 from armjit.layers.pooling import Pooling2d, Pooling3d
 from armjit.layers.reshaping import Transpose
 from armjit.layers.slicing import Concat, Pad
 from armjit.layers.window import Slide
+from armjit.tensors import Quantization
 
 
 def _channels_last(steps: Steps, x: Tensor, layout: str) -> Tensor:
@@ -46,7 +49,7 @@ def convolution3d(
     return _in_layout(steps, steps.reshape(y, (batch, deep.count, *y.info.dims[1:])), operation.layout)
 
 
-def _packable(layer: Layer) -> bool:
+def _packable(layer: Layer, channel_axis: int = 4) -> bool:
     """Whether the 2-D kernel will take the result."""
     x, weights = (tensor.info for tensor in layer.inputs[:2])
     if any(tensor.value is None for tensor in layer.inputs[1:]) or not (
@@ -54,10 +57,56 @@ def _packable(layer: Layer) -> bool:
     ):
         return False
     if (scales := weights.quantization) and (
-        weights.dtype.itemsize > 2 or (scales.per_axis and scales.axis != 4)
+        weights.dtype.itemsize > 2 or (scales.per_axis and scales.axis != channel_axis)
     ):
         return False
     return single_scales(layer.inputs[0], *layer.outputs)
+
+
+def transpose_convolution2d(
+    steps: Steps, operation: TransposeConvolution2d, x: Tensor, weights: Tensor, *bias: Tensor
+) -> Tensor:
+    """The outputs between one input pixel and the next become channels, so that they fill a vector."""
+    assert weights.value is not None
+    x = steps.add(Transpose((0, 2, 3, 1)), x) if operation.layout == "NCHW" else x
+    values, (down, across) = weights.value.transpose(operation.weight_axes()), operation.stride
+    filters, height, width, depth = values.shape
+    slides, phases = operation.slides(x.info.dims[1:3], (height, width)), down * across
+    values = values.reshape(filters, height // down, down, width // across, across, depth)[:, ::-1, :, ::-1]
+    values = values.transpose(2, 4, 0, 1, 3, 5).reshape(-1, height // down, width // across, depth)
+    scales = weights.info.quantization
+    if scales and scales.per_axis:
+        scales = Quantization(scales.scales * phases, scales.zero_points * phases, axis=0)
+    constants = [steps.network.constant(values, scales, data_type=weights.info.data_type)]
+    constants += [steps.network.constant(np.tile(b.value, phases)) for b in bias if b.value is not None]
+    padding = tuple(
+        (s.kernel // s.stride - 1, max(-(-(s.before + s.size) // s.stride) - s.count, 0)) for s in slides
+    )
+    y = steps.add(Convolution2d(padding=padding, method="Direct"), x, *constants, like=steps.result)
+    batch, rows, columns, _ = y.info.dims
+    y = steps.add(
+        Transpose((0, 1, 3, 2, 4, 5)), steps.reshape(y, (batch, rows, columns, down, across, filters))
+    )
+    y = steps.reshape(y, (batch, rows * down, columns * across, filters))
+    for axis, slide in enumerate(slides, 1):
+        y = steps.take(y, axis, slide.before, slide.size)
+    return steps.add(Transpose((0, 3, 1, 2)), y) if operation.layout == "NCHW" else y
+
+
+def _is_narrow(layer: Layer) -> bool:
+    """Few output channels, and the same number of taps for every output."""
+    operation, (x, weights, *bias) = layer.operation, layer.inputs
+    assert isinstance(operation, TransposeConvolution2d)
+    if weights.value is None or weights.value.ndim != 4 or not _packable(layer, channel_axis=0):
+        return False
+    filters, *kernel, _ = weights.value.transpose(operation.weight_axes()).shape
+    even = all(size % stride == 0 for size, stride in zip(kernel, operation.stride, strict=True))
+    plain = (
+        operation.groups == 1
+        and operation.dilation == (1, 1)
+        and (x.info.quantization or not any(b.info.quantization for b in bias))
+    )
+    return bool(plain and even and filters < 8 and operation.stride != (1, 1))
 
 
 def pooling2d(steps: Steps, operation: Pooling2d, x: Tensor) -> Tensor:
@@ -99,6 +148,7 @@ def _separable(layer: Layer) -> bool:
 
 RULES = {
     "Convolution3d": Rule(_packable, convolution3d),
+    "TransposeConvolution2d": Rule(_is_narrow, transpose_convolution2d),
     "Pooling2d": Rule(_float_l2, pooling2d),
     "Pooling3d": Rule(_separable, pooling3d),
 }

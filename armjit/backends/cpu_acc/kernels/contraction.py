@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from armjit.backends.cpu_acc.kernels.expression import Expression
-from armjit.backends.cpu_acc.kernels.kernel import block, sweep, unravel, whole_or_rest
+from armjit.backends.cpu_acc.kernels.expression import Cursor, Expression, evaluate, lanes_for
+from armjit.backends.cpu_acc.kernels.kernel import block, sweep, unravel
 from armjit.backends.cpu_acc.kernels.product import Product
 from armjit.backends.cpu_acc.staging import Arguments, Code, Value, Variable
 
@@ -25,7 +25,7 @@ class Contraction:
         return f"contraction_{self.product.name}"
 
     def emit(self, code: Code, arguments: Arguments, first: Value, last: Value, scratch: Value) -> None:
-        product, kind = self.product, self.product.multiplier.sums
+        product = self.product
         extents = [arguments.read(f"extent{axis}") for axis in range(1, BATCH_AXES)]
         with code.loop(first, last) as tile:
             *batch, chunk, row_block = unravel(tile, [*extents, arguments.chunks, arguments.blocks])
@@ -46,19 +46,33 @@ class Contraction:
                     panel, left = weights + channel * arguments.channel_bytes, channels[1] - channel
 
                     def multiply(count: int) -> None:
-                        def finish(index: Value, sums: Value) -> None:
-                            line = tail.moved(BATCH_AXES, index)
-
-                            def write(start: Value, n: int) -> None:
-                                lanes = -(-n // code.isa.lanes) * code.isa.lanes if n > 1 else 1
-                                line.write(channel + start, n, (sums + start * kind.size).load(kind, lanes))
-
-                            known = product.remainder is not None
-                            widths = (min(count, 4 * code.isa.lanes),) if known else (count, 1)
-                            sweep(code, 0, count if known else left.at_most(count), widths, write)
-
                         sums = product.sums(arguments, addresses, panel, first_bias + channel, count, ahead)
-                        tail = lines.reloaded()
-                        product.drain(sums, rows[1] - row, finish)
+                        self._finish(lines.reloaded(), sums, rows[1] - row, channel, left, count)
 
-                    whole_or_rest(code, left, product.width(code), product.remainder, multiply)
+                    product.for_panel(left, multiply)
+
+    def _finish(
+        self, lines: Cursor, sums: list[Value], rows_left: Value, channel: Value, left: Value, count: int
+    ) -> None:
+        code, product, kind = channel.code, self.product, sums[0].kind
+
+        def finish(rows: list[Value], addresses: list[Value]) -> None:
+            cursors = [lines.moved(BATCH_AXES, row) for row in rows]
+
+            def write(start: Value, n: int) -> None:
+                heads = [
+                    (address + start * kind.size).load(kind, lanes_for(code, n)) for address in addresses
+                ]
+                for cursor, value in zip(cursors, evaluate(cursors, channel + start, n, heads), strict=True):
+                    cursor.store(channel + start, n, value)
+
+            if product.remainder is None:
+                code.either(
+                    left >= count,
+                    lambda: write(code.constant(0), count),
+                    lambda: sweep(code, 0, left, (1,), write),
+                )
+            else:
+                sweep(code, 0, count, (4 * code.isa.lanes,), write)
+
+        product.drain(sums, rows_left, self.tail.places_at_once(code, count, product.rows), finish)

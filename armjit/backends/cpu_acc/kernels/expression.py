@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from armjit.backends.cpu_acc.staging import F32, I32, Arguments, Code, Int, Kind, Value, functions, vectors
+from armjit.backends.cpu_acc.staging.values import joined
 
 
 class Access(NamedTuple):
@@ -115,6 +116,15 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     **{name: _llvm(name) for name in ("fabs", "sqrt", "floor", "ceil", "rint", "pow", "sin", "cos")},
 }
 
+_CYCLES: dict[str, float] = {
+    "divide": 4,
+    "sqrt": 5,
+    "look_up": 10,
+    **dict.fromkeys(("exp", "log", "sigmoid", "tanh", "expm1_of_negative"), 10),
+    **dict.fromkeys(("erf", "gelu", "gelu_tanh", "softplus"), 16),
+    **dict.fromkeys(("pow", "sin", "cos", "floor_divide", "floor_remainder", "remainder"), 100),
+}
+
 
 @dataclass(frozen=True)
 class Expression:
@@ -125,6 +135,17 @@ class Expression:
     """
 
     nodes: tuple[Node, ...]
+
+    @property
+    def cycles(self) -> float:
+        """Roughly, for one vector."""
+        return 1 + sum(_CYCLES.get(node.operation, 0.4) for node in self.nodes if node.operands)
+
+    def places_at_once(self, code: Code, count: int, available: int) -> int:
+        """At how many of the available places to `evaluate` together, in equal rounds."""
+        registers = 4 if self.cycles > 8 else 1
+        most = max(registers * code.isa.lanes // lanes_for(code, count), 1)
+        return -(-available // -(-available // most))
 
     def cursor(self, code: Code, arguments: Arguments, indices: Sequence[Int] = ()) -> "Cursor":
         """A cursor at these indices of the first outer axes."""
@@ -166,28 +187,9 @@ class Cursor:
 
     def read(self, index: Value, count: int, head: Value | None = None) -> Value:
         """The result for `count` elements from `index` on, in a vector of at least that many lanes."""
-        register = self.code.isa.lanes
-        lanes = -(-count // register) * register if count > register else 1 << (count - 1).bit_length()
-        values: list[Value] = []
-        for i, (operation, operands, detail) in enumerate(self.expression.nodes):
-            if operation == "store":
-                return values[operands[0]]
-            if operation == "head":
-                assert head is not None
-                values.append(head.splat(lanes).resized(lanes))
-            elif operation == "load":
-                values.append(self._load(i, index, count, lanes))
-            elif operation == "number":
-                number = self.numbers[i]  # one register serves every part of a wide vector
-                values.append(number if lanes == register else number.shuffle([0] * lanes))
-            elif operation == "table":
-                values.append(self.arguments.address(str(i)))
-            else:
-                settings: Any = detail or ()
-                values.append(OPERATIONS[operation](*[values[k] for k in operands], *settings))
-        return values[-1]
+        return evaluate([self], index, count, [] if head is None else [head])[0]
 
-    def _load(self, node: int, index: Value, count: int, lanes: int) -> Value:
+    def load(self, node: int, index: Value, count: int, lanes: int) -> Value:
         (kind, pattern, _), address = self._access(node), self.addresses[node]
         if pattern == "broadcast":
             return address.load(kind).splat(lanes)
@@ -202,10 +204,44 @@ class Cursor:
         return self.addresses[len(self.expression.nodes) - 1]
 
     def write(self, index: Value, count: int, head: Value | None = None) -> None:
-        """Evaluate and store."""
-        value, node = self.read(index, count, head), len(self.expression.nodes) - 1
+        self.store(index, count, self.read(index, count, head))
+
+    def store(self, index: Value, count: int, value: Value) -> None:
+        node = len(self.expression.nodes) - 1
         if self._access(node).pattern == "contiguous":
             vectors.store_first(self.target + index * value.kind.size, value, count)
         else:
             stride = self.arguments.read(f"{node}.lane")
             vectors.store_strided(self.target + index * stride, value, stride, count)
+
+
+def lanes_for(code: Code, count: int) -> int:
+    """Whole registers, or a power of two within one."""
+    register = code.isa.lanes
+    return -(-count // register) * register if count > register else 1 << (count - 1).bit_length()
+
+
+def evaluate(cursors: Sequence[Cursor], index: Value, count: int, heads: Sequence[Value]) -> list[Value]:
+    """`read` at several places of one expression, as one wide vector.
+
+    That fills the lanes where `count` is small, and overlaps the long chains of a function such as exp.
+    """
+    first, values = cursors[0], list[Value]()
+    lanes = lanes_for(first.code, count)
+    total = lanes * len(cursors)
+    for i, (operation, operands, detail) in enumerate(first.expression.nodes):
+        if operation == "head":
+            values.append(joined([head.splat(lanes).resized(lanes) for head in heads]))
+        elif operation == "load":
+            values.append(joined([cursor.load(i, index, count, lanes) for cursor in cursors]))
+        elif operation == "number":
+            number = first.numbers[i]  # one register serves every part of a wide vector
+            values.append(number if total == number.lanes else number.shuffle([0] * total))
+        elif operation == "table":
+            values.append(first.arguments.address(str(i)))
+        elif operation != "store":
+            settings: Any = detail or ()
+            values.append(OPERATIONS[operation](*[values[k] for k in operands], *settings))
+    if len(cursors) == 1:
+        return values[-1:]
+    return [values[-1].shuffle(range(start, start + lanes)) for start in range(0, total, lanes)]

@@ -39,7 +39,7 @@ class Map:
                     code,
                     0 if self.columns else start,
                     self.columns or stop,
-                    (self.width, min(self.width, 4), 1),
+                    (self.width, min(self.width, code.isa.lanes), 1),
                     lambda index, count: self._write(line, index, count),
                 )
 

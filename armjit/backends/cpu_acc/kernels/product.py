@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from armjit.backends.cpu_acc.kernels.kernel import sweep, whole_or_rest
 from armjit.backends.cpu_acc.staging import I64, Arguments, Code, Value, Variable
 from armjit.backends.cpu_acc.staging.multipliers import Multiplier
 from armjit.backends.cpu_acc.staging.values import joined
@@ -22,10 +23,11 @@ class Product:
     unroll: int
     remainder: int | None
     """The channels in a last, narrower panel. None if only the arguments tell."""
+    has_whole_panels: bool = True
     windowed: bool = False
     biased: bool = False
     packed: bool = True
-    """Otherwise the weights are a plain matrix, whose rows are `weight_stride` apart."""
+    """Otherwise the weights are a plain matrix, whose rows are `weight_stride` apart, of any depth."""
 
     @property
     def name(self) -> str:
@@ -33,6 +35,13 @@ class Product:
 
     def width(self, code: Code) -> int:
         return self.vectors * code.isa.lanes
+
+    def for_panel(self, left: Value, body: Callable[[int], None]) -> None:
+        """`body(channels)` for the panel that starts `left` channels before the end."""
+        if self.remainder and not self.has_whole_panels:
+            body(self.remainder)
+        else:
+            whole_or_rest(left.code, left, self.width(left.code), self.remainder, body)
 
     def rows_from(self, arguments: Arguments, data: Value, first: Value) -> list[Value]:
         """The addresses of a tile's rows. The table of offsets repeats its last entry to fill a tile."""
@@ -61,26 +70,47 @@ class Product:
         weight_step = packed_step if self.packed else arguments.weight_stride
         with code.loop(0, arguments.tap_count if self.windowed else 1, never_empty=True) as tap:
             start = (arguments.address("taps") + tap * 8).load(I64) if self.windowed else code.constant(0)
-            with code.loop(start, start + arguments.run, self.unroll * data_step, never_empty=True) as offset:
-                here = [row + offset for row in rows]
-                for i in range(self.unroll):
+
+            def multiply(offset: Value, size: int) -> None:
+                here, steps = [row + offset for row in rows], size // data_step
+                for i in range(steps):
                     multiplier.step(
                         tile, [row + i * data_step for row in here], weights.value + weight_step * i
                     )
-                weights.value += weight_step * self.unroll
-                if self.packed:
+                weights.value += weight_step * steps
+
+            if self.packed:
+                with code.loop(
+                    start, start + arguments.run, self.unroll * data_step, never_empty=True
+                ) as offset:
+                    multiply(offset, self.unroll * data_step)
                     prefetch(ahead.value)
                     ahead.value += arguments.prefetch_step
+            else:
+                sweep(
+                    code,
+                    0,
+                    (arguments.run + (data_step - 1)) & -data_step,
+                    (self.unroll * data_step, data_step),
+                    multiply,
+                )
         return [joined(row) for row in multiplier.finish(tile)]
 
-    def drain(self, sums: Sequence[Value], rows_left: Value, finish: Callable[[Value, Value], None]) -> None:
-        """`finish(row, address of its sums)` for the rows that exist.
+    def drain(
+        self,
+        sums: Sequence[Value],
+        rows_left: Value,
+        together: int,
+        finish: Callable[[list[Value], list[Value]], None],
+    ) -> None:
+        """`finish(rows, addresses of their sums)` for the rows that exist, so many together. The last may repeat.
 
         Going through the stack lets the tail be one small loop, with all registers to itself.
         """
         code, size = rows_left.code, sums[0].lanes * sums[0].kind.size
-        stack = code.stack(self.rows * size)
+        stack, rows = code.stack(self.rows * size), rows_left.at_most(self.rows)
         for row, value in enumerate(sums):
             (stack + row * size).store(value)
-        with code.loop(0, rows_left.at_most(self.rows) if self.rows > 1 else 1, never_empty=True) as index:
-            finish(index, stack + index * size)
+        with code.loop(0, rows if together < self.rows else 1, together, never_empty=True) as first:
+            indices = [first, *((first + i).at_most(rows - 1) for i in range(1, together))]
+            finish(indices, [stack + index * size for index in indices])

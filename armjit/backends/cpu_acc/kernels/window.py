@@ -9,7 +9,7 @@ never exists as a whole tensor.
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from armjit.backends.cpu_acc.kernels.expression import Cursor, Expression, maximum
+from armjit.backends.cpu_acc.kernels.expression import Cursor, Expression, evaluate, maximum
 from armjit.backends.cpu_acc.kernels.kernel import block, unravel, whole_or_rest
 from armjit.backends.cpu_acc.kernels.product import Product
 from armjit.backends.cpu_acc.staging import I64, Arguments, Code, Kind, Value, Variable
@@ -35,6 +35,8 @@ class Window:
     """Along a row. Those between rows are arguments."""
     pixels: int
     """Output pixels that are computed together."""
+    ragged: bool
+    """Whether a row ends in fewer."""
     vectors: int
     """In a chunk of channels."""
     remainder: int
@@ -123,12 +125,13 @@ class Window:
             sums = product.sums(given, product.rows_from(given, data, pixel), panel, channel, count, ahead)
             tail = image.reloaded()
 
-            def finish(index: Value, address: Value) -> None:
-                place = (arguments.address("places") + (pixel + index) * 8).load(I64)
-                head = address.load(sums[0].kind, sums[0].lanes)
-                (origin + place).store(tail.moved(1, pixel + index).read(channel, count, head))
+            def finish(indices: list[Value], addresses: list[Value]) -> None:
+                cursors = [tail.moved(1, pixel + index) for index in indices]
+                heads = [address.load(sums[0].kind, sums[0].lanes) for address in addresses]
+                for index, value in zip(indices, evaluate(cursors, channel, count, heads), strict=True):
+                    (origin + (arguments.address("places") + (pixel + index) * 8).load(I64)).store(value)
 
-            product.drain(sums, stop - pixel, finish)
+            product.drain(sums, stop - pixel, self.source.places_at_once(code, count, product.rows), finish)
 
     def _slide_over_chunk(
         self,
@@ -192,7 +195,18 @@ class Window:
                 else:
                     with code.loop(0, width) as j:
                         add_taps(i, j, 1)
-            here, left = line.moved(2, x), arguments.columns - x
-            for n, total in enumerate(totals):
-                with code.when(n == 0 or left > n):
-                    here.moved(2, n).write(channel, count, total.value)
+            self._finish(
+                line.moved(2, x), [total.value for total in totals], arguments.columns - x, channel, count
+            )
+
+    def _finish(self, first: Cursor, totals: list[Value], left: Value, channel: Value, count: int) -> None:
+        code, ragged = left.code, self.ragged
+        together = self.tail.places_at_once(code, count, self.pixels)
+        for start in range(0, self.pixels, together):
+            pixels = range(start, min(start + together, self.pixels))
+            # Pixels beyond the row's end read the last one's operands, and are not stored.
+            cursors = [first.moved(2, (left - 1).at_most(n) if n and ragged else n) for n in pixels]
+            values = evaluate(cursors, channel, count, totals[start : pixels.stop])
+            for n, value in zip(pixels, values, strict=True):
+                with code.when(left > n if n and ragged else True):
+                    first.moved(2, n).store(channel, count, value)

@@ -103,7 +103,7 @@ class Winograd:
                         start = sums + (patch - patches[0]) * (self.side**2 * width * 4)
                         self._transform_sums(arguments, patch, channel, count, start)
 
-                whole_or_rest(code, channels[1] - channel, width, self.product.remainder, panel)
+                self.product.for_panel(channels[1] - channel, panel)
 
     def _corner(self, arguments: Arguments, patch: Value) -> tuple[Value, Value, Value]:
         batch, y, x = unravel(patch, [arguments.patch_rows, arguments.patch_columns])

@@ -1,6 +1,7 @@
 """From a plan to a program: compile its kernels, and lay its arguments out as a table of words."""
 
 import math
+import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -24,9 +25,11 @@ def _compile(steps: Sequence[Step], isa: InstructionSet) -> list[str]:
     keys = [(step.kernel, tuple(step.arguments)) for step in steps]
     symbols = {key: linker.symbol_of(key, isa) for key in dict.fromkeys(keys)}
     if missing := [key for key, symbol in symbols.items() if linker.find(symbol) is None]:
-        from tqdm.auto import tqdm
+        from tqdm import tqdm
 
-        for key in tqdm(missing, "armjit: compiling", unit="kernel", delay=1, leave=False, disable=None):
+        # tqdm shows itself on a terminal. A notebook's stream is none, but draws the same bar.
+        hidden = False if "ipykernel" in sys.modules else None
+        for key in tqdm(missing, "armjit: compiling", unit="kernel", delay=1, leave=False, disable=hidden):
             linker.build(symbols[key], *key, isa)
     return [symbols[key] for key in keys]
 

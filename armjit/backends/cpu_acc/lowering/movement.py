@@ -9,7 +9,7 @@ from armjit.backends.cpu_acc.kernels.mapping import Resample
 from armjit.backends.cpu_acc.lowering import terms
 from armjit.backends.cpu_acc.lowering.context import Context, borders, concat_parts, interior, same_elements
 from armjit.backends.cpu_acc.lowering.fusion import Group
-from armjit.backends.cpu_acc.lowering.plan import Bound, cycles_of, traffic_of
+from armjit.backends.cpu_acc.lowering.plan import Bound, traffic_of
 from armjit.backends.cpu_acc.lowering.views import Address, Space, View, at_least, order_for_reshape
 from armjit.backends.cpu_acc.staging.values import I64
 from armjit.graph import Layer, Tensor
@@ -110,7 +110,7 @@ def lower_gather(context: Context, group: Group) -> None:
         depth,
         2 * plan.isa.lanes,
     )
-    cycles = batch * outer * positions * (6 + columns / plan.isa.lanes * cycles_of(kernel.tail))
+    cycles = batch * outer * positions * (6 + columns / plan.isa.lanes * kernel.tail.cycles)
     block_positions = -(-positions * batch * outer // max(plan.tiles_for(cycles), batch * outer))
     blocks = -(-positions // block_positions)
     arguments |= {f"extent{i}": extent for i, extent in enumerate(extents)}
@@ -172,7 +172,5 @@ def lower_resize(context: Context, group: Group) -> None:
         channels if channels < 4 * plan.isa.lanes else None,
     )
     arguments |= {"rows": rows, "columns": columns, "channels": channels}
-    cycles = (
-        batch * rows * columns * -(-channels // plan.isa.lanes) * (cycles_of(kernel.tail) + 2 * sum(blends))
-    )
+    cycles = batch * rows * columns * -(-channels // plan.isa.lanes) * (kernel.tail.cycles + 2 * sum(blends))
     plan.add(kernel, arguments, batch * rows, cycles, traffic_of([data, target, *term.views()]))

@@ -104,7 +104,12 @@ def choose_tile(
         height, width = tile
         widths = [width] * (vectors // width) + [vectors % width] * (vectors % width > 0)
         tiles = -(-rows // height) if rows else 1 / height
-        return tiles * sum(max(height * n, height + n, latency) + 0.25 * (height + n) for n in widths)
+        splits_lines = 1.1 if vectors > width and width * isa.lanes % 16 else 1
+        return (
+            splits_lines
+            * tiles
+            * sum(max(height * n, height + n, latency) + 0.2 * height + 0.4 * n for n in widths)
+        )
 
     weight_registers = multiplier.row_multiple
     heights = range(multiplier.row_multiple, _MOST_ROWS + 1, multiplier.row_multiple)
@@ -128,8 +133,8 @@ def product_for(
     biased: bool = False,
 ) -> Product:
     height, vectors = choose_tile(isa, multiplier, rows, channels)
-    unroll = choose_unroll(-(-run // multiplier.group))
-    return Product(multiplier, height, vectors, unroll, channels % (vectors * isa.lanes), taps > 1, biased)
+    width, unroll = vectors * isa.lanes, choose_unroll(-(-run // multiplier.group))
+    return Product(multiplier, height, vectors, unroll, channels % width, channels >= width, taps > 1, biased)
 
 
 class Packed(NamedTuple):

@@ -173,9 +173,9 @@ class Plan:
         arguments: Bound = {}
         tail = self.bind(arguments, "tail", term, space, target)
         strided = sum(isinstance(n.detail, Access) and n.detail.pattern == "strided" for n in tail.nodes)
-        cycles = size * (cycles_of(tail) / lanes + strided)
+        cycles = size * (tail.cycles / lanes + strided)
         row_blocks, column_blocks = share_out(self.tiles_for(cycles), planes, rows)
-        width = lanes if strided else 2 * lanes
+        width = lanes if strided else (4 if tail.cycles > 8 else 2) * lanes
         short = columns < 4 * lanes and size > 1 << 14
         block_columns = columns if short else round_up(-(-columns // column_blocks), width)
         if strided and rows > 1:  # so that the cache lines of one row are still there for the next
@@ -214,21 +214,6 @@ def as_word(value: float, kind: Kind = F32) -> int:
         with np.errstate(over="ignore"):
             return int(np.float32(value).view(np.uint32))
     return int(struct.unpack("q", struct.pack("d", value))[0] if kind is F64 else value)
-
-
-_SLOW_OPERATIONS: Mapping[str, float] = {
-    "divide": 4,
-    "sqrt": 5,
-    "look_up": 10,
-    **dict.fromkeys(("exp", "log", "sigmoid", "tanh", "expm1_of_negative"), 10),
-    **dict.fromkeys(("erf", "gelu", "gelu_tanh", "softplus"), 16),
-    **dict.fromkeys(("pow", "sin", "cos", "floor_divide", "floor_remainder", "remainder"), 100),
-}
-
-
-def cycles_of(expression: Expression) -> float:
-    """Roughly, for one vector."""
-    return 1 + sum(_SLOW_OPERATIONS.get(node.operation, 0.4) for node in expression.nodes if node.operands)
 
 
 def traffic_of(views: Sequence[View]) -> int:

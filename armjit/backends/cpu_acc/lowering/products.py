@@ -12,7 +12,7 @@ from armjit.backends.cpu_acc.lowering import operands, packing, terms
 from armjit.backends.cpu_acc.lowering.context import Context
 from armjit.backends.cpu_acc.lowering.fusion import Group
 from armjit.backends.cpu_acc.lowering.operands import Packed, Weights
-from armjit.backends.cpu_acc.lowering.plan import Bound, Plan, cycles_of, round_up, share_out, traffic_of
+from armjit.backends.cpu_acc.lowering.plan import Bound, Plan, round_up, share_out, traffic_of
 from armjit.backends.cpu_acc.lowering.terms import Term
 from armjit.backends.cpu_acc.lowering.views import Address, Encoding, Space, View
 from armjit.backends.cpu_acc.staging.values import I32
@@ -57,7 +57,7 @@ def add_contraction(
     multiplier, width, planes = product.multiplier, product.vectors * plan.isa.lanes, math.prod(batch)
     macs, channel_bytes = planes * rows * channels * depth, depth * multiplier.weights.size
     worked = planes * round_up(rows, product.rows) * round_up(channels, plan.isa.lanes)
-    cycles = cycles_for(plan, product, worked * depth) + worked * cycles_of(tail) / plan.isa.lanes
+    cycles = cycles_for(plan, product, worked * depth) + worked * tail.cycles / plan.isa.lanes
     cycles = max(cycles, channels * channel_bytes / 32)
 
     panels, row_tiles = -(-channels // width), -(-rows // product.rows)
@@ -224,7 +224,7 @@ def _with_any_matrices(context: Context, group: Group, layer: Layer) -> None:
     # Attention's channels and depth are a sequence's length, so the kernel must not depend on them.
     height, vectors = operands.choose_tile(plan.isa, multiplier, None, 2 * plan.isa.lanes)
     steps = -(-depth // multiplier.group)
-    product = Product(multiplier, height, vectors, 1, None, packed=False)
+    product = Product(multiplier, height, vectors, 4, None, packed=False)
     matrices = _stepwise(context, second, y, product).broadcast(
         (*stack, steps, round_up(channels, vectors * plan.isa.lanes), multiplier.group)
     )

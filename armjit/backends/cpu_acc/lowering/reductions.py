@@ -14,7 +14,6 @@ from armjit.backends.cpu_acc.lowering.plan import (
     Bound,
     Plan,
     as_word,
-    cycles_of,
     round_up,
     traffic_of,
 )
@@ -76,9 +75,10 @@ def add_reduction(
         * lanes
     )
     planes = math.prod(space.dims[: len(outer)])
-    cycles = data.size / lanes * (
-        cycles_of(reading) + _CYCLES_PER_VECTOR.get(function, 0)
-    ) + target.size / lanes * cycles_of(tail)
+    cycles = (
+        data.size / lanes * (reading.cycles + _CYCLES_PER_VECTOR.get(function, 0))
+        + target.size / lanes * tail.cycles
+    )
     block_lines = round_up(-(-lines * planes // max(plan.tiles_for(cycles), planes)), across or 1)
     blocks = -(-lines // block_lines)
     arguments |= {f"extent{axis}": space.dims[axis] for axis in range(len(outer))}

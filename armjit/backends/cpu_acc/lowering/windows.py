@@ -1,6 +1,8 @@
 """Depthwise convolution and pooling, with the contraction before them where that pays."""
 
+import itertools
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +14,7 @@ from armjit.backends.cpu_acc.lowering import convolutions, operands, packing, te
 from armjit.backends.cpu_acc.lowering.context import Context
 from armjit.backends.cpu_acc.lowering.convolutions import Geometry, image_order
 from armjit.backends.cpu_acc.lowering.fusion import Group
-from armjit.backends.cpu_acc.lowering.plan import Bound, cycles_of, round_up, share_out, traffic_of
+from armjit.backends.cpu_acc.lowering.plan import Bound, round_up, share_out, traffic_of
 from armjit.backends.cpu_acc.lowering.products import cycles_for, offsets_of
 from armjit.backends.cpu_acc.lowering.reductions import lower_reduce
 from armjit.backends.cpu_acc.lowering.terms import Term
@@ -24,9 +26,10 @@ from armjit.layers.pooling import Pooling2d
 from armjit.layers.window import Slide
 from armjit.tensors import Array, Dims, inverse
 
-_BAND_BYTES = 128 << 10
+_BAND_BYTES = 192 << 10
 """Scratch memory for the input rows of one chunk of channels. It should stay in the second-level cache."""
 _EXACT_IN_FLOAT32 = 2**24
+_FEW_TAPS = 4
 
 
 class _Source(NamedTuple):
@@ -82,6 +85,15 @@ def lower_pooling(context: Context, group: Group) -> None:
         lower_reduce(context, group, "Max" if operation.function == "Max" else "Mean", order[1:3])
         return
     taps = slides[0].kernel * slides[1].kernel
+    if (
+        operation.function == "Max"
+        and taps <= _FEW_TAPS
+        and layer.inputs[0] not in context.waiting
+        and x.data_type.is_float
+        and all(s.reach <= s.size and not s.before for s in slides)
+    ):
+        _take_largest(context, group, order, slides)
+        return
     if operation.function == "Max":
         exact, kind = x.dtype.kind != "f", F32
         function, result = "max_of_numbers" if exact else "max", terms.head(F32)
@@ -103,6 +115,26 @@ def lower_pooling(context: Context, group: Group) -> None:
     _slide(context, group, function, kind, order, slides, context.tail(group, result), {})
 
 
+def _take_largest(context: Context, group: Group, order: Dims, slides: Sequence[Slide]) -> None:
+    """Small windows without padding need no scratch memory: each tap is a view of the input."""
+    image = context.view(group.first.inputs[0]).transposed(order)
+    taps = [
+        [
+            slice(k * s.dilation, k * s.dilation + s.count * s.stride - s.stride + 1, s.stride)
+            for k in range(s.kernel)
+        ]
+        for s in slides
+    ]
+    views = [
+        image.indexed((slice(None), *tap)).transposed(inverse(order)) for tap in itertools.product(*taps)
+    ]
+    term = context.tail(
+        group, reduce(lambda a, b: a.apply("maximum", b), [terms.load(view, F32) for view in views])
+    )
+    target = context.place(group.result, order)
+    context.plan.assign(terms.encode(term, target.encoding), target)
+
+
 def _read(context: Context, arguments: Bound, x: Tensor, kind: Kind, order: Dims, repeats: int) -> _Source:
     plan, view = context.plan, context.view(x)
     if repeats > 1:  # a depth multiplier
@@ -111,10 +143,11 @@ def _read(context: Context, arguments: Bound, x: Tensor, kind: Kind, order: Dims
         view, order = view.regrouped((batch, height, width, channels * repeats)), (0, 1, 2, 3)
     space = Space.grouped(view.shape, [[axis] for axis in order])
     expression = plan.bind(arguments, "source", terms.load(view, kind), space)
+    vectors = -(-space.dims[3] // plan.isa.lanes)
     return _Source(
         expression,
         None,
-        2 if plan.isa.lanes < 16 and space.dims[3] > plan.isa.lanes else 1,
+        min(vectors, 2) if vectors > 4 else vectors,
         0,
         traffic_of([view]),
     )
@@ -193,7 +226,7 @@ def _slide(
 
     taps, chunks = down.kernel * across.kernel, -(-channels // chunk)
     inputs, outputs = batch * down.size * across.size * channels, target.size
-    cycles = (inputs * cycles_of(source.expression) + outputs * (taps / 2 + cycles_of(tail))) / lanes
+    cycles = (inputs * source.expression.cycles + outputs * (taps / 2 + tail.cycles)) / lanes
     cycles += cycles_for(plan, source.product, inputs * source.depth) if source.product else 0
     bands = -(
         -down.count
@@ -232,6 +265,7 @@ def _slide(
         across.stride,
         across.dilation,
         pixels,
+        across.count % pixels > 0,
         source.vectors,
         channels % chunk,
         source.expression,

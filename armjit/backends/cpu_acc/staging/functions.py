@@ -7,7 +7,10 @@ import math
 from collections.abc import Sequence
 
 from armjit.backends.cpu_acc.staging.values import F32, I32, Value
+from armjit.backends.cpu_acc.staging.vectors import by_register, pinned
 
+_ROUNDER = 1.5 * 2**23 + 127
+"""Adding it leaves the nearest integer, with the bias of an exponent, in the low bits."""
 _LN2_HIGH = 0.693359375  # few enough bits that a multiple of it is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _LOG2_ERFC_OVER_X = (
@@ -26,14 +29,16 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     total = x.like(coefficients[-1])
     for coefficient in coefficients[-2::-1]:
         total = x.like(coefficient).plus_product(total, x)
+        if x.lanes > x.code.isa.lanes:
+            # LLVM would finish one register's long chain before it starts on the next.
+            total = by_register(total, pinned)
     return total
 
 
 def _reduced(x: Value) -> tuple[Value, Value]:
     """n + 127 in the low bits of an integer, and exp(r) - 1, where x = n * ln 2 + r."""
-    rounder = 1.5 * 2**23 + 127
-    shifted = x.like(rounder).plus_product(x, 1 / math.log(2))
-    n = shifted - rounder
+    shifted = x.like(_ROUNDER).plus_product(x, 1 / math.log(2))
+    n = shifted - _ROUNDER
     r = x.plus_product(n, -_LN2_HIGH).plus_product(n, -_LN2_LOW)
     series = _polynomial(r, (0.500000009, 0.166665196, 0.0416662091, 0.00836881494, 0.00139503248))
     return shifted.bits_as(I32), r.plus_product(r * r, series)
@@ -80,7 +85,19 @@ def erf(x: Value) -> Value:
 
 
 def gelu(x: Value) -> Value:
-    return x * x.like(0.5).plus_product(erf(x * math.sqrt(0.5)), 0.5)
+    """max(x, 0) less |x| times the normal distribution's tail, whose logarithm is nearly a parabola."""
+    size = x.intrinsic("fabs").at_most(4 * math.sqrt(2))
+    coefficients = [c * math.sqrt(0.5) ** (n + 1) for n, c in enumerate(_LOG2_ERFC_OVER_X)]
+    exponent = _polynomial(size, (-1.0, *coefficients))
+    shifted = exponent + _ROUNDER
+    fraction = _polynomial(
+        exponent - (shifted - _ROUNDER),
+        (1.0, 0.693147214, 0.240222376, 0.0555030917, 0.00967173721, 0.00134070513),
+    )
+    tail = fraction * (shifted.bits_as(I32) << 23).bits_as(F32)
+    return (
+        x.at_least(0.0).plus_product(-tail, size).plus_product(x.at_most(0.0), 0.0)
+    )  # NaN for -infinity, as in NumPy
 
 
 def gelu_tanh(x: Value) -> Value:

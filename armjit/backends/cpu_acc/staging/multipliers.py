@@ -41,8 +41,20 @@ class Multiplier:
         for sums, row in zip(tile, rows, strict=True):
             data = row.load(I32 if self.group > 1 else self.data).splat(row.code.isa.lanes)
             data = data.bits_as(self.data) if self.group > 1 else data
-            for total, vector in zip(sums, loaded, strict=True):
-                total.value = self.accumulate(total.value, data, vector)
+            for start in range(0, len(sums), 2):
+                self._accumulate_pair(sums[start : start + 2], data, loaded[start : start + 2])
+
+    def _accumulate_pair(self, totals: Sequence[Variable], data: Value, weights: Sequence[Value]) -> None:
+        code, isa = data.code, data.code.isa
+        if self.group == 2 and really_has(isa, "avx2") and not for_bytes(isa):
+            # Two multiplies and then two additions share the ports better than taking turns does.
+            name = "avx512.pmaddw.d.512" if isa.has("avx512f") else "avx2.pmadd.wd"
+            products = [pinned(code.call(f"llvm.x86.{name}", I32, isa.lanes, data, w)) for w in weights]
+            for total, product in zip(totals, products, strict=True):
+                total.value = pinned(total.value + product)
+            return
+        for total, vector in zip(totals, weights, strict=True):
+            total.value = self.accumulate(total.value, data, vector)
 
     def finish(self, tile: Tile) -> list[list[Value]]:
         return [[total.value for total in sums] for sums in tile]
@@ -57,9 +69,6 @@ class Multiplier:
             # LLVM upgrades this older signature, on 32-bit lanes, to whichever it uses now.
             operands = total, data.bits_as(I32), weights.bits_as(I32)
             return code.call(f"llvm.x86.avx512.{name}.{32 * lanes}", I32, lanes, *operands)
-        if really_has(isa, "avx2"):
-            name = "avx512.pmaddw.d.512" if isa.has("avx512f") else "avx2.pmadd.wd"
-            return pinned(total + code.call(f"llvm.x86.{name}", I32, lanes, data, weights))
         if really_has(isa, "dotprod"):
             return code.call("llvm.aarch64.neon.sdot.v4i32.v16i8", I32, lanes, total, data, weights)
         return total + _group_sums(data.to(I32, self.signed_data) * weights.to(I32), self.group)
