@@ -33,6 +33,8 @@ def expanded(original):
 @pytest.mark.parametrize("layer_type", [name for name in EXPANDED if name in LAYER_TYPES])
 def test_expansions_agree_with_the_reference(layer_type):
     cases = (random_case(seed, layer_type, most_layers=1) for seed in range(CASES))
+    if layer_type == "TransposeConvolution2d":  # only the narrow ones have an expansion
+        cases = (random_case(seed, layer_type, most_layers=1) for seed in range(12 * CASES))
     taken = [case for case in cases if expansion(case.layers[0])]
     assert len(taken) >= 2
     for case in taken:

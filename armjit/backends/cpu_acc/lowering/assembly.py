@@ -18,6 +18,8 @@ from armjit.tensors import TensorInfo
 
 _CYCLES_PER_CALL = 300_000_000
 """A longer run returns to Python in between, so that Ctrl-C is heard."""
+_SHORT_RUN_CYCLES = 4_000_000
+"""Up to here, whether threads help depends on how far apart the cores are, so the walker tries both ways."""
 
 
 def _compile(steps: Sequence[Step], isa: InstructionSet) -> list[str]:
@@ -94,9 +96,15 @@ def assemble(plan: Plan, outputs: Sequence[TensorInfo]) -> Image:
             point(0, starts[number])
             words += [step.tiles * piece // pieces, step.tiles * (piece + 1) // pieces, step.shared]
             entries, cycles = entries + 1, cycles + step.cycles / pieces
+    if sum(step.cycles for step in steps) < _SHORT_RUN_CYCLES:
+        header["trials"] = 8 * layout.MEMORY
     for name, value in header.items():
         words[layout.WALKER_ARGUMENTS.index(name)] = value
-    relocations += [(layout.WALKER_ARGUMENTS.index(name), 0) for name in ("patches", "entries")]
+    relocations += [
+        (layout.WALKER_ARGUMENTS.index(name), 0)
+        for name in ("patches", "entries", "trials")
+        if name in header
+    ]
     return Image(
         np.array(words, np.int64),
         np.array(relocations, np.int64),

@@ -30,9 +30,10 @@ Bound: TypeAlias = dict[str, int | Address]
 
 OUTER_AXES = 3
 """Kernels over any rank have at least this many, so that a new batch size meets the same code."""
-_SHARED_CYCLES = 12_000
+_SHARED_CYCLES = 2_000
 """Below this, handing a kernel to other threads costs more than it saves."""
-_TILE_CYCLES = 5_000
+_TILE_CYCLES = 4_000
+_TILES_PER_THREAD = 4
 _UNINTERRUPTED_CYCLES = 100_000_000
 
 
@@ -83,8 +84,9 @@ class Plan:
 
     def tiles_for(self, cycles: float) -> int:
         """Into how many tiles so much work should be cut: for the threads, and for Ctrl-C to be heard."""
+        threads = min(self.threads, int(2 * cycles / (_SHARED_CYCLES or 1))) if self._shares(cycles) else 1
         for_threads = (
-            min(int(cycles / _TILE_CYCLES / self.threads), 8) * self.threads if self._shares(cycles) else 1
+            threads * min(int(cycles / _TILE_CYCLES / threads) or 1, _TILES_PER_THREAD) if threads > 1 else 1
         )
         return max(for_threads, math.ceil(cycles / _UNINTERRUPTED_CYCLES), 1)
 

@@ -62,8 +62,8 @@ def add_contraction(
 
     panels, row_tiles = -(-channels // width), -(-rows // product.rows)
     chunks = -(-panels // max(_CHUNK_BYTES // (width * channel_bytes), 1))
-    # Threads divide whichever is larger, so that each reads only its part of that.
-    if rows >= channels:
+    # Threads divide the rows, and so keep their data from layer to layer, unless the weights are far larger.
+    if rows * 4 >= channels:
         blocks, more_chunks = share_out(plan.tiles_for(cycles), planes * chunks, row_tiles)
         chunks *= more_chunks
     else:

@@ -30,6 +30,8 @@ _BAND_BYTES = 192 << 10
 """Scratch memory for the input rows of one chunk of channels. It should stay in the second-level cache."""
 _EXACT_IN_FLOAT32 = 2**24
 _FEW_TAPS = 4
+_MOST_OVERLAP = 0.2
+"""The share of a fused contraction that may be computed twice, for the sake of dividing it by rows."""
 
 
 class _Source(NamedTuple):
@@ -232,8 +234,14 @@ def _slide(
         -down.count
         // max((_BAND_BYTES // pitch - down.span) // down.stride + 1, -(-4 * down.span // down.stride))
     )
-    # Bands overlap, so threads divide the channels first.
-    parts, more_bands = share_out(plan.tiles_for(cycles), batch * bands, chunks)
+    # Bands overlap, but threads that divide the rows keep their data from layer to layer.
+    tiles = plan.tiles_for(cycles)
+    overlap = (
+        (down.span - down.stride) * (plan.threads - 1) / down.size * source.depth / (source.depth + taps)
+    )
+    if tiles > 1 and batch < plan.threads and overlap < _MOST_OVERLAP:
+        bands = round_up(bands, plan.threads)
+    parts, more_bands = share_out(tiles, batch * bands, chunks)
     band_rows = max(-(-down.count // (bands * more_bands)), min(down.span, down.count))
     part_channels = -(-chunks // parts) * chunk
     bands, parts = -(-down.count // band_rows), -(-channels // part_channels)

@@ -1,10 +1,22 @@
 """The memory that Python and the native walker and workers share. Offsets are in bytes."""
 
 # The walker's arguments, which head a frame's table.
-WALKER_ARGUMENTS = ("entries", "patches", "patch_count", "scratch", "scratch_bytes", "pool", "stamps")
+WALKER_ARGUMENTS = (
+    "entries",
+    "patches",
+    "patch_count",
+    "scratch",
+    "scratch_bytes",
+    "pool",
+    "stamps",
+    "trials",
+)
 # Then come three words in which a kernel reports a fault: its step's number from 1, an index and an extent.
 FAULT = len(WALKER_ARGUMENTS)
-HEADER_WORDS = FAULT + 3
+# Then what the walker remembers of its trials: the runs so far, whether it now works alone, and the quickest
+# recent run in that way and in the other.
+MEMORY = FAULT + 3
+HEADER_WORDS = MEMORY + 4
 
 # An entry of the table is five words: function, arguments, first tile, last tile, and whether threads share it.
 ENTRY_WORDS = 5

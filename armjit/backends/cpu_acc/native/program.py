@@ -15,8 +15,8 @@ from armjit.backends.interface import Workload
 from armjit.errors import IndexOutOfRangeError
 from armjit.tensors import Array, DataType
 
-_SCRATCH, _SCRATCH_BYTES, _POOL, _STAMPS = map(
-    layout.WALKER_ARGUMENTS.index, ("scratch", "scratch_bytes", "pool", "stamps")
+_SCRATCH, _SCRATCH_BYTES, _POOL, _STAMPS, _TRIALS = map(
+    layout.WALKER_ARGUMENTS.index, ("scratch", "scratch_bytes", "pool", "stamps", "trials")
 )
 
 
@@ -96,6 +96,7 @@ class Program(Workload):
         """Each kernel's median seconds, measured within whole runs."""
         timed = Program(self._image)
         frame, stamps = timed._new_frame(), np.zeros((runs + 1, self._image.calls[-1] + 1), np.int64)
+        frame.table[_TRIALS] = 0
         timed._idle.append(frame)
         for row in stamps:
             frame.table[_STAMPS] = address_of(row)

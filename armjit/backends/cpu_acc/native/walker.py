@@ -7,6 +7,7 @@ alone, and waits only for tiles that a worker has begun.
 
 import time
 from dataclasses import dataclass
+from functools import partial
 
 from armjit.backends.cpu_acc.native import layout
 from armjit.backends.cpu_acc.staging import I32, I64, POINTER, Arguments, Code, Value
@@ -15,6 +16,7 @@ from armjit.backends.cpu_acc.staging.vectors import flush_denormals, pause
 _SPIN_NANOSECONDS = 500_000
 """How long an idle worker stays awake: longer than the gap between two runs in a loop."""
 _SPINS_PER_YIELD = 256
+_TRIAL_RUNS, _TRIAL_PERIOD = 8, 128
 # CPython's and NumPy's ABI: a tuple's items follow its header, and an array starts with its data pointer.
 _TUPLE_ITEMS, _ARRAY_DATA = tuple.__basicsize__, object.__basicsize__
 
@@ -90,6 +92,43 @@ def _share_out(code: Code, pool: Value, function: Value, arguments: Value, first
             code.call("sched_yield", I32, 0)
 
 
+class _Trials:
+    """Now and then a short program runs a few times the other way, alone or with help, and keeps the quicker.
+
+    The results are the same either way.
+    """
+
+    def __init__(self, arguments: Arguments) -> None:
+        code, memory = arguments.trials.code, arguments.address("trials")
+        self._wanted = arguments.trials.differs(0)
+        self._runs, self._alone, self._usual, self._other = (memory + 8 * i for i in range(4))
+        self._start, self.alone = code.variable(0), code.variable(0)
+        with code.when(self._wanted):
+            trying = (self._phase() - _TRIAL_RUNS).within(_TRIAL_RUNS)
+            self.alone.value = self._alone.load(I64) ^ trying.to(I64)
+            with code.when(self._phase() < 2 * _TRIAL_RUNS):
+                self._start.value = _now(code)
+
+    def _phase(self) -> Value:
+        return self._runs.load(I64) % _TRIAL_PERIOD
+
+    def finish(self) -> None:
+        code = self._wanted.code
+        with code.when(self._wanted):
+            phase = self._phase()
+            with code.when(phase < 2 * _TRIAL_RUNS):
+                record, elapsed = (
+                    (phase < _TRIAL_RUNS).where(self._usual, self._other),
+                    _now(code) - self._start.value,
+                )
+                record.store(
+                    (phase % _TRIAL_RUNS).equals(0).where(elapsed, elapsed.at_most(record.load(I64)))
+                )
+            with code.when(phase.equals(2 * _TRIAL_RUNS) & (self._other.load(I64) < self._usual.load(I64))):
+                self._alone.store(self._alone.load(I64) ^ 1)
+            self._runs.store(self._runs.load(I64) + 1)
+
+
 @dataclass(frozen=True)
 class Walker:
     """Its tiles are the table's entries. In place of scratch memory it gets the tuple of the caller's arrays."""
@@ -104,39 +143,42 @@ class Walker:
             array = (scratch + _TUPLE_ITEMS + (patch + 8).load(I64) * 8).load(POINTER)
             patch.load(POINTER).store((array + _ARRAY_DATA).load(POINTER) + (patch + 16).load(I64))
         restore_denormals = flush_denormals(code)
-        pool, own_scratch = arguments.address("pool"), arguments.address("scratch")
-        # While another caller has the pool, this one works alone.
-        helped = self.threaded and _update(pool + layout.OWNED, "xchg", 1).equals(0)
-        if isinstance(helped, Value):
-            with code.when(helped):
-                (pool + layout.SCRATCH).store(own_scratch)
+        if self.threaded:
+            trials, pool = _Trials(arguments), arguments.address("pool")
+            # While another caller has the pool, this one works alone.
+            helped = code.variable(0)
+            with (
+                code.when(trials.alone.value.equals(0)),
+                code.when(_update(pool + layout.OWNED, "xchg", 1).equals(0)),
+            ):
+                helped.value = code.constant(1)
+                (pool + layout.SCRATCH).store(arguments.address("scratch"))
                 (pool + layout.SCRATCH_BYTES).store(arguments.scratch_bytes)
-
-        def stamp(index: Value) -> None:
-            with code.when(arguments.stamps.differs(0)):
-                (arguments.address("stamps") + index * 8).store(_now(code))
-
-        with code.loop(first, last) as i:
-            stamp(i)
-            entry = arguments.address("entries") + i * (8 * layout.ENTRY_WORDS)
-            call = (
-                entry.load(POINTER),
-                (entry + 8).load(POINTER),
-                (entry + 16).load(I64),
-                (entry + 24).load(I64),
-            )
-            if isinstance(helped, Value):
-                shared = helped & (entry + 32).load(I64).differs(0)
-                code.either(
-                    shared, lambda: _share_out(code, pool, *call), lambda: _invoke(*call, own_scratch)
-                )
-            else:
-                _invoke(*call, own_scratch)
-        stamp(last)
-        if isinstance(helped, Value):
-            with code.when(helped):
+            _walk(code, arguments, first, last, helped.value)
+            with code.when(helped.value.differs(0)):
                 _publish(pool + layout.OWNED, code.constant(0))
+            trials.finish()
+        else:
+            _walk(code, arguments, first, last, None)
         restore_denormals()
+
+
+def _walk(code: Code, arguments: Arguments, first: Value, last: Value, helped: Value | None) -> None:
+    def stamp(index: Value) -> None:
+        with code.when(arguments.stamps.differs(0)):
+            (arguments.address("stamps") + index * 8).store(_now(code))
+
+    with code.loop(first, last) as i:
+        stamp(i)
+        entry = arguments.address("entries") + i * (8 * layout.ENTRY_WORDS)
+        call = entry.load(POINTER), (entry + 8).load(POINTER), (entry + 16).load(I64), (entry + 24).load(I64)
+        alone = partial(_invoke, *call, arguments.address("scratch"))
+        if helped is None:
+            alone()
+        else:
+            shared = (helped & (entry + 32).load(I64)).differs(0)
+            code.either(shared, partial(_share_out, code, arguments.address("pool"), *call), alone)
+    stamp(last)
 
 
 @dataclass(frozen=True)
