@@ -1,4 +1,4 @@
-"""The inner loops use the intended instruction and do not spill, also for CPUs that this one cannot stand in for."""
+"""The inner loops use the intended instruction and do not spill, even in code that this CPU cannot run."""
 
 import re
 

@@ -54,7 +54,7 @@ def sweep(
 
 
 def whole_or_rest(code: Code, left: Value, whole: int, rest: int | None, body: Callable[[int], None]) -> None:
-    """`body(count)` for the next piece of a range that has `left` elements left, and ends in one of `rest`."""
+    """`body(count)` for the next piece of a range with `left` elements to go, whose last piece has `rest`."""
     if rest:
         code.either(left >= whole, lambda: body(whole), lambda: body(rest))
     else:

@@ -57,7 +57,7 @@ class Product:
         count: int,
         ahead: Variable,
     ) -> list[Value]:
-        """One wide vector for each row. Meanwhile the weights at `ahead` are fetched, a little at each step."""
+        """One wide vector for each row. Meanwhile the weights at `ahead` are fetched, bit by bit."""
         code, multiplier = panel.code, self.multiplier
         lanes, kind = code.isa.lanes, multiplier.sums
         starts = [code.constant(0, kind, lanes)] * -(-count // lanes)
@@ -103,9 +103,9 @@ class Product:
         together: int,
         finish: Callable[[list[Value], list[Value]], None],
     ) -> None:
-        """`finish(rows, addresses of their sums)` for the rows that exist, so many together. The last may repeat.
+        """`finish(rows, addresses of their sums)` for the rows that exist, so many together.
 
-        Going through the stack lets the tail be one small loop, with all registers to itself.
+        The last may repeat. Through the stack, the tail is one small loop with all registers to itself.
         """
         code, size = rows_left.code, sums[0].lanes * sums[0].kind.size
         stack, rows = code.stack(self.rows * size), rows_left.at_most(self.rows)

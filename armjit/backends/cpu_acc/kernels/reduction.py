@@ -148,7 +148,7 @@ def _locate(line: Line, kind: Kind, extreme: str, last: bool) -> None:
 class Reduction:
     """A tile is a block of lines, at one index of `outer_axes`.
 
-    After those axes come the lines and then, as the vector axis, their elements; `across`, the other way round.
+    Then come the lines and, as the vector axis, their elements; with `across`, the other way round.
     """
 
     function: str

@@ -24,7 +24,10 @@ _UNROLLED_TAPS = 9
 
 @dataclass(frozen=True)
 class Window:
-    """The tail's outer axes are batch, row and column; so are the source's, or batch and pixel with a product."""
+    """The tail's outer axes are batch, row and column; so are the source's.
+
+    With a product, the source's are batch and pixel.
+    """
 
     function: str
     """weighted, or one of `_COMBINE`."""

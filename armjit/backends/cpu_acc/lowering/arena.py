@@ -32,7 +32,7 @@ def plan_arena(steps: Sequence[Step]) -> tuple[list[Block], dict[Buffer, int]]:
 
 
 def _placed(blocks: list[Block]) -> list[Block]:
-    """Each block, as its life begins, takes the lowest gap that fits: that memory is likeliest to be cached."""
+    """Each block, as its life begins, takes the lowest gap that fits: it is likeliest to be cached."""
     gaps: list[tuple[int, int]] = [(0, 1 << 62)]
     ending: dict[int, list[tuple[int, int]]] = {}
     placed, now = [], 0

@@ -87,7 +87,7 @@ class Context:
         return terms.natural_encoding(info)
 
     def place(self, tensor: Tensor, order: Sequence[int], fits: Callable[[View], object] = bool) -> View:
-        """Where to compute `tensor`: in its final place if that `fits` the kernel, else dense in this order."""
+        """Where to compute `tensor`: its final place if that `fits` the kernel, else dense in this order."""
         view = self._final_place(tensor, tuple(order), _LOOK_AHEAD)
         if view is None or not fits(view):
             view = self.plan.allocate(tensor.name, self.encoding(tensor), tensor.info.dims, order)

@@ -126,7 +126,7 @@ def multiplication(
 def ordinary(
     context: Context, layer: Layer, shape: Geometry, rows: int | None
 ) -> tuple[Multiplication, Dims]:
-    """The product of a convolution, and the steps in its data from one image, row, column and group to the next."""
+    """The product of a convolution, and its data's steps between images, rows, columns and groups."""
     weights, (down, across) = weights_of(layer, shape.groups), shape.slides
     multiplier = operands.choose_multiplier(context, layer.inputs[0].info, weights, one_row=rows == 1)
     pairs = [(s.before, max(s.reach - s.before - s.size, 0)) for s in shape.slides]
@@ -185,7 +185,7 @@ def _groups_outside(view: View) -> View:
 
 
 class _Phase(NamedTuple):
-    """The outputs of a transposed convolution, along one axis, that lie a stride apart and so share their taps."""
+    """Outputs of a transposed convolution that lie a stride apart on one axis, and so share their taps."""
 
     outputs: slice
     pixels: int

@@ -92,7 +92,7 @@ def choose_tile(
 
     Where the rows are not given, as they change from call to call, the choice suits many.
     """
-    # With 32 registers, LLVM spills a tile that uses nearly all of them, and one slightly smaller loses nothing.
+    # With 32 registers, LLVM spills a tile that uses nearly all of them, and a smaller one loses nothing.
     spare = multiplier.spare_registers + (isa.registers == 32) * (2 if multiplier.spare_registers != 2 else 5)
     vectors, room = -(-channels // isa.lanes), isa.registers * 4 // multiplier.sums.size - spare
     latency = 8 if multiplier.sums.is_float or multiplier.spare_registers == 1 else 2

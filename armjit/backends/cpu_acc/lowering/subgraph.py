@@ -167,7 +167,7 @@ def _run(context: Context, group: Group) -> None:
 
 
 def _offer_overwriting(context: Context, group: Group) -> None:
-    """The result may replace an operand of the tail that lies just like it, and that the kernel reads no other way."""
+    """The result may replace an operand of the tail that lies just like it, and is read no other way."""
     target, operands_read = context.views[group.result], _operands(group)
     for layer in group.layers:
         source = None if layer.in_place is None else context.views.get(layer.inputs[layer.in_place])

@@ -21,7 +21,7 @@ _TESTS = ("less", "less_equal", "equal", "not_equal")
 
 
 class Term:
-    """`operation` is a key of `kernels.expression.OPERATIONS`, or a leaf whose view or number is `payload`."""
+    """`operation` is a key of `kernels.expression.OPERATIONS`, or a leaf: the view or number `payload`."""
 
     __slots__ = ("detail", "kind", "operands", "operation", "payload")
 

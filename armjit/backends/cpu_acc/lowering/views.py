@@ -1,4 +1,4 @@
-"""Where a tensor's elements lie. Transposing, slicing, broadcasting and most reshaping only make a new view."""
+"""Where a tensor's elements lie. A transpose, a slice, a broadcast and most reshapes are new views."""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from armjit.tensors import Array, Dims
 
 @dataclass(eq=False, slots=True)
 class Buffer:
-    """A constant if it has an array, one of the caller's arrays if it has a position, else part of the arena."""
+    """A constant if it has an array, an array of the caller's if it has a position, else in the arena."""
 
     name: str
     size: int

@@ -18,7 +18,7 @@ FAULT = len(WALKER_ARGUMENTS)
 MEMORY = FAULT + 3
 HEADER_WORDS = MEMORY + 4
 
-# An entry of the table is five words: function, arguments, first tile, last tile, and whether threads share it.
+# An entry is five words: function, arguments, first tile, last tile, and whether threads share it.
 ENTRY_WORDS = 5
 # A patch is three: the address of an argument, which of the caller's arrays it points into, and the offset.
 PATCH_WORDS = 3
@@ -27,5 +27,5 @@ PATCH_WORDS = 3
 LINE = 128
 FUNCTION, ARGUMENTS, SCRATCH, SCRATCH_BYTES, THREADS = 0, 8, 16, 24, 32
 DONE, OWNED, SLEEPERS, MUTEX, CONDITION, SHARES = (LINE * i for i in range(1, 7))
-# Each thread has a line from SHARES on: the tiles left in its share, where that ends, its pool and its number.
+# Each thread has a line from SHARES on: the tiles left in its share, their end, its pool and its number.
 LEFT, END, POOL, NUMBER = 0, 8, 16, 24

@@ -1,4 +1,4 @@
-"""The one place where object code enters the process. A function is named by its cache key, and loaded once."""
+"""Where all object code enters the process. A function is named by its cache key, and loaded once."""
 
 import ctypes
 import hashlib

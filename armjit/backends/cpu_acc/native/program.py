@@ -111,8 +111,8 @@ class Program(Workload):
 class CheckedProgram(Program):
     """Runs three times, and insists on one answer.
 
-    First the arena is as planned, but full of noise. Then every block, constant and array has pages of its own,
-    filled with NaN or zeros, and touches a guard page at its end, and at its start.
+    First the arena is as planned, but full of noise. Then every block, constant and array has pages of its
+    own, filled with NaN or zeros, and touches a guard page at its end, and at its start.
     """
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array] | None = None) -> list[Array]:

@@ -27,13 +27,13 @@ def _service(name: str) -> int:
 
 @cache
 def walker(threaded: bool) -> Walk:
-    """ctypes releases the GIL for the call. Arrays go over as objects, since asking for an address is slow."""
+    """ctypes releases the GIL for the call. Arrays go over as objects: asking for an address is slow."""
     signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, ctypes.py_object)
     return signature(_service("threaded walker" if threaded else "walker"))
 
 
 class Pool:
-    """`threads - 1` workers, which last as long as the process. They are no Python threads and need no GIL."""
+    """`threads - 1` workers, which last as long as the process. They are native threads, without the GIL."""
 
     def __init__(self, threads: int) -> None:
         self._libc = ctypes.CDLL(None)

@@ -1,8 +1,8 @@
 """The native side of a run: the walk over a table of kernels, and the workers that help with it.
 
-Each thread has a share of a kernel's tiles, so that it meets the same data from layer to layer. It claims them
-one by one from an atomic counter, then takes what is left of the others' shares. So the caller can finish
-alone, and waits only for tiles that a worker has begun.
+Each thread has a share of a kernel's tiles, so that it meets the same data from layer to layer. It claims
+them one by one from an atomic counter, then takes what is left of the others' shares. So the caller can
+finish alone, and waits only for tiles that a worker has begun.
 """
 
 import time
@@ -80,7 +80,7 @@ def _share_out(code: Code, pool: Value, function: Value, arguments: Value, first
         (_share(pool, thread) + layout.END).store(first + end)
         _publish(_share(pool, thread) + layout.LEFT, end - start)
     with code.when(_read(pool + layout.SLEEPERS) > 0):
-        # Without the mutex a wake-up can be lost. That costs one kernel its help, and the next one tries again.
+        # Without the mutex a wake-up can be lost. That costs one kernel its help; the next tries again.
         code.call("pthread_cond_broadcast", I32, 0, pool + layout.CONDITION)
     _work(code, pool, code.constant(0))
     spins = code.variable(0)
@@ -131,7 +131,7 @@ class _Trials:
 
 @dataclass(frozen=True)
 class Walker:
-    """Its tiles are the table's entries. In place of scratch memory it gets the tuple of the caller's arrays."""
+    """Its tiles are the table's entries. For scratch memory it gets the tuple of the caller's arrays."""
 
     threaded: bool
 

@@ -137,7 +137,7 @@ def pause(code: Code) -> None:
 
 
 def flush_denormals(code: Code) -> Callable[[], None]:
-    """Make this thread treat denormals as zero, since they can be a hundred times slower. Returns the undoing."""
+    """Treat denormals as zero in this thread: they can be a hundred times slower. Returns the undoing."""
     if on_arm():
         before = code.call("llvm.aarch64.get.fpcr", I64, 0)
         code.call_for_effect("llvm.aarch64.set.fpcr", before | 1 << 24)
