@@ -5,6 +5,7 @@ The readers and the optimizer are imported only for the latter.
 
 from typing import TYPE_CHECKING
 
+from armjit._mapped import twin_of
 from armjit._source import Source, external_names
 from armjit.errors import FileAccessError
 from armjit.optimizer.options import Options
@@ -79,6 +80,9 @@ class Compiler:
         network = read(self._source)
         if self._store and (self._source.digest() != self._digest or self._store.external_data_changed()):
             raise FileAccessError(f"{self._source.name} has changed since it was compiled; compile it again")
+        for tensor in (tensor for layer in network.layers for tensor in layer.outputs):
+            if tensor.value is not None:
+                tensor.value = twin_of(tensor.value)
         return network
 
     def _describe(self) -> Signature:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from armjit import _cache
+from armjit import _cache, _mapped
 from armjit._limits import limits
 from armjit._source import Source
 from armjit.backends.handles import LEGACY, HostMemory
@@ -35,6 +35,7 @@ class PlanStore:
         self._key = repr((digest, _cache.source_digest(), choices, engines, backends.requested, limits))
         self._external: dict[str, str | None] = {}
         self._packs: dict[str, memoryview] = {}
+        self._mapped: dict[tuple[object, ...], Array] = {}
         self._written: dict[tuple[int, int], tuple[weakref.ref[Array], str, int]] = {}
         self._has_plan = False
 
@@ -126,8 +127,16 @@ class PlanStore:
                     return None
                 self._packs[pack] = data
             data = (self._packs[pack] if pack else entry)[offset : offset + size]
-            arrays.append(np.frombuffer(data, DataType[data_type].dtype).reshape(shape))
+            array = np.frombuffer(data, DataType[data_type].dtype).reshape(shape)
+            arrays.append(self._offer(array, pack, offset) if pack else array)
         return record, arrays
+
+    def _offer(self, array: Array, pack: str, offset: int) -> Array:
+        """Let later plans use this part of a pack, in memory and on disk."""
+        array = self._mapped.setdefault((pack, offset, array.dtype, array.shape), array)
+        self._written[_identity(array)] = weakref.ref(array), pack, offset
+        _mapped.remember(array)
+        return array
 
     def _save(self, kind: str, key: str, record: Any, arrays: Sequence[Array]) -> None:
         arrays = [np.asarray(array, order="C") for array in arrays]

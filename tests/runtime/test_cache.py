@@ -9,7 +9,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import armjit
-from armjit import _cache
+from armjit import _cache, _mapped
 from armjit.backends.cpu_ref import CpuRef
 from armjit.runtime.planner import Planner
 from tests.backends.toys import sample
@@ -160,6 +160,31 @@ def test_shapes_share_their_weights_on_disk(tmp_path, folder, planned):
         assert all(is_right(model, rows) for rows in (20, 30, 40))
     assert len(planned) == len(entries(folder, "plans")) == 3
     assert _cache.usage()["weights"][1] < 1.5 * 256 * 256 * 4
+
+
+@pytest.mark.parametrize("method", ["addition"])
+def test_a_new_shape_after_a_warm_start_uses_the_mapped_weights(tmp_path, method):
+    def run(model, rows):
+        """The result, and the largest array that the plan holds."""
+        y = model(sample((rows, 1, 64)))
+        return y, max(model.workloads[0].save()[1], key=lambda array: array.nbytes)
+
+    network = armjit.Network()
+    network.output(getattr(network, method)(network.input("x", (None, 1, 64)), sample((64, 64))), "y")
+    network.save(path := tmp_path / "m.armjit")
+    run(armjit.compile(path), 20)
+    model = armjit.compile(path)
+    (_, mapped), (y, weights) = run(model, 20), run(model, 30)
+    assert np.shares_memory(weights, mapped)
+    assert np.array_equal(y, run(armjit.compile(network), 30)[0])
+
+
+def test_an_array_that_differs_anywhere_has_no_twin():
+    _mapped.remember(mapped := np.zeros(5000, np.float32))
+    other = mapped.copy()
+    assert _mapped.twin_of(other) is mapped
+    other[1] = -0.0
+    assert _mapped.twin_of(other) is other
 
 
 def test_a_large_file_may_go_but_not_change(tmp_path):
