@@ -36,11 +36,14 @@ class Source:
             self.name, self._data = "the model in memory", bytes(source)
             return
         if not isinstance(source, str | os.PathLike):
+            methods = [name for name in ("read", "SerializeToString", "tobytes") if hasattr(source, name)]
             raise DataTypeError(
                 f"a model is a path, bytes or an hf:// address, not {type(source).__name__}"
-                + ("; pass what its read() gives" if hasattr(source, "read") else "")
+                + (f"; pass what its {methods[0]}() gives" if methods else "")
             )
         self.name = os.fsdecode(source)
+        if not self.name:
+            raise MissingFileError("the model's path is empty; give a .tflite or .onnx file")
         path = _download(self.name) if self.name.startswith("hf://") else os.path.expanduser(self.name)
         with self._explained(), open(path, "rb") as file:
             self.path, status = os.path.abspath(path), os.fstat(file.fileno())
@@ -118,7 +121,7 @@ def _download(address: str) -> str:
     try:
         from huggingface_hub import errors, hf_hub_download
     except ImportError:
-        raise MissingDependencyError(f"{address} needs the hub's client: pip install 'armjit[hub]'") from None
+        raise MissingDependencyError.for_extra(f"{address} needs the hub's client", "hub") from None
     repository, revision, name = match.groups()
     try:
         path: str = hf_hub_download(repository, name, revision=revision)

@@ -1,6 +1,7 @@
 """Every error that a caller can cause. Each is also the built-in that they would expect."""
 
 from collections.abc import Iterable
+from typing import Self
 
 
 class ArmjitError(Exception):
@@ -47,6 +48,10 @@ class MissingFileError(FileAccessError, FileNotFoundError):
 
 class MissingDependencyError(ArmjitError, ImportError):
     """An optional feature needs a package or a program that is not installed."""
+
+    @classmethod
+    def for_extra(cls, need: str, extra: str) -> Self:
+        return cls(f"{need}; in armjit's source folder, run: pip install '.[{extra}]'")
 
 
 class UnsupportedError(ArmjitError, NotImplementedError):

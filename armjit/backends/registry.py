@@ -110,6 +110,10 @@ class BackendSet:
                 f"Current platform provides {listed(present)}"
             )
             raise OptimizationError(problem, [f"ERROR: {problem}"])
+        for id in self._choices:  # an absent id is skipped in silence, but this one is surely a slip
+            for meant in _BUILT_IN:
+                if id != meant and id.strip().lower() == meant.lower() and not self.find(id):
+                    warnings.warn(f"there is no backend {id!r}; did you mean {meant!r}?", stacklevel=1)
 
     def __getitem__(self, id: str | None) -> Backend:
         if id is None or (backend := self.find(id)) is None:

@@ -49,8 +49,8 @@ def _open(data: bytes, path: str) -> tuple["Image", list[str]]:
     try:
         from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
     except ImportError:
-        raise MissingDependencyError(
-            f"{path} is no .npy or .npz file, and images need Pillow: pip install 'armjit[images]'"
+        raise MissingDependencyError.for_extra(
+            f"{path} is no .npy or .npz file, and images need Pillow", "images"
         ) from None
     try:
         image = Image.open(io.BytesIO(data))

@@ -113,6 +113,8 @@ def check_target(target: str | None, *sources: str | None) -> None:
     """Refuse, before any work is done, a file that has no folder or that the command also reads."""
     if target is None:
         return
+    if target == "-":
+        raise InvalidArgumentError("files are not written to standard output; give a name in place of -")
     path = os.path.expanduser(target)
     if not os.path.isdir(os.path.dirname(path) or "."):
         raise InvalidArgumentError(f"cannot write {target}: its folder does not exist")

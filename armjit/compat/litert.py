@@ -91,7 +91,7 @@ class _EntryPoint:
 
     def resize(self, index: int, shape: Sequence[int], strict: bool) -> None:
         name, record = self.input_name(index), self.subgraph.tensors[index]
-        dims = check_size(tensor_info(record).with_shape(list(shape))).dims
+        dims = check_size(tensor_info(record).with_shape(shape)).dims
         if dims == self.shapes[index]:
             return
         allowed = _allows(record.signature, dims)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 import armjit
-from armjit.errors import InvalidArgumentError, UnknownNameError, UnsupportedError
+from armjit.errors import DataTypeError, InvalidArgumentError, UnknownNameError, UnsupportedError
 from armjit.tensors import Array
 
 __all__ = [
@@ -142,6 +142,8 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
         self._source, self._options = path_or_bytes, sess_options or SessionOptions()
+        if not isinstance(self._options, SessionOptions):
+            raise DataTypeError(f"sess_options is a SessionOptions, not {sess_options!r}; name `providers=`")
         if self._options.enable_profiling or self._options.optimized_model_filepath:
             raise UnsupportedError(
                 "a session writes neither a profile nor an optimized model; "
@@ -158,6 +160,8 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[Array]:
         """The named outputs, or all of them."""
+        if not isinstance(input_feed, Mapping):
+            raise DataTypeError(f"input_feed is a dict with the keys {list(self._input_types)}")
         results = self._model.run({name: self._array(name, value) for name, value in input_feed.items()})
         if unknown := [name for name in output_names or () if name not in results]:
             raise UnknownNameError(f"the model has no output {unknown[0]!r}; it has {list(results)}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Unpack
+from typing import Any, Unpack
 
 from armjit.backends.registry import BackendChoice, BackendSet
 from armjit.errors import DataTypeError, InvalidArgumentError
@@ -44,6 +44,10 @@ class OptimizedNetwork:
         from armjit import views
 
         return views.show(self)._repr_html_()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It travels as its network and options, and is optimized for the CPU where it lands."""
+        return _optimize, (self.original, self.options)
 
     @property
     def layers(self) -> list[Layer]:
@@ -131,10 +135,13 @@ def optimize(
     """
     if not isinstance(network, Network):
         raise DataTypeError(f"expected a Network, not {type(network).__name__}; armjit.read gives one")
-    chosen = check_options(backends, None, options)
-    started = chosen.start_backends()
+    return _optimize(network, check_options(backends, None, options))
+
+
+def _optimize(network: Network, options: Options) -> OptimizedNetwork:
+    started = options.start_backends()
     try:
-        return Optimizer(checked_copy(network), chosen, started).outline()
+        return Optimizer(checked_copy(network), options, started).outline()
     finally:
         started.release()
 

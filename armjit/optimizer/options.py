@@ -58,7 +58,8 @@ def check_options(backends: Sequence[BackendChoice], threads: int | None, keywor
     chosen: dict[str, Any] = dict(keywords)
     for name, value in chosen.items():
         if name not in Keywords.__annotations__:
-            raise DataTypeError(f"there is no option {name!r}; there are {', '.join(Options._fields)}")
+            known = ", ".join(field for field in Options._fields if field != name)  # optimize has no threads
+            raise DataTypeError(f"there is no option {name!r}; there are {known}")
         default = Options._field_defaults[name]
         if isinstance(default, bool):
             if not isinstance(value, bool):

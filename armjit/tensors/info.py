@@ -111,6 +111,8 @@ class TensorInfo:
 
 def swizzle(info: TensorInfo, array: Array, mappings: Sequence[int]) -> tuple[TensorInfo, Array]:
     """`info` and a copy of `array`, both permuted in Arm NN's convention."""
+    if not isinstance(info, TensorInfo):
+        raise DataTypeError(f"swizzle takes an armjit.TensorInfo first, not {type(info).__name__}")
     array = np.asarray(array)
     if array.shape != info.shape:
         raise InvalidArgumentError(f"the array has shape {array.shape}, but its info says {info.shape}")

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from armjit.errors import InvalidArgumentError
-from armjit.tensors.data_type import Array
+from armjit.errors import DataTypeError, InvalidArgumentError
+from armjit.tensors.data_type import Array, DataType
 
 
 @dataclass(frozen=True, init=False)
@@ -92,14 +92,17 @@ class Quantization:
 
     def dequantize(self, stored: Array) -> Array:
         """The float32 values that `stored` stands for."""
-        stored = np.asarray(stored)
+        stored = _numbers(stored)
         self._require_fit(stored.shape)
         return np.asarray(self.centred(stored).astype(np.float32) * self.broadcast(stored.ndim)[0])
 
     def quantize(self, real: Array, dtype: Any) -> Array:
         """The nearest stored values: one float32 division, then `store`."""
+        dtype = DataType.of(dtype).dtype
+        if dtype.kind not in "iu":
+            raise DataTypeError(f"quantized values are integers such as np.int8, not {dtype}")
         with np.errstate(over="ignore"):
-            real = np.asarray(real, np.float32)
+            real = np.asarray(_numbers(real), np.float32)
             self._require_fit(real.shape)
             return self.store(real / self.broadcast(real.ndim)[0], dtype)
 
@@ -108,3 +111,13 @@ class Quantization:
         bounds = np.iinfo(dtype)
         shifted = np.rint(steps).astype(np.float64) + self.broadcast(np.ndim(steps))[1]
         return np.asarray(np.minimum(np.fmax(shifted, bounds.min), bounds.max)).astype(dtype)
+
+
+def _numbers(values: Any) -> Array:
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise DataTypeError(f"expected an array of real numbers: {error}") from None
+    if not np.can_cast(array.dtype, np.float64, "same_kind"):
+        raise DataTypeError(f"expected an array of real numbers, not of {array.dtype}")
+    return array

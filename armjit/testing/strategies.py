@@ -18,7 +18,7 @@ try:
     from hypothesis import reject
     from hypothesis import strategies as st
 except ImportError as error:
-    raise MissingDependencyError("property tests need Hypothesis: pip install 'armjit[testing]'") from error
+    raise MissingDependencyError.for_extra("property tests need Hypothesis", "testing") from error
 
 if TYPE_CHECKING:
     from armjit.backends.interface import Backend

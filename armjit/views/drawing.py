@@ -75,17 +75,20 @@ def draw_network(network: "Network") -> Drawing:
     return Drawing([*(_box([layer], _BACKEND_COLOURS[None]) for layer in layers), *_plain_edges(layers)])
 
 
-def draw_optimized(optimized: "OptimizedNetwork") -> Drawing:
+def draw_optimized(optimized: "OptimizedNetwork", kernels: Sequence[Sequence[str]] = ()) -> Drawing:
+    """`kernels` has the names of the layers in each kernel of a model that is compiled."""
     bridges = optimized.edges.bridges
     layers = [layer for layer in _computing(optimized.layers) if layer not in bridges]
     backends, spare = dict.fromkeys(layer.backend for layer in layers), cycle(_FURTHER_COLOURS)
     colours = {backend: _BACKEND_COLOURS.get(backend) or next(spare) for backend in backends}
     fused = _fused_groups(optimized)
     groups = {layer: fused.get(layer, [layer]) for layer in layers}
+    joined = _joined_boxes(groups, kernels)
     statements = [_legend(colours)]
     for layer, group in groups.items():
         if layer is group[0]:
-            statements.append(_box(group, colours[layer.backend], optimized.reasons.get(layer.guid, ())))
+            reasons = optimized.reasons.get(layer.guid, ())
+            statements.append(_box(group, colours[layer.backend], reasons, joined.get(layer, ())))
         for tensor in dict.fromkeys(t for t in layer.inputs if t.value is None):
             word, style = "", ""
             if strategy := bridges.get(tensor.producer):
@@ -144,6 +147,23 @@ def _fused_groups(optimized: "OptimizedNetwork") -> dict["Layer", list["Layer"]]
     }
 
 
+def _joined_boxes(
+    groups: Mapping["Layer", list["Layer"]], kernels: Sequence[Sequence[str]]
+) -> dict["Layer", list[int]]:
+    """By a box's first layer: the kernels that it shares with other boxes."""
+    boxes: dict[str, set[Layer]] = {}
+    for layer, group in groups.items():
+        if layer.inputs and layer.outputs:
+            boxes.setdefault(layer.name, set()).add(group[0])
+    unambiguous = {name: found.pop() for name, found in boxes.items() if len(found) == 1}
+    joined: dict[Layer, list[int]] = {}
+    for number, names in enumerate(kernels):
+        if len(members := {unambiguous[name] for name in names if name in unambiguous}) > 1:
+            for first in members:
+                joined.setdefault(first, []).append(number)
+    return joined
+
+
 def _text(text: object) -> str:
     """Within Graphviz's HTML labels, a backslash still starts an escape such as the node's name."""
     return html.escape(printable(text)).replace("\\", "\\\\")
@@ -160,7 +180,13 @@ def _marks(layer: "Layer") -> list[str]:
     )
 
 
-def _box(group: Sequence["Layer"], colour: str, reasons: Sequence[str] = (), prefix: str = "n") -> str:
+def _box(
+    group: Sequence["Layer"],
+    colour: str,
+    reasons: Sequence[str] = (),
+    kernels: Sequence[int] = (),
+    prefix: str = "n",
+) -> str:
     lines = []
     for layer in group:
         function = getattr(layer.operation, "function", "")
@@ -171,7 +197,8 @@ def _box(group: Sequence["Layer"], colour: str, reasons: Sequence[str] = (), pre
     names = dict.fromkeys(shortened(layer.name, _NAME_WIDTH) for layer in group if layer.name)
     notes = [*names, *(shortened(reason, 200) for reason in reasons)]
     lines += [f'<font point-size="8" color="{_FAINT}">{_text(note)}</font>' for note in notes]
-    border = f' color="{_FUSED}" penwidth=2' if len(group) > 1 or group[0].activation else ""
+    lines += [f'<font point-size="8" color="{_FUSED}">joined in kernel {n}</font>' for n in kernels]
+    border = f' color="{_FUSED}" penwidth=2' if len(group) > 1 or group[0].activation or kernels else ""
     return f'{prefix}{group[0].guid} [fillcolor="{colour}"{border} label=<{"<br/>".join(lines)}>]'
 
 

@@ -38,7 +38,9 @@ def _graph_page(subject: Network | OptimizedNetwork | Model, always_drawn: bool)
         title = (
             ", ".join(f"{count} layer(s) on {backend}" for backend, count in counts.items()) or "No layers"
         )
-        table, drawing = tables.placement_table(placement), draw_optimized(optimized)
+        workloads = subject.workloads if isinstance(subject, Model) else []
+        kernels = [kernel.layers for workload in workloads for kernel in getattr(workload, "kernels", ())]
+        table, drawing = tables.placement_table(placement), draw_optimized(optimized, kernels)
     if always_drawn or len(table.rows) <= _MOST_DRAWN_LAYERS:
         return title, [drawing, Folded("Layers", table)]
     return title, ["A graph this large is drawn only by armjit.views.graph(...).", table]

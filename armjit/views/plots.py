@@ -35,7 +35,7 @@ class Plot(Picture):
         try:
             from matplotlib.figure import Figure
         except ImportError:
-            raise MissingDependencyError("Plots need Matplotlib: pip install 'armjit[plots]'") from None
+            raise MissingDependencyError.for_extra("Plots need Matplotlib", "plots") from None
         figure, data = Figure(_INCHES, layout="constrained"), io.BytesIO()
         axes = figure.subplots()
         axes.spines[["top", "right"]].set_visible(False)

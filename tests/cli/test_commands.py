@@ -107,6 +107,11 @@ def test_verify_names_a_wrong_layer_or_a_wrong_whole(command, small, monkeypatch
     assert report["output_problem"]
 
 
+def test_a_dash_does_not_become_a_file(command, small):
+    assert "standard output" in command("inspect s.armjit --dot -", 2)
+    assert not Path("-").exists()
+
+
 def test_compile_saves_and_fills_the_cache_which_clear_empties(command, small, monkeypatch):
     monkeypatch.setenv("ARMJIT_CACHE_DIR", "cache")
     command("compile s.armjit -o t.armjit")

@@ -119,6 +119,17 @@ def test_a_bad_argument_of_compile_is_refused(arguments):
         armjit.compile(**{"source": chain("softmax")} | arguments)
 
 
+@pytest.mark.parametrize("value", [None, "4 GiB", -1, float("nan"), float("inf")])
+def test_a_limit_is_checked_when_it_is_set(value):
+    with pytest.raises(armjit.ArmjitError, match=r"limits\.layers"):
+        armjit.limits.layers = value
+
+
+def test_a_misspelt_backend_does_not_fall_back_in_silence():
+    with pytest.warns(UserWarning, match="did you mean 'CpuAcc'"):
+        armjit.compile(chain("softmax"), ["CPUAcc", "CpuRef"])
+
+
 def test_aliases_name_inputs_and_results(model):
     for _ in range(2):
         results = model.run({"left": 2 * X, "b": X})

@@ -140,6 +140,13 @@ def test_a_pickle_keeps_the_options_and_settles_threads_where_it_lands(monkeypat
     assert twin(sample((2, 32))).tobytes() == model(sample((2, 32))).tobytes()
 
 
+def test_an_optimized_network_pickles_too():
+    optimized = armjit.optimize(dense(2), winograd=False)
+    twin = pickle.loads(pickle.dumps(optimized))
+    assert twin.options == optimized.options
+    assert [(la.type, la.backend) for la in twin.layers] == [(la.type, la.backend) for la in optimized.layers]
+
+
 BATCHES = [sample((2, 32), seed) for seed in range(4)]
 
 

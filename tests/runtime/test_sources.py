@@ -2,6 +2,7 @@ import os
 import shutil
 
 import huggingface_hub
+import numpy as np
 import pytest
 from huggingface_hub.errors import EntryNotFoundError
 
@@ -33,6 +34,14 @@ def test_a_model_comes_from_memory_or_a_pipe(tmp_path):
     for source in (bytearray(data), memoryview(data), f"/dev/fd/{reader}"):
         assert is_right(armjit.compile(source, ["CpuRef"]))
     os.close(reader)
+
+
+@pytest.mark.parametrize(
+    ("source", "advice"), [("", "path is empty"), (np.zeros(3, np.uint8), r"its tobytes\(\) gives")]
+)
+def test_a_near_miss_gets_advice(source, advice):
+    with pytest.raises(armjit.ArmjitError, match=advice):
+        armjit.compile(source)
 
 
 def test_a_missing_file_is_named(tmp_path):

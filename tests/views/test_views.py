@@ -76,6 +76,20 @@ def test_the_graph_marks_backends_fused_groups_and_edges(model, tmp_path):
     )
 
 
+def test_the_graph_marks_boxes_that_one_kernel_computes(tmp_path):
+    network = armjit.Network()
+    x = network.convolution2d(
+        network.input("x", (1, 56, 56, 16)), np.ones((96, 1, 1, 16), "f"), name="expand"
+    )
+    x = network.depthwise_convolution2d(x, np.ones((1, 3, 3, 96), "f"), name="filter")
+    network.output(network.softmax(x, name="apart"), "y")
+    model = armjit.compile(network)
+    number = next(i for i, k in enumerate(model.workloads[0].kernels) if {"expand", "filter"} <= {*k.layers})
+    lines = saved(views.graph(model), tmp_path / "g.dot").splitlines()
+    marked = [line for line in lines if f"joined in kernel {number}<" in line]
+    assert len(marked) == 2 and "expand" in marked[0] and "filter" in marked[1]
+
+
 def test_a_step_shows_only_what_it_changed(model, tmp_path):
     step = next(i for i, step in enumerate(model.optimized.trace.fired) if step.rewrite == "NodeFusion")
     before, after = saved(views.rewrite(model, step), tmp_path / "r.dot").split("cluster_after")
@@ -93,7 +107,7 @@ def test_without_graphviz_the_table_stands_in(model, monkeypatch, tmp_path):
 
 def test_without_matplotlib_the_table_stands_in(model, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
-    assert re.search(r"armjit\[plots\].*<details open>", views.arena(model)._repr_html_(), re.DOTALL)
+    assert re.search(r"\.\[plots\].*<details open>", views.arena(model)._repr_html_(), re.DOTALL)
 
 
 def test_a_profile_saves_in_the_form_of_the_suffix(model, tmp_path):
