@@ -158,16 +158,7 @@ class Network(Graph):
                 raise layer.blame(error) from error
             for old, new in zip(declared, layer.infer(inputs, declared), strict=True):
                 layer.require_shape(new.shape, old.shape)
-        self.check_assignments()
-
-    def check_assignments(self) -> None:
-        """Each Assign layer has a variable that can hold its input."""
-        variables = {layer.name: layer for layer in self.variables}
-        for layer in self.assignments:
-            name = getattr(layer.operation, "variable", None)
-            if name not in variables:
-                raise LayerValidationError(f"{layer} assigns to {name!r}, which is no variable")
-            _require_assignable(variables[name], layer.inputs[0])
+        check_assignments(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an .armjit file for `armjit.read` or `armjit.compile`. It appears whole or not at all."""
@@ -281,6 +272,16 @@ def _require_arity(layer: Layer, count: int) -> None:
     if not least <= count <= most:
         expected = f"{least}" if least == most else f"at least {least}" if most > 99 else f"{least} to {most}"
         raise LayerValidationError(f"{layer} takes {expected} input(s), but {count} are connected")
+
+
+def check_assignments(network: Network) -> None:
+    """Each Assign layer has a variable that can hold its input."""
+    variables = {layer.name: layer for layer in network.variables}
+    for layer in network.assignments:
+        name = getattr(layer.operation, "variable", None)
+        if name not in variables:
+            raise LayerValidationError(f"{layer} assigns to {name!r}, which is no variable")
+        _require_assignable(variables[name], layer.inputs[0])
 
 
 def _require_assignable(variable: Layer, tensor: Tensor) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from armjit.graph.control import If
 from armjit.graph.layer import Layer, Tensor, check_size
-from armjit.graph.network import Network
+from armjit.graph.network import Network, check_assignments
 from armjit.layers.boundary import Input, Sink, Source
 from armjit.layers.late import Late
 from armjit.layers.reshaping import Shape
@@ -37,7 +37,7 @@ def specialize(
             _carry_over(result, layer, tensors, keep_guid=True)
     result.order_ends_like(network, twins)
     result.prune()
-    result.check_assignments()
+    check_assignments(result)
     return result
 
 
