@@ -18,6 +18,8 @@ class Graph:
         self._layers: dict[Layer, None] = {}
         self._in_order = True
         self._next_guid = 0
+        self._slots: dict[Layer, dict[Tensor, list[int]]] = {}
+        """Where layers read each tensor, so that replacing all of a wide Concat's inputs is linear."""
         self.input_layers: list[Layer] = []
         self.output_layers: list[Layer] = []
         self.variables: list[Layer] = []
@@ -79,6 +81,7 @@ class Graph:
         for tensor in layer.inputs:
             tensor.consumers.remove(layer)
         layer.inputs = list(inputs)
+        self._slots.pop(layer, None)
         for tensor in inputs:
             tensor.consumers.append(layer)
         self._in_order = False
@@ -90,14 +93,25 @@ class Graph:
         old.consumers = [layer for layer in old.consumers if layer in kept]
         new.consumers += moved
         for layer in dict.fromkeys(moved):
-            layer.inputs = [new if tensor is old else tensor for tensor in layer.inputs]
+            slots = self._slots_of(layer)
+            for slot in slots.pop(old):
+                layer.inputs[slot] = new
+                slots.setdefault(new, []).append(slot)
         self._in_order = False
+
+    def _slots_of(self, layer: Layer) -> dict[Tensor, list[int]]:
+        if layer not in self._slots:
+            slots = self._slots[layer] = {}
+            for slot, tensor in enumerate(layer.inputs):
+                slots.setdefault(tensor, []).append(slot)
+        return self._slots[layer]
 
     def remove(self, layer: Layer) -> None:
         """Drop a layer that nothing reads."""
         for tensor in layer.inputs:
             tensor.consumers.remove(layer)
         del self._layers[layer]
+        self._slots.pop(layer, None)
         if (ends := self._ends(layer.operation)) is not None:
             ends.remove(layer)
 

@@ -169,3 +169,15 @@ def test_a_copy_is_independent(network, x):
     clone = network.copy()
     clone.remove(clone.output_layers[0])
     assert (len(network), len(clone), clone.source_files) == (3, 2, ["weights.bin"])
+
+
+def test_replacing_follows_every_earlier_edit():
+    network = Network()
+    a, b, c = (network.input(name, (1,)) for name in "abc")
+    joined = network.concat([a, b, a], 0).producer
+    network.replace(a, b)
+    network.replace(b, c)
+    assert joined.inputs == [c, c, c]
+    network.connect(joined, [b, c, a])
+    network.replace(c, a)
+    assert (joined.inputs, a.consumers, c.consumers) == ([b, a, a], [joined, joined], [])
