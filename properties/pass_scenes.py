@@ -480,3 +480,51 @@ def float_conversions(s):
     x = s.net.convert_fp16_to_fp32(s.input((2, 3), s.usually(np.float16, np.float32)))
     narrow = s.net.convert_fp32_to_fp16(s.pick(x, s.net.activation(x, "TanH")))
     return [s.net.convert_fp16_to_fp32(narrow), s.net.cast(narrow, data_type=DataType.Float32)]
+
+
+@scene("SplitOffUniformChannels", "ConvolveBeforeResize")
+def enlarged(s):
+    layout = s.pick(*LAYOUTS)
+
+    def shape(count, size, channels):
+        return tuple({"N": count, "C": channels}.get(letter, size) for letter in layout)
+
+    def resized(x, channels):
+        target = s.pick({"size": (6, 6)}, {"size": shape(2, 6, channels)})
+        return s.net.resize(x, method=s.pick("Bilinear", "NearestNeighbor"), layout=layout, **target)
+
+    if s.pick(False, True):
+        x = resized(s.input(shape(2, s.usually(3, 8), 4)), 4)
+    else:
+        pixel = s.input(shape(2, 1, 2))
+        uniform = s.pick(resized(pixel, 2), s.net.broadcast_to(pixel, shape(2, 6, 2)))
+        parts = [uniform, s.input(shape(2, 6, 1)), resized(s.input(shape(2, s.pick(1, 2), 1)), 1)]
+        x = s.net.concat(s.dice.sample(parts, 3), layout.index("C"))
+    groups, window = s.usually(1, 2), s.usually({}, {"padding": ((1, 0), (0, 1))}, {"stride": (2, 2)})
+    weights = s.constant(shape(6, s.usually(1, 3), 4 // groups))
+    bias = s.pick([], [s.constant((6,))])
+    return [s.net.convolution2d(x, weights, *bias, groups=groups, layout=layout, **window)]
+
+
+@scene("NormalizeGroupsByChannel")
+def group_norm(s):
+    shape, groups = s.pick((2, 6, 4, 3), (2, 6, 12)), s.usually(s.pick(1, 2, 3), 4)
+    rows = s.net.reshape(s.input(shape), (s.usually(2, 1), groups, -1))
+    if s.pick(False, True):
+        rows = s.net.instance_normalization(rows, s.usually(1.0, 2.0), 0.0, 0.1, s.usually("NCHW", "NHWC"))
+        rows = s.net.multiplication(rows, np.full((groups, 1), s.usually(1, 2), np.float32))
+        rows = s.net.addition(rows, np.full((groups, 1), s.usually(0, 1), np.float32))
+    else:
+        rows = s.net.layer_normalization(rows, axis=s.usually(-1, 1), centred=not s.rarely())
+    return [s.net.reshape(rows, s.usually(shape, (2, 12, 6)))]
+
+
+@scene("ScatterAsConcat")
+def assigned_slice(s):
+    x, depth = s.input((3, 4, 5), s.pick(np.float32, np.int8)), s.pick(1, 2, 3)
+    spans = [range(*sorted(s.dice.sample(range(n + 1), 2)), s.usually(1, 2)) for n in (3, 4, 5)[:depth]]
+    rows = np.stack(np.meshgrid(*spans, indexing="ij"), -1).reshape(-1, depth)
+    rows = s.usually(rows, rows[::-1], rows - 3, rows[[0, *range(len(rows) - 2, 0, -1), -1]])
+    shape = (len(rows), *(3, 4, 5)[depth:])
+    updates = s.input(shape, x.info.dtype, s.usually(x.info.quantization, None))
+    return [s.net.scatter_nd(x, rows.copy(), updates, s.usually("Update", "Add"))]

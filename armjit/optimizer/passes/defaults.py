@@ -8,10 +8,12 @@ from armjit.optimizer.passes.rewrites import (
     constants,
     functions,
     groups,
+    images,
     movement,
     norms,
     quantized,
     redundancy,
+    scatters,
     weights,
     windows,
 )
@@ -48,6 +50,7 @@ _SIMPLIFYING = [
     movement.merge_reshapes,
     movement.activate_before_reshape,
     movement.broadcast_implicitly,
+    scatters.scatter_as_concat,
     functions.bound,
     functions.simplify_power,
     functions.recognize_gelu,
@@ -76,6 +79,8 @@ def default_passes(
     manager.append([*_TIDYING, *_QUANTIZING])
     manager.append(quantized.contract_as_integers)
     manager.append([*_TIDYING, *_SIMPLIFYING])
+    # These would come between a convolution and what folds into its weights.
+    manager.append([images.split_off_uniform, images.convolve_before_resize, images.normalize_groups])
     manager.append(precision.synthesize_uint8, synthetic_uint8)
     manager.append(precision.reduce_to_float16, float16)
     manager.append(_TIDYING, float16)
