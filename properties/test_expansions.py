@@ -6,6 +6,7 @@ import os
 import numpy as np
 import pytest
 
+import armjit
 from armjit.backends.cpu_acc import CpuAcc
 from armjit.backends.cpu_acc.expansions import expansion, movement, statistics, windows
 from armjit.graph import Network
@@ -70,3 +71,62 @@ def test_the_weights_of_a_3d_convolution_stay_constant():
     network.output(network.convolution3d(network.input("x", (1, 3, 3, 3, 2)), np.ones((2, 2, 2, 2, 4), "f")))
     (flat,) = (layer for layer in expanded(network).layers if layer.type == "Convolution2d")
     assert flat.inputs[1].value.shape == (4, 2, 2, 4)
+
+
+def assert_runs_like_the_reference(add_layer, *inputs):
+    network = Network()
+    tensors = [network.input(f"x{i}", x.shape, x.dtype) for i, x in enumerate(inputs)]
+    network.output(add_layer(network, *tensors), "y")
+    rebuilt = expanded(network)
+    assert len(rebuilt) > len(network)
+    assert not [reason for step in rebuilt.layers if (reason := CpuAcc().refusal(step))]
+    (expected,) = evaluate(network, inputs)
+    for found in (evaluate(rebuilt, inputs)[0], armjit.compile(network, ["CpuAcc"])(*inputs)):
+        np.testing.assert_allclose(found, expected, rtol=0, atol=1e-5, strict=True)
+
+
+def noise(*shape):
+    return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
+
+
+@pytest.mark.parametrize("extents", [(5, 7), (1, 4), (3, 2, 4)])
+@pytest.mark.parametrize("padding", ["Zeros", "Border"])
+@pytest.mark.parametrize("align_corners", [False, True])
+def test_grid_sample(extents, padding, align_corners):
+    grid = noise(2, *[3] * len(extents), len(extents))
+    grid.flat[:20:3] = np.nan, np.inf, -np.inf, 1e30, -1, 1, 0
+    assert_runs_like_the_reference(
+        lambda network, *inputs: network.grid_sample(*inputs, "Bilinear", padding, align_corners),
+        noise(2, 3, *extents),
+        grid,
+    )
+
+
+@pytest.mark.parametrize("target", [{"size": (2, 7, 3, 9)}, {"scales": (1, 1.7, 0.5, 2)}])
+@pytest.mark.parametrize("coordinates", ["HalfPixel", "AlignCorners"])
+@pytest.mark.parametrize(
+    ("kind", "method"), [("resize", "Bilinear"), ("resize", "NearestNeighbor"), ("resample", "Bicubic")]
+)
+def test_resizing_three_axes(kind, method, coordinates, target):
+    assert_runs_like_the_reference(
+        lambda network, x: getattr(network, kind)(x, method=method, coordinates=coordinates, **target),
+        noise(2, 3, 5, 4),
+    )
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_gather_elements(axis):
+    x = noise(3, 4, 5)
+    indices = np.random.default_rng(0).integers(-x.shape[axis], x.shape[axis], (2, 4, 3))
+    assert_runs_like_the_reference(
+        lambda network, *inputs: network.gather_elements(*inputs, axis), x, indices
+    )
+
+
+def test_gather_elements_refuses_an_index_that_would_land_in_the_next_row():
+    network = Network()
+    network.output(
+        network.gather_elements(network.input("x", (2, 3)), network.input("i", (2, 1), np.int64), 1)
+    )
+    with pytest.raises(IndexError):
+        armjit.compile(network, ["CpuAcc"])(noise(2, 3), np.array([[3], [0]]))

@@ -72,7 +72,11 @@ class Resample(Operation):
     def outline(self, *inputs: Shape) -> Shape:
         return None if inputs[0] is None else (None,) * len(inputs[0])
 
-    def _taps(self, places: Array, old: int, scale: float) -> tuple[Array, Array]:
+    def places(self, old: int, new: int, scale: float) -> Array:
+        """Where each output index lies in the input, unless it is cropped."""
+        return Resize(scales=(scale,), coordinates=self.coordinates).places(old, new, scale)
+
+    def taps(self, places: Array, old: int, scale: float) -> tuple[Array, Array]:
         """For each place, a row of input indices and a row of their weights."""
         if self.method == "NearestNeighbor":
             nearest = ROUNDINGS[self.rounding](places)[:, None]
@@ -104,8 +108,8 @@ class Resample(Operation):
             elif scale == 1:
                 continue
             else:
-                places = Resize(scales=(scale,), coordinates=self.coordinates).places(old, new, scale)
-            x, (indices, weights) = np.moveaxis(x, axis, -1), self._taps(places, old, scale)
+                places = self.places(old, new, scale)
+            x, (indices, weights) = np.moveaxis(x, axis, -1), self.taps(places, old, scale)
             mixed = sum(x[..., tap] * weight for tap, weight in zip(indices.T, weights.T, strict=True))
             x = np.moveaxis(np.where(beyond, self.outside, mixed), -1, axis)
         return x

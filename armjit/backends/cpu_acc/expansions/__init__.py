@@ -2,19 +2,19 @@
 
 from collections.abc import Callable
 
-from armjit.backends.cpu_acc.expansions import movement, recurrent, statistics, windows
+from armjit.backends.cpu_acc.expansions import movement, recurrent, sampling, statistics, windows
 from armjit.backends.cpu_acc.expansions.steps import Rule, Steps
 from armjit.graph import Layer, Network, Tensor
 
 __all__ = ["expansion"]
 
-_RULES: dict[str, Rule] = movement.RULES | recurrent.RULES | statistics.RULES | windows.RULES
+_RULES: dict[str, Rule] = movement.RULES | recurrent.RULES | sampling.RULES | statistics.RULES | windows.RULES
 
 
 def expansion(layer: Layer) -> Callable[[Network, list[Tensor]], list[Tensor]] | None:
     """A function that rebuilds `layer` in a network, from static inputs there, or None.
 
-    The answer goes by types and parameters alone. The function's results have the infos of the layer's
+    The answer may change once shapes are known. The function's results have the infos of the layer's
     outputs and, unless they are floats, the same bits. They need no further expansion.
     """
     rule = _RULES.get(layer.operation.type)
