@@ -49,15 +49,17 @@ def test_small_classifiers(answer, input_name, model_name, backend):
     np.testing.assert_allclose(scores[0].astype(int), known["output"], atol=STEPS)
 
 
+@both_backends
 @pytest.mark.parametrize("model_name", ["mobilenet_v2_uint8", "mobilenet_v2_int8"])
-def test_imagenet(answer, model_name):
-    scores, known = answer("grace_hopper.bmp", model_name, "CpuRef")
+def test_imagenet(answer, model_name, backend):
+    scores, known = answer("grace_hopper.bmp", model_name, backend)
     assert scores.argmax() == known["top1"]
     assert int(scores.max()) == pytest.approx(known["score"], abs=STEPS)
 
 
-def test_the_detector_finds_the_cat(answer):
-    (boxes, classes, scores, _), known = answer("cat.bmp", "ssd_mobilenet_v1_uint8", "CpuRef")
+@both_backends
+def test_the_detector_finds_the_cat(answer, backend):
+    (boxes, classes, scores, _), known = answer("cat.bmp", "ssd_mobilenet_v1_uint8", backend)
     assert classes[0, 0] == known["top_class"]
     assert scores[0, 0] == pytest.approx(known["score"], abs=STEPS / 256)
     np.testing.assert_allclose(boxes[0, 0], known["box"], atol=0.02)
