@@ -1,6 +1,7 @@
 """CpuAcc's side of the backend interface. A warm start needs none of the modules that are imported late."""
 
 import os
+import sys
 from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,8 @@ import numpy as np
 
 from armjit.backends.cpu_acc import instruction_sets
 from armjit.backends.cpu_acc.native import linker
-from armjit.backends.cpu_acc.native.program import CheckedProgram, Program
+from armjit.backends.cpu_acc.native.checking import CheckedProgram
+from armjit.backends.cpu_acc.native.program import Program
 from armjit.backends.cpu_acc.native.records import Image
 from armjit.backends.interface import Backend, BackendOptions
 from armjit.tensors import Array
@@ -32,7 +34,8 @@ class CpuAcc(Backend):
 
     @classmethod
     def is_available(cls) -> bool:
-        return os.name == "posix" and os.uname().machine in ("x86_64", "amd64", "aarch64", "arm64")
+        # Elsewhere, generated code would lack POSIX threads or a way to learn an Arm core's features.
+        return sys.platform in ("linux", "darwin") and os.uname().machine in ("x86_64", "aarch64", "arm64")
 
     def fingerprint(self) -> str:
         return linker.fingerprint(self._isa)

@@ -1,5 +1,7 @@
 """Which layers CpuAcc takes, and why not the others."""
 
+import math
+
 import numpy as np
 
 from armjit.backends.cpu_acc.expansions import expansion
@@ -18,16 +20,22 @@ from armjit.layers.late import Late
 from armjit.layers.normalization import LayerNormalization, Normalization
 from armjit.layers.operation import Movement, Operation
 from armjit.layers.pooling import Pooling2d
-from armjit.layers.reduction import Reduce, Softmax
+from armjit.layers.reduction import ArgMinMax, Reduce, Softmax
 from armjit.layers.reshaping import Shape
 from armjit.layers.resize import Resize
 from armjit.layers.slicing import Concat
 from armjit.layers.spectral import Rfft
+from armjit.layers.window import pad_pair, split_layout
 from armjit.tensors import DataType
 
 _MOVED_ONLY = (DataType.Float64, DataType.Unsigned64, DataType.BFloat16, DataType.Complex64)
 _MOST_PHASES = 1024
 """A transposed convolution is one step for each."""
+_FREE_PADDING = 1 << 18
+_MOST_PADDING_PER_PIXEL = 16
+"""Kernels lay their padding out in memory, which the reference does not. In pixels, beyond the free ones."""
+_MOST_POSITIONS = 2**31 - 1
+"""ArgMinMax counts in int32."""
 
 
 def refusal(layer: Layer, isa: InstructionSet) -> str | None:
@@ -43,17 +51,17 @@ def refusal(layer: Layer, isa: InstructionSet) -> str | None:
         return None if not layer.outputs[0].info.quantization else "its result is quantized"
     expands = expansion(layer) is not None
     if not (expands or isinstance(operation, elementwise.ELEMENTWISE) or _has_kernel(layer)):
-        return (
-            f"there is no kernel for {layer.type} of {inputs[0].info.data_type}"
-            if inputs
-            else "it has no kernel"
-        )
+        if not inputs:
+            return "it has no kernel"
+        return f"there is no kernel for {layer.type} of {inputs[0].info.data_type}"
     sizes = [tensor.info.size for tensor in inputs if tensor.info.is_static]
     filled = any(tensor.info.is_static and tensor.info.size for tensor in layer.outputs)
     if 0 in sizes and (filled or expands) and not isinstance(operation, Concat):
         return "it makes something of an empty tensor"
     if isinstance(operation, Convolution) and any(tensor.value is None for tensor in inputs[1:]):
         return "its weights and bias must be constants"
+    if isinstance(operation, Convolution | Pooling2d) and _is_mostly_padding(layer, operation):
+        return "its padding or dilation is far larger than its image"
     return _type_refusal(layer, operation, isa) or (None if expands else _parameter_refusal(layer, operation))
 
 
@@ -64,6 +72,22 @@ def _has_kernel(layer: Layer) -> bool:
     if isinstance(operation, Pooling2d):
         return operation.spatial_axes == 2 and operation.function != "L2"
     return getattr(operation, "mode", "Constant") == "Constant"
+
+
+def _is_mostly_padding(layer: Layer, operation: Convolution | Pooling2d) -> bool:
+    """An extent that is not known yet counts as 1."""
+    axes, shape = operation.spatial_axes, layer.inputs[0].shape
+    sizes = [n or 1 for n in split_layout(shape, operation.layout)[1]] if shape else [1] * axes
+    if isinstance(operation, Pooling2d):
+        kernel, overhangs = operation.size, operation.ceiling
+    else:
+        kernel = tuple(layer.inputs[1].info.dims[axis] for axis in operation.weight_axes()[1:-1])
+        overhangs = isinstance(operation, TransposeConvolution2d)
+    padded = 1
+    for axis, (size, taps, dilation) in enumerate(zip(sizes, kernel, operation.dilation, strict=True)):
+        reach = (taps - 1) * dilation
+        padded *= size + sum(pad_pair(operation.padding, axis, reach)) + (reach if overhangs else 0)
+    return padded > _FREE_PADDING + _MOST_PADDING_PER_PIXEL * math.prod(sizes)
 
 
 def _type_refusal(layer: Layer, operation: Operation, isa: InstructionSet) -> str | None:
@@ -111,11 +135,10 @@ def _parameter_refusal(layer: Layer, operation: Operation) -> str | None:
         return f"it does not pool {x.data_type}"
     if isinstance(operation, Reduce):
         exact = operation.function not in (("Prod",) if x.quantization else ("Mean",))
-        return (
-            None
-            if exact or x.data_type.is_float
-            else f"there is no kernel for {operation.function} of {x.data_type}"
-        )
+        if not exact and not x.data_type.is_float:
+            return f"there is no kernel for {operation.function} of {x.data_type}"
+    if isinstance(operation, ArgMinMax) and x.shape and (x.shape[operation.axis] or 0) > _MOST_POSITIONS:
+        return f"its axis has more than {_MOST_POSITIONS:,} elements"
     if isinstance(operation, Softmax) and x.quantization and operation.beta < 0:
         return "beta is negative"
     if isinstance(operation, LayerNormalization) and any(info.quantization for info in (*infos, y)):
@@ -145,11 +168,8 @@ def _contraction_refusal(layer: Layer, operation: Contraction) -> str | None:
 
 
 def _is_uniform(tensor: Tensor) -> bool:
-    return (
-        tensor.value is not None
-        and tensor.value.size > 0
-        and bool((tensor.value == tensor.value.flat[0]).all())
-    )
+    value = tensor.value
+    return value is not None and value.size > 0 and bool((value == value.flat[0]).all())
 
 
 def takes_activation(layer: Layer) -> bool:

@@ -7,8 +7,10 @@ then evaluates the expression for a run of lanes on the vector axis.
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
+from armjit.backends.cpu_acc.rounding import ceil_div, round_up
 from armjit.backends.cpu_acc.staging import F32, I32, Arguments, Code, Int, Kind, Value, functions, vectors
 from armjit.backends.cpu_acc.staging.values import joined
 
@@ -136,16 +138,21 @@ class Expression:
 
     nodes: tuple[Node, ...]
 
-    @property
+    @cached_property
     def cycles(self) -> float:
         """Roughly, for one vector."""
         return 1 + sum(_CYCLES.get(node.operation, 0.4) for node in self.nodes if node.operands)
 
+    @property
+    def is_long(self) -> bool:
+        """Whether its chain of instructions needs several vectors in flight to keep the core busy."""
+        return self.cycles > 8
+
     def places_at_once(self, code: Code, count: int, available: int) -> int:
         """At how many of the available places to `evaluate` together, in equal rounds."""
-        registers = 4 if self.cycles > 8 else 1
+        registers = 4 if self.is_long else 1
         most = max(registers * code.isa.lanes // lanes_for(code, count), 1)
-        return -(-available // -(-available // most))
+        return ceil_div(available, ceil_div(available, most))
 
     def cursor(self, code: Code, arguments: Arguments, indices: Sequence[Int] = ()) -> "Cursor":
         """A cursor at these indices of the first outer axes."""
@@ -218,7 +225,7 @@ class Cursor:
 def lanes_for(code: Code, count: int) -> int:
     """Whole registers, or a power of two within one."""
     register = code.isa.lanes
-    return -(-count // register) * register if count > register else 1 << (count - 1).bit_length()
+    return round_up(count, register) if count > register else 1 << (count - 1).bit_length()
 
 
 def evaluate(cursors: Sequence[Cursor], index: Value, count: int, heads: Sequence[Value]) -> list[Value]:

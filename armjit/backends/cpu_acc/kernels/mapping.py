@@ -77,10 +77,8 @@ class Gather:
                 indices = self.indices.cursor(code, arguments.within("indices"), [batch, position])
                 source = self.source.cursor(code, arguments.within("source"), [batch, outer])
                 for axis in range(self.depth):
-                    given, extent = (
-                        indices.read(code.constant(axis), 1).lane(0),
-                        arguments.read(f"extent{axis}"),
-                    )
+                    given = indices.read(code.constant(axis), 1).lane(0)
+                    extent = arguments.read(f"extent{axis}")
                     index = (given < 0).where(given + extent, given)
                     with code.when(~index.within(extent)):
                         for i, word in enumerate((arguments.step, given, extent)):

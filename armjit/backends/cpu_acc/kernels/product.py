@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from armjit.backends.cpu_acc.kernels.kernel import sweep, whole_or_rest
+from armjit.backends.cpu_acc.rounding import ceil_div
 from armjit.backends.cpu_acc.staging import I64, Arguments, Code, Value, Variable
 from armjit.backends.cpu_acc.staging.multipliers import Multiplier
 from armjit.backends.cpu_acc.staging.values import joined
@@ -60,7 +61,7 @@ class Product:
         """One wide vector for each row. Meanwhile the weights at `ahead` are fetched, bit by bit."""
         code, multiplier = panel.code, self.multiplier
         lanes, kind = code.isa.lanes, multiplier.sums
-        starts = [code.constant(0, kind, lanes)] * -(-count // lanes)
+        starts = [code.constant(0, kind, lanes)] * ceil_div(count, lanes)
         if self.biased:
             bias = arguments.address("bias") + channel * kind.size
             starts = [(bias + i * lanes * kind.size).load(kind, lanes) for i in range(len(starts))]
@@ -87,13 +88,8 @@ class Product:
                     prefetch(ahead.value)
                     ahead.value += arguments.prefetch_step
             else:
-                sweep(
-                    code,
-                    0,
-                    (arguments.run + (data_step - 1)) & -data_step,
-                    (self.unroll * data_step, data_step),
-                    multiply,
-                )
+                whole_steps = (arguments.run + (data_step - 1)) & -data_step
+                sweep(code, 0, whole_steps, (self.unroll * data_step, data_step), multiply)
         return [joined(row) for row in multiplier.finish(tile)]
 
     def drain(

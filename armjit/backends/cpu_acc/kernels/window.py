@@ -8,6 +8,8 @@ never exists as a whole tensor.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 from armjit.backends.cpu_acc.kernels.expression import Cursor, Expression, evaluate, maximum
 from armjit.backends.cpu_acc.kernels.kernel import block, unravel, whole_or_rest
@@ -20,6 +22,15 @@ _COMBINE: dict[str, Callable[[Value, Value], Value]] = {
     "max_of_numbers": Value.at_least,
 }
 _UNROLLED_TAPS = 9
+"""A wider row of a window is a loop, which shares no loads between neighbouring windows."""
+
+
+class _Chunk(NamedTuple):
+    """Some rows of one image, from one channel on."""
+
+    batch: Value
+    rows: tuple[Value, Value]
+    channel: Value
 
 
 @dataclass(frozen=True)
@@ -55,6 +66,7 @@ class Window:
 
     def emit(self, code: Code, arguments: Arguments, first: Value, last: Value, scratch: Value) -> None:
         width = self.vectors * code.isa.lanes
+        stage = partial(self._multiply, self.product) if self.product else self._convert
         with code.loop(first, last) as tile:
             batch, band, part = unravel(tile, [arguments.bands, arguments.parts])
             rows = block(band, arguments.band_rows, arguments.rows)
@@ -66,24 +78,20 @@ class Window:
             self._pad(code, arguments, origin, top, bottom)
             channels = block(part, arguments.part_channels, arguments.channels)
             with code.loop(*channels, width, never_empty=True) as channel:
-                left, stage = channels[1] - channel, self._multiply if self.product else self._convert
-                whole_or_rest(
-                    code,
-                    left,
-                    width,
-                    self.remainder,
-                    lambda count: stage(arguments, batch, inside, channel, count, origin),
-                )
-                self._slide_over_chunk(arguments, batch, rows, channel, left.at_most(width), scratch)
+                left, inputs = channels[1] - channel, _Chunk(batch, inside, channel)
+                whole_or_rest(code, left, width, self.remainder, partial(stage, arguments, inputs, origin))
+                self._slide_over_chunk(arguments, _Chunk(batch, rows, channel), left.at_most(width), scratch)
+
+    def _neutral(self, code: Code, lanes: int) -> Value:
+        """What padding holds, and a window starts from."""
+        return code.constant(float("-inf") if "max" in self.function else 0, self.kind, lanes)
 
     def _pixel_bytes(self, code: Code) -> int:
         return self.vectors * code.isa.lanes * self.kind.size
 
     def _pad(self, code: Code, arguments: Arguments, origin: Value, top: Value, bottom: Value) -> None:
         pixel, pitch = self._pixel_bytes(code), arguments.pitch
-        fill = code.constant(
-            float("-inf") if "max" in self.function else 0, self.kind, pixel // self.kind.size
-        )
+        fill = self._neutral(code, pixel // self.kind.size)
         with code.loop(top, bottom, never_empty=True) as y:
             row, in_image = origin + y * pitch, y.within(arguments.height)
             before = in_image.where(arguments.pad_left * pixel, pitch)
@@ -91,15 +99,8 @@ class Window:
                 with code.loop(start, stop, pixel) as offset:
                     (row + offset).store(fill)
 
-    def _convert(
-        self,
-        arguments: Arguments,
-        batch: Value,
-        rows: tuple[Value, Value],
-        channel: Value,
-        count: int,
-        origin: Value,
-    ) -> None:
+    def _convert(self, arguments: Arguments, chunk: _Chunk, origin: Value, count: int) -> None:
+        batch, rows, channel = chunk
         code, pixel = batch.code, self._pixel_bytes(batch.code)
         image = self.source.cursor(code, arguments.within("source"), [batch])
         with code.loop(*rows) as y:
@@ -108,20 +109,12 @@ class Window:
                 (target + x * pixel).store(line.moved(2, x).read(channel, count))
 
     def _multiply(
-        self,
-        arguments: Arguments,
-        batch: Value,
-        rows: tuple[Value, Value],
-        channel: Value,
-        count: int,
-        origin: Value,
+        self, product: Product, arguments: Arguments, chunk: _Chunk, origin: Value, count: int
     ) -> None:
-        code, product, given = batch.code, self.product, arguments.within("product")
-        assert product is not None
-        data, panel = (
-            given.address("data") + batch * given.data_stride,
-            given.address("weights") + channel * given.channel_bytes,
-        )
+        batch, rows, channel = chunk
+        code, given = batch.code, arguments.within("product")
+        data = given.address("data") + batch * given.data_stride
+        panel = given.address("weights") + channel * given.channel_bytes
         image = self.source.cursor(code, arguments.within("source"), [batch])
         ahead, stop = Variable(panel + given.channel_bytes * product.width(code)), rows[1] * arguments.width
         with code.loop(rows[0] * arguments.width, stop, product.rows) as pixel:
@@ -136,15 +129,8 @@ class Window:
 
             product.drain(sums, stop - pixel, self.source.places_at_once(code, count, product.rows), finish)
 
-    def _slide_over_chunk(
-        self,
-        arguments: Arguments,
-        batch: Value,
-        rows: tuple[Value, Value],
-        channel: Value,
-        count: Value,
-        band: Value,
-    ) -> None:
+    def _slide_over_chunk(self, arguments: Arguments, chunk: _Chunk, count: Value, band: Value) -> None:
+        batch, rows, channel = chunk
         code, lanes = batch.code, batch.code.isa.lanes
         image = self.tail.cursor(code, arguments.within("tail"), [batch])
         with code.loop(*rows, never_empty=True) as y:
@@ -166,7 +152,7 @@ class Window:
         lanes, pixel = code.isa.lanes, self._pixel_bytes(code)
         height, width = self.size
         weights = None
-        start = code.constant(float("-inf") if "max" in self.function else 0, kind, lanes)
+        start = self._neutral(code, lanes)
         if self.function == "weighted":  # for each vector of channels: the bias, then each tap
             weights = arguments.address("weights") + channel * ((1 + height * width) * kind.size)
         with code.loop(0, arguments.columns, self.pixels, never_empty=True) as x:
@@ -180,17 +166,7 @@ class Window:
                 if weights is not None:
                     entries = weights + (1 + row * width + column) * (lanes * kind.size)
                     factors = [(entries + j * lanes * kind.size).load(kind, lanes) for j in range(taps)]
-                uses: dict[int, list[tuple[Variable, int]]] = {}
-                for i, total in enumerate(totals):
-                    for j in range(taps):
-                        uses.setdefault(i * self.stride + j * self.dilation, []).append((total, j))
-                for offset in sorted(uses):  # each input is loaded once, for all the windows that it is in
-                    value = (inputs + offset * pixel).load(kind, lanes)
-                    for total, j in uses[offset]:
-                        if factors:
-                            total.value = total.value.plus_product(value, factors[j])
-                        else:
-                            total.value = _COMBINE[self.function](total.value, value)
+                self._accumulate(totals, inputs, factors, taps)
 
             with code.loop(0, height) as i:
                 if width <= _UNROLLED_TAPS:
@@ -201,6 +177,21 @@ class Window:
             self._finish(
                 line.moved(2, x), [total.value for total in totals], arguments.columns - x, channel, count
             )
+
+    def _accumulate(self, totals: list[Variable], inputs: Value, factors: list[Value], taps: int) -> None:
+        """Some taps of one row. Each input is loaded once, for all the windows that it is in."""
+        lanes, pixel = inputs.code.isa.lanes, self._pixel_bytes(inputs.code)
+        uses: dict[int, list[tuple[Variable, int]]] = {}
+        for i, total in enumerate(totals):
+            for tap in range(taps):
+                uses.setdefault(i * self.stride + tap * self.dilation, []).append((total, tap))
+        for offset in sorted(uses):
+            value = (inputs + offset * pixel).load(self.kind, lanes)
+            for total, tap in uses[offset]:
+                if factors:
+                    total.value = total.value.plus_product(value, factors[tap])
+                else:
+                    total.value = _COMBINE[self.function](total.value, value)
 
     def _finish(self, first: Cursor, totals: list[Value], left: Value, channel: Value, count: int) -> None:
         code, ragged = left.code, self.ragged

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from armjit.backends.cpu_acc.kernels.expression import Expression
 from armjit.backends.cpu_acc.kernels.kernel import block, sweep, unravel, whole_or_rest
 from armjit.backends.cpu_acc.kernels.product import Product
+from armjit.backends.cpu_acc.rounding import round_up
 from armjit.backends.cpu_acc.staging import POINTER, Arguments, Code, Value, Variable
 
 Values = Sequence[Value]
@@ -91,10 +92,8 @@ class Winograd:
             with code.when(transformed.value.differs(number)), code.loop(*patches) as patch:
                 self._transform_data(arguments, patch, scratch + (patch - patches[0]) * arguments.run)
             transformed.value = number
-            channels, sums = (
-                block(part, arguments.part_channels, arguments.channels),
-                scratch + arguments.data_bytes,
-            )
+            channels = block(part, arguments.part_channels, arguments.channels)
+            sums = scratch + arguments.data_bytes
             with code.loop(*channels, width, never_empty=True) as channel:
 
                 def panel(count: int) -> None:
@@ -115,10 +114,8 @@ class Winograd:
         vector = lanes * kind.size
         batch, top, left = self._corner(arguments, patch)
         # Each pixel's address, column by column. Padding points at zeros.
-        pixels, image = (
-            code.stack(side * side * 8),
-            arguments.address("data") + batch * arguments.image_stride,
-        )
+        pixels = code.stack(side * side * 8)
+        image = arguments.address("data") + batch * arguments.image_stride
         ys = [top + i - arguments.pad_top for i in range(side)]
         with code.loop(0, side) as j:
             x = left + j - arguments.pad_left
@@ -170,7 +167,7 @@ class Winograd:
         batch, top, left = self._corner(arguments, patch)
         corner = self.tail.cursor(code, arguments.within("tail"), [batch, top, left])
         half_done = code.stack(self.size * side * row_bytes)
-        whole = -(-count // lanes) * lanes
+        whole = round_up(count, lanes)
         with code.loop(0, side) as j:
             for lane in range(0, whole, lanes):
                 offset = j * row_bytes + lane * 4
@@ -181,7 +178,7 @@ class Winograd:
             line = corner.moved(1, y)
 
             def write(lane: Value, n: int) -> None:
-                start, wide = half_done + y * (side * row_bytes) + lane * 4, -(-n // lanes) * lanes
+                start, wide = half_done + y * (side * row_bytes) + lane * 4, round_up(n, lanes)
                 row = [(start + j * row_bytes).load(kind, wide) for j in range(side)]
                 for x, value in enumerate(transforms.sums(row)):
                     with code.when(x == 0 or arguments.columns - left > x):

@@ -3,9 +3,10 @@
 from bisect import insort
 from collections.abc import Sequence
 
-from armjit.backends.cpu_acc.lowering.plan import Step, round_up
+from armjit.backends.cpu_acc.lowering.plan import Step
 from armjit.backends.cpu_acc.lowering.views import Address, Buffer
 from armjit.backends.cpu_acc.native.records import Block
+from armjit.backends.cpu_acc.rounding import round_up
 
 _ALIGNMENT = 64
 

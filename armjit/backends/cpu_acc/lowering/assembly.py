@@ -2,17 +2,19 @@
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from armjit._limits import limits
 from armjit.backends.cpu_acc.instruction_sets import InstructionSet
+from armjit.backends.cpu_acc.kernels.kernel import Kernel
 from armjit.backends.cpu_acc.lowering.arena import plan_arena
-from armjit.backends.cpu_acc.lowering.plan import Plan, Step, round_up
+from armjit.backends.cpu_acc.lowering.plan import Plan, Step
 from armjit.backends.cpu_acc.lowering.views import Address, Buffer
 from armjit.backends.cpu_acc.native import layout, linker
 from armjit.backends.cpu_acc.native.records import Image, KernelRecord
+from armjit.backends.cpu_acc.rounding import round_up
 from armjit.errors import LimitError
 from armjit.tensors import TensorInfo
 
@@ -24,22 +26,109 @@ _SHORT_RUN_CYCLES = 4_000_000
 
 def _compile(steps: Sequence[Step], isa: InstructionSet) -> list[str]:
     """The symbol of each step's function."""
-    keys = [(step.kernel, tuple(step.arguments)) for step in steps]
-    symbols = {key: linker.symbol_of(key, isa) for key in dict.fromkeys(keys)}
-    if missing := [key for key, symbol in symbols.items() if linker.find(symbol) is None]:
+    numbers: dict[tuple[Kernel, tuple[str, ...]], int] = {}  # hashing a kernel is slow, so it is done once
+    uses = [numbers.setdefault((step.kernel, tuple(step.arguments)), len(numbers)) for step in steps]
+    functions = [(linker.symbol_of(key, isa), *key) for key in numbers]
+    if missing := [function for function in functions if linker.find(function[0]) is None]:
         from tqdm import tqdm
 
         # tqdm shows itself on a terminal. A notebook's stream is none, but draws the same bar.
         hidden = False if "ipykernel" in sys.modules else None
-        for key in tqdm(missing, "armjit: compiling", unit="kernel", delay=1, leave=False, disable=hidden):
-            linker.build(symbols[key], *key, isa)
-    return [symbols[key] for key in keys]
+        bar = tqdm(missing, "armjit: compiling", unit="kernel", delay=1, leave=False, disable=hidden)
+        for symbol, kernel, names in bar:
+            linker.build(symbol, kernel, names, isa)
+    return [functions[number][0] for number in uses]
+
+
+class _Table:
+    """Words, of which some still lack the address of a region.
+
+    Region 0 is the table itself; then come each step's function, the blocks and the constants.
+    """
+
+    def __init__(self, plan: Plan, block_count: int, homes: Mapping[Buffer, int]) -> None:
+        self._fault, self._homes = plan.fault, homes
+        self._first_block = 1 + len(plan.steps)
+        self._first_constant = self._first_block + block_count
+        self._patches: list[tuple[int, int, int]] = []
+        self.words = [0] * layout.HEADER_WORDS
+        self.relocations: list[tuple[int, int]] = []
+        self.constants: dict[Buffer, int] = {}
+
+    @property
+    def end(self) -> int:
+        return 8 * len(self.words)
+
+    def _point(self, region: int, offset: int) -> None:
+        self.relocations.append((len(self.words), region))
+        self.words.append(offset)
+
+    def set(self, name: str, value: int) -> None:
+        """One of the walker's arguments."""
+        self.words[layout.WALKER_ARGUMENTS.index(name)] = value
+
+    def set_address(self, name: str, offset: int) -> None:
+        self.set(name, offset)
+        self.relocations.append((layout.WALKER_ARGUMENTS.index(name), 0))
+
+    def add_arguments(self, step: Step) -> int:
+        """Gives the offset at which they start."""
+        start = self.end
+        for value in step.arguments.values():
+            if not isinstance(value, Address):
+                self.words.append(value)
+            elif (buffer := value.buffer) is self._fault:
+                self._point(0, 8 * layout.FAULT)
+            elif buffer.position is not None:
+                self._patches.append((self.end, buffer.position, value.offset))
+                self.words.append(0)
+            elif buffer.array is None:
+                self._point(self._first_block + self._homes[buffer], value.offset)
+            else:
+                number = self.constants.setdefault(buffer, len(self.constants))
+                self._point(self._first_constant + number, value.offset)
+        return start
+
+    def add_patches(self) -> None:
+        """The arguments that point into the caller's arrays, which the walker fills in at each run."""
+        self.set_address("patches", self.end)
+        self.set("patch_count", len(self._patches))
+        for slot, position, offset in self._patches:
+            self._point(0, slot)
+            self.words += [position, offset]
+
+    def add_entries(self, steps: Sequence[Step], starts: Sequence[int]) -> list[int]:
+        """Gives the entries at which native calls begin, and the end."""
+        self.set_address("entries", self.end)
+        calls, entries, cycles = [0], 0, 0.0
+        for number, (step, start) in enumerate(zip(steps, starts, strict=True)):
+            pieces = _pieces(step)
+            for piece in range(pieces):
+                if cycles > _CYCLES_PER_CALL:
+                    calls.append(entries)
+                    cycles = 0
+                self._point(1 + number, 0)
+                self._point(0, start)
+                self.words += [step.tiles * piece // pieces, step.tiles * (piece + 1) // pieces, step.shared]
+                entries += 1
+                cycles += step.cycles / pieces
+        return [*calls, entries]
+
+
+def _pieces(step: Step) -> int:
+    """How many entries a step has: more than one only if it is too long for one call."""
+    return min(math.ceil(step.cycles / _CYCLES_PER_CALL), step.tiles) or 1
+
+
+def _record(step: Step, symbol: str, isa: InstructionSet) -> KernelRecord:
+    layers = [name for name in dict.fromkeys(step.layers) if name]
+    return KernelRecord(step.kernel.name, layers, step.macs, step.traffic, symbol, isa.name, _pieces(step))
 
 
 def assemble(plan: Plan, outputs: Sequence[TensorInfo]) -> Image:
     steps = plan.steps
     blocks, homes = plan_arena(steps)
-    scratch = round_up(max((step.scratch for step in steps), default=0), 128)
+    scratch = round_up(max((step.scratch for step in steps), default=0), layout.LINE)
     needed = max((block.offset + block.size for block in blocks), default=0) + scratch * plan.threads
     if needed > limits.arena_bytes:
         raise LimitError(
@@ -48,70 +137,20 @@ def assemble(plan: Plan, outputs: Sequence[TensorInfo]) -> Image:
         )
     symbols = _compile(steps, plan.isa)
 
-    # A relocation adds the address of a region to a word. Region 0 is the table; then come each step's
-    # function, the blocks and the constants.
-    words = [0] * layout.HEADER_WORDS
-    relocations: list[tuple[int, int]] = []
-    constants: dict[Buffer, int] = {}
-    patches: list[tuple[int, int, int]] = []
-    starts = []
-
-    def point(region: int, offset: int) -> None:
-        relocations.append((len(words), region))
-        words.append(offset)
-
-    for step in steps:
-        starts.append(8 * len(words))
-        for value in step.arguments.values():
-            if not isinstance(value, Address):
-                words.append(value)
-            elif (buffer := value.buffer) is plan.fault:
-                point(0, 8 * layout.FAULT)
-            elif buffer.position is not None:
-                patches.append((8 * len(words), buffer.position, value.offset))
-                words.append(0)
-            elif buffer.array is None:
-                point(1 + len(steps) + homes[buffer], value.offset)
-            else:
-                point(
-                    1 + len(steps) + len(blocks) + constants.setdefault(buffer, len(constants)), value.offset
-                )
-
-    header = {"patches": 8 * len(words), "patch_count": len(patches), "scratch_bytes": scratch}
-    for slot, position, offset in patches:
-        point(0, slot)
-        words += [position, offset]
-    header["entries"] = 8 * len(words)
-    records, calls, entries, cycles = [], [0], 0, 0.0
-    for number, step in enumerate(steps):
-        pieces = min(math.ceil(step.cycles / _CYCLES_PER_CALL), step.tiles) or 1
-        name, layers = step.kernel.name, [name for name in dict.fromkeys(step.layers) if name]
-        records.append(
-            KernelRecord(name, layers, step.macs, step.traffic, symbols[number], plan.isa.name, pieces)
-        )
-        for piece in range(pieces):
-            if cycles > _CYCLES_PER_CALL:
-                calls, cycles = [*calls, entries], 0
-            point(1 + number, 0)
-            point(0, starts[number])
-            words += [step.tiles * piece // pieces, step.tiles * (piece + 1) // pieces, step.shared]
-            entries, cycles = entries + 1, cycles + step.cycles / pieces
+    table = _Table(plan, len(blocks), homes)
+    starts = [table.add_arguments(step) for step in steps]
+    table.add_patches()
+    calls = table.add_entries(steps, starts)
+    table.set("scratch_bytes", scratch)
     if sum(step.cycles for step in steps) < _SHORT_RUN_CYCLES:
-        header["trials"] = 8 * layout.MEMORY
-    for name, value in header.items():
-        words[layout.WALKER_ARGUMENTS.index(name)] = value
-    relocations += [
-        (layout.WALKER_ARGUMENTS.index(name), 0)
-        for name in ("patches", "entries", "trials")
-        if name in header
-    ]
+        table.set_address("trials", 8 * layout.MEMORY)
     return Image(
-        np.array(words, np.int64),
-        np.array(relocations, np.int64),
-        [buffer.array for buffer in constants if buffer.array is not None],
-        records,
-        blocks,
-        [*calls, entries],
-        [(info.dims, info.data_type.name) for info in outputs],
-        plan.threads if any(step.shared for step in steps) else 1,
+        words=np.array(table.words, np.int64),
+        relocations=np.array(table.relocations, np.int64),
+        constants=[buffer.array for buffer in table.constants if buffer.array is not None],
+        kernels=[_record(step, symbol, plan.isa) for step, symbol in zip(steps, symbols, strict=True)],
+        blocks=blocks,
+        calls=calls,
+        outputs=[(info.dims, info.data_type.name) for info in outputs],
+        threads=plan.threads if any(step.shared for step in steps) else 1,
     )

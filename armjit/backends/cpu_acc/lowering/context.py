@@ -40,14 +40,14 @@ class Context:
         """Results that their one consumer may compute itself. `view` computes them if it does not."""
         self._run = run
         self._wholes: dict[Tensor, View] = {}
+        self._parts: dict[Layer, list[View]] = {}
 
     def view(self, tensor: Tensor) -> View:
         if group := self.waiting.pop(tensor, None):
             self._run(group)
         if tensor not in self.views and tensor.value is not None:
-            self.views[tensor] = self.plan.constant_view(
-                tensor.value, terms.natural_encoding(tensor.info).zero
-            )
+            zero = terms.natural_encoding(tensor.info).zero
+            self.views[tensor] = self.plan.constant_view(tensor.value, zero)
         return self.views[tensor]
 
     def term(self, tensor: Tensor) -> Term:
@@ -86,31 +86,37 @@ class Context:
             return recoded(info, self.byte_type)
         return terms.natural_encoding(info)
 
+    def allocate(self, tensor: Tensor, order: Sequence[int] | None = None) -> View:
+        return self.plan.allocate(tensor.name, self.encoding(tensor), tensor.info.dims, order)
+
     def place(self, tensor: Tensor, order: Sequence[int], fits: Callable[[View], object] = bool) -> View:
         """Where to compute `tensor`: its final place if that `fits` the kernel, else dense in this order."""
         view = self._final_place(tensor, tuple(order), _LOOK_AHEAD)
         if view is None or not fits(view):
-            view = self.plan.allocate(tensor.name, self.encoding(tensor), tensor.info.dims, order)
+            view = self.allocate(tensor, order)
         self.views[tensor] = view
         return view
 
     def whole(self, tensor: Tensor, order: Dims, depth: int = _LOOK_AHEAD) -> View:
         """The place of a Concat's or a Pad's result, which the first of its parts decides."""
         if tensor not in self._wholes:
-            final = self._final_place(tensor, order, depth)
-            self._wholes[tensor] = final or self.plan.allocate(
-                tensor.name, self.encoding(tensor), tensor.info.dims, order
-            )
+            self._wholes[tensor] = self._final_place(tensor, order, depth) or self.allocate(tensor, order)
         return self._wholes[tensor]
+
+    def parts(self, concat: Layer, whole: View) -> list[View]:
+        """Where each of a Concat's inputs goes. Each of them asks, and there may be thousands."""
+        if concat not in self._parts:
+            self._parts[concat] = _concat_parts(concat, whole)
+        return self._parts[concat]
 
     def _final_place(self, tensor: Tensor, order: Dims, depth: int) -> View | None:
         for consumer in tensor.consumers:
             if isinstance(consumer.operation, Output):
                 return self.outputs[consumer]
         for consumer in tensor.consumers if depth else ():
-            if same_elements(tensor.info, consumer.outputs[0].info) and (
-                view := self._place_for(consumer, tensor, order, depth - 1)
-            ):
+            if not same_elements(tensor.info, consumer.outputs[0].info):
+                continue
+            if view := self._place_for(consumer, tensor, order, depth - 1):
                 return view
         return None
 
@@ -118,27 +124,21 @@ class Context:
         """The place that would leave `consumer` nothing to do."""
         operation, result, shape = consumer.operation, consumer.outputs[0], tensor.info.dims
         if isinstance(operation, Concat) and consumer.sub_tensors:
-            return concat_parts(consumer, self.whole(result, order, depth))[consumer.inputs.index(tensor)]
+            return self.parts(consumer, self.whole(result, order, depth))[consumer.inputs.index(tensor)]
         if isinstance(operation, Pad) and min(map(min, pairs := operation.pairs(len(shape))), default=0) >= 0:
             return interior(self.whole(result, order, depth), pairs)
         if isinstance(operation, Reordering):
             axes = operation.order(len(shape))
             view = self._final_place(result, tuple(axes.index(axis) for axis in order), depth)
-            if (
-                view is None
-                and [isinstance(c.operation, Reshaping) for c in result.consumers] == [True]
-                and axes[-1:] == order[-1:]
-            ):
-                view = self.plan.allocate(result.name, self.encoding(result), result.info.dims)
+            reshaped_next = [isinstance(c.operation, Reshaping) for c in result.consumers] == [True]
+            if view is None and reshaped_next and axes[-1:] == order[-1:]:
+                view = self.allocate(result)
             return view and view.transposed(inverse(axes))
         if isinstance(operation, Reshaping):
             moving = [axis for axis in order if shape[axis] > 1]
-            view = (
-                self._final_place(result, tuple(range(len(result.info.dims))), depth)
-                if moving == sorted(moving)
-                else None
-            )
-            return view and view.reshaped(shape)
+            if moving == sorted(moving):
+                view = self._final_place(result, tuple(range(len(result.info.dims))), depth)
+                return view and view.reshaped(shape)
         return None
 
     def copy(self, source: View, target: View, source_info: TensorInfo, target_info: TensorInfo) -> None:
@@ -163,7 +163,7 @@ def same_elements(a: TensorInfo, b: TensorInfo) -> bool:
     return a.dtype == b.dtype and a.quantization == b.quantization
 
 
-def concat_parts(layer: Layer, whole: View) -> list[View]:
+def _concat_parts(layer: Layer, whole: View) -> list[View]:
     assert isinstance(layer.operation, Concat)
     axis = layer.operation.axis % len(whole.shape)
     ends = list(accumulate(tensor.info.dims[axis] for tensor in layer.inputs))

@@ -1,6 +1,9 @@
 """Convolutions as contractions. The input is padded by a copy, so the kernel meets no edges."""
 
+import itertools
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,12 +11,19 @@ import numpy as np
 from armjit.backends.cpu_acc.kernels.product import Product
 from armjit.backends.cpu_acc.lowering import operands, terms
 from armjit.backends.cpu_acc.lowering.context import Context
+from armjit.backends.cpu_acc.lowering.contractions import (
+    Multiplication,
+    add_contraction,
+    bind_packed,
+    bind_rows,
+    offsets_of,
+)
 from armjit.backends.cpu_acc.lowering.fusion import Group
-from armjit.backends.cpu_acc.lowering.operands import Weights
-from armjit.backends.cpu_acc.lowering.plan import Bound
-from armjit.backends.cpu_acc.lowering.products import add_contraction, bind_packed, offsets_of
+from armjit.backends.cpu_acc.lowering.plan import Bound, Plan
 from armjit.backends.cpu_acc.lowering.terms import Term
+from armjit.backends.cpu_acc.lowering.tiles import product_for
 from armjit.backends.cpu_acc.lowering.views import Space, View
+from armjit.backends.cpu_acc.lowering.weights import Weights, pack
 from armjit.backends.cpu_acc.staging.multipliers import Multiplier
 from armjit.graph import Layer
 from armjit.layers.convolution import Convolution
@@ -44,9 +54,8 @@ class Geometry(NamedTuple):
         batch, height, width, inputs = (x.info.dims[axis] for axis in order)
         filters, *kernel, depth = (weights.info.dims[axis] for axis in operation.weight_axes())
         groups = operation.group_count(inputs)
-        return Geometry(
-            order, batch, operation.slides((height, width), tuple(kernel)), groups, depth, filters // groups
-        )
+        slides = operation.slides((height, width), tuple(kernel))
+        return Geometry(order, batch, slides, groups, depth, filters // groups)
 
     @property
     def is_depthwise(self) -> bool:
@@ -87,58 +96,47 @@ def padded_input(
     return operands.prepared(context, x, encoding, shape.order, everywhere, slack).transposed(shape.order)
 
 
-class Multiplication(NamedTuple):
-    """A product with all of its arguments but the rows' offsets."""
+class Filter(NamedTuple):
+    """Packed weights over padded data: all of a product but where its rows start."""
 
     product: Product
+    data: View
     arguments: Bound
     taps: Sequence[int]
     run: int
     group_bytes: int
 
+    def over(self, plan: Plan, offsets: Array, data_strides: Dims = (0, 0, 0)) -> Multiplication:
+        """For windows at these offsets. The last batch axis is the group."""
+        arguments = self.arguments | bind_rows(plan, self.product, offsets, self.taps, self.run)
+        depth, weight_strides = len(self.taps) * self.run, (0, 0, self.group_bytes)
+        return Multiplication(self.product, self.data.address, arguments, depth, data_strides, weight_strides)
 
-def multiplication(
-    context: Context,
-    data: View,
-    weights: Weights,
-    multiplier: Multiplier,
-    shape: Geometry,
-    kernel: Dims,
-    dilation: Dims,
-    rows: int | None,
-) -> Multiplication:
-    row_step, column_step = data.strides[1] * dilation[0], data.strides[2] * dilation[1]
+
+def _filter(
+    context: Context, data: View, weights: Weights, multiplier: Multiplier, shape: Geometry, rows: int | None
+) -> Filter:
+    down, across = shape.slides
+    row_step, column_step = data.strides[1] * down.dilation, data.strides[2] * across.dilation
     if column_step == shape.depth * data.itemsize:  # a row of the window is one run
-        taps, run = offsets_of(kernel[:1], (row_step,)).tolist(), kernel[1] * shape.depth
+        taps, run = offsets_of((down.kernel,), (row_step,)), across.kernel * shape.depth
     else:
-        taps, run = offsets_of(kernel, (row_step, column_step)).tolist(), shape.depth
-    product = operands.product_for(
-        context.plan.isa, multiplier, rows, shape.channels, run, len(taps), biased=True
-    )
-    packed = operands.pack(context, weights, product, len(taps), data.encoding.zero)
-    arguments = bind_packed(context.plan, product, packed) | {
-        "data": data.address,
-        "group_channels": packed.bias.shape[1],
-    }
-    return Multiplication(product, arguments, taps, run, packed.panels[0].nbytes)
+        taps, run = offsets_of((down.kernel, across.kernel), (row_step, column_step)), shape.depth
+    product = product_for(context.plan.isa, multiplier, rows, shape.channels, run, len(taps), biased=True)
+    packed = pack(context, weights, product, len(taps), data.encoding.zero)
+    arguments = bind_packed(context.plan, product, packed) | {"group_channels": packed.bias.shape[1]}
+    return Filter(product, data, arguments, taps.tolist(), run, packed.panels[0].nbytes)
 
 
-def ordinary(
-    context: Context, layer: Layer, shape: Geometry, rows: int | None
-) -> tuple[Multiplication, Dims]:
-    """The product of a convolution, and its data's steps between images, rows, columns and groups."""
+def ordinary(context: Context, layer: Layer, shape: Geometry, rows: int | None) -> tuple[Filter, Dims]:
+    """A convolution's filter, and its data's steps between images, rows, columns and groups."""
     weights, (down, across) = weights_of(layer, shape.groups), shape.slides
     multiplier = operands.choose_multiplier(context, layer.inputs[0].info, weights, one_row=rows == 1)
     pairs = [(s.before, max(s.reach - s.before - s.size, 0)) for s in shape.slides]
     data = padded_input(context, layer, shape, multiplier, pairs)
-    steps = (
-        data.strides[0],
-        data.strides[1] * down.stride,
-        data.strides[2] * across.stride,
-        shape.depth * data.itemsize,
-    )
-    kernel, dilation = (down.kernel, across.kernel), (down.dilation, across.dilation)
-    return multiplication(context, data, weights, multiplier, shape, kernel, dilation, rows), steps
+    image, row, pixel, _ = data.strides
+    steps = image, row * down.stride, pixel * across.stride, shape.depth * data.itemsize
+    return _filter(context, data, weights, multiplier, shape, rows), steps
 
 
 def _result(
@@ -156,10 +154,9 @@ def _result(
 
 def lower_direct(context: Context, group: Group, shape: Geometry) -> None:
     batch, height, width = shape.batch, shape.slides[0].count, shape.slides[1].count
-    work, steps = ordinary(
-        context, group.first, shape, shape.pixels if shape.pixels > 1 or batch == 1 else None
-    )
-    term, target = _result(context, group, shape, work.product.multiplier, flat=True)
+    known_rows = shape.pixels if shape.pixels > 1 or batch == 1 else None
+    weights, steps = ordinary(context, group.first, shape, known_rows)
+    term, target = _result(context, group, shape, weights.product.multiplier, flat=True)
     # As many axes as every tensor of the tail allows become the rows; the others are batch axes.
     for outer, inner in (
         ((1, 1), (batch, height, width)),
@@ -170,18 +167,13 @@ def lower_direct(context: Context, group: Group, shape: Geometry) -> None:
         space = Space(target.shape, shape.order, (*outer, rows, shape.groups, shape.channels))
         if space.holds([target, *term.views()]):
             break
-    arguments = work.arguments | operands.bind_product(
-        context, work.product, offsets_of(inner, steps[:3]), work.taps, work.run
-    )
-    strides = (*steps[:2], steps[3]), (0, 0, work.group_bytes)
-    depth = len(work.taps) * work.run
-    add_contraction(
-        context.plan, work.product, arguments, depth, *strides, term, space, target, _groups_outside
-    )
+    work = weights.over(context.plan, offsets_of(inner, steps[:3]), (*steps[:2], steps[3]))
+    add_contraction(context.plan, work, term, space, target, _groups_outside)
 
 
-def _groups_outside(view: View) -> View:
-    return view.transposed((0, 1, 3, 2, 4))
+def _groups_outside(view: View, index: tuple[slice, ...] = ()) -> View:
+    """From [batch, batch, row, group, channel] to the order of a contraction's tail."""
+    return (view.indexed(index) if index else view).transposed((0, 1, 3, 2, 4))
 
 
 class _Phase(NamedTuple):
@@ -194,6 +186,14 @@ class _Phase(NamedTuple):
     first_input: int
     dilation: int
 
+    @property
+    def kernel(self) -> int:
+        """A phase without taps gets one, which meets zeros."""
+        return len(self.taps) or 1
+
+    def window(self, slide: Slide) -> Slide:
+        return replace(slide, kernel=self.kernel, dilation=self.dilation)
+
 
 def _phases(slide: Slide) -> list[_Phase]:
     phases = []
@@ -201,75 +201,42 @@ def _phases(slide: Slide) -> list[_Phase]:
         reached = {k: start + slide.before - k * slide.dilation for k in reversed(range(slide.kernel))}
         inputs = {k: place // slide.stride for k, place in reached.items() if place % slide.stride == 0}
         first, second, *_ = *inputs.values(), 0, 0
-        count = len(range(start, slide.size, slide.stride))
-        phases.append(
-            _Phase(
-                slice(start, None, slide.stride),
-                count,
-                tuple(inputs),
-                first,
-                second - first if len(inputs) > 1 else 1,
-            )
-        )
+        outputs, count = slice(start, None, slide.stride), len(range(start, slide.size, slide.stride))
+        phases.append(_Phase(outputs, count, tuple(inputs), first, second - first if len(inputs) > 1 else 1))
     return phases
+
+
+def _padding_for(phases: Sequence[_Phase], inputs: int) -> tuple[int, int]:
+    start = min(phase.first_input for phase in phases)
+    stop = max(phase.first_input + phase.pixels + (phase.kernel - 1) * phase.dilation for phase in phases)
+    return max(-start, 0), max(stop - inputs, 0)
+
+
+def _only_zeros(plan: Plan, data: View, multiplier: Multiplier) -> View:
+    """One pixel of zeros, in place of every pixel of `data`."""
+    zeros = np.full(data.shape[3] + multiplier.group, data.encoding.zero, data.encoding.dtype)
+    return data._replace(address=plan.constant(zeros), strides=(0, 0, 0, data.itemsize))
 
 
 def lower_transposed(context: Context, group: Group, shape: Geometry) -> None:
     """One ordinary convolution for each pair of phases."""
     layer, plan = group.first, context.plan
     phases = [_phases(slide) for slide in shape.slides]
-    pairs = [
-        (
-            max(0, *(-p.first_input for p in axis)),
-            max(
-                0,
-                *(
-                    p.first_input + p.pixels + (max(len(p.taps), 1) - 1) * p.dilation - slide.count
-                    for p in axis
-                ),
-            ),
-        )
-        for axis, slide in zip(phases, shape.slides, strict=True)
-    ]
+    pairs = [_padding_for(axis, slide.count) for axis, slide in zip(phases, shape.slides, strict=True)]
     multiplier = operands.choose_multiplier(context, layer.inputs[0].info, weights_of(layer, shape.groups))
     padded = padded_input(context, layer, shape, multiplier, pairs)
     term, target = _result(context, group, shape, multiplier, flat=False)
     height, width = (slide.size for slide in shape.slides)
     space = Space(target.shape, shape.order, (shape.batch, height, width, shape.groups, shape.channels))
-    for down in phases[0]:
-        for across in phases[1]:
-            weights = weights_of(layer, shape.groups, down.taps or (0,), across.taps or (0,))
-            data = padded.indexed(
-                (
-                    slice(None),
-                    slice(down.first_input + pairs[0][0], None),
-                    slice(across.first_input + pairs[1][0], None),
-                )
-            )
-            if not (down.taps and across.taps):  # only the bias reaches these outputs
-                zeros = np.full(data.shape[3] + multiplier.group, data.encoding.zero, data.encoding.dtype)
-                data = data._replace(address=plan.constant(zeros), strides=(0, 0, 0, data.itemsize))
-            kernel, dilation = (len(down.taps) or 1, len(across.taps) or 1), (down.dilation, across.dilation)
-            work = multiplication(context, data, weights, multiplier, shape, kernel, dilation, across.pixels)
-            offsets = offsets_of((across.pixels,), data.strides[2:3])
-            arguments = work.arguments | operands.bind_product(
-                context, work.product, offsets, work.taps, work.run
-            )
-            strides = (*data.strides[:2], shape.depth * data.itemsize), (0, 0, work.group_bytes)
-
-            def select(
-                view: View, index: tuple[slice, ...] = (slice(None), down.outputs, across.outputs)
-            ) -> View:
-                return _groups_outside(view.indexed(index))
-
-            add_contraction(
-                plan,
-                work.product,
-                arguments,
-                len(work.taps) * work.run,
-                *strides,
-                term,
-                space,
-                target,
-                select,
-            )
+    for down, across in itertools.product(*phases):
+        top, left = down.first_input + pairs[0][0], across.first_input + pairs[1][0]
+        data = padded.indexed((slice(None), slice(top, None), slice(left, None)))
+        if not (down.taps and across.taps):  # only the bias reaches these outputs
+            data = _only_zeros(plan, data, multiplier)
+        weights = weights_of(layer, shape.groups, down.taps or (0,), across.taps or (0,))
+        window = shape._replace(slides=[down.window(shape.slides[0]), across.window(shape.slides[1])])
+        offsets = offsets_of((across.pixels,), data.strides[2:3])
+        strides = (*data.strides[:2], shape.depth * data.itemsize)
+        work = _filter(context, data, weights, multiplier, window, across.pixels).over(plan, offsets, strides)
+        select = partial(_groups_outside, index=(slice(None), down.outputs, across.outputs))
+        add_contraction(plan, work, term, space, target, select)

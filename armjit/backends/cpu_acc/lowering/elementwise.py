@@ -170,10 +170,8 @@ def _table(operation: Operation, source: TensorInfo, target: TensorInfo) -> Arra
 
 
 def _tabulated(plan: Plan, operation: Operation, x: Term, source: TensorInfo, target: TensorInfo) -> Term:
-    table, (low, high) = (
-        _table(operation, source.with_shape(None), target.with_shape(None)),
-        step_range(source),
-    )
+    table = _table(operation, source.with_shape(None), target.with_shape(None))
+    low, high = step_range(source)
     steps, first, last = np.arange(low, high + 1, dtype=np.float32), float(table[0]), float(table[-1])
     # A ReLu and its kin only rescale and clamp, which is far quicker than looking up.
     for ratio in (np.float32(1), scale_of(source) / scale_of(target)):

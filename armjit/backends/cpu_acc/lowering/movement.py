@@ -7,10 +7,12 @@ import numpy as np
 from armjit.backends.cpu_acc.kernels.mapping import Gather as GatherKernel
 from armjit.backends.cpu_acc.kernels.mapping import Resample
 from armjit.backends.cpu_acc.lowering import terms
-from armjit.backends.cpu_acc.lowering.context import Context, borders, concat_parts, interior, same_elements
+from armjit.backends.cpu_acc.lowering.context import Context, borders, interior, same_elements
 from armjit.backends.cpu_acc.lowering.fusion import Group
-from armjit.backends.cpu_acc.lowering.plan import Bound, traffic_of
+from armjit.backends.cpu_acc.lowering.plan import Bound, numbered, traffic_of
+from armjit.backends.cpu_acc.lowering.terms import Term
 from armjit.backends.cpu_acc.lowering.views import Address, Space, View, at_least, order_for_reshape
+from armjit.backends.cpu_acc.rounding import ceil_div
 from armjit.backends.cpu_acc.staging.values import I64
 from armjit.graph import Layer, Tensor
 from armjit.layers.gathering import Gather, GatherNd
@@ -18,6 +20,7 @@ from armjit.layers.operation import from_real
 from armjit.layers.reshaping import Reordering, Reshaping
 from armjit.layers.resize import Resize
 from armjit.layers.slicing import Pad, Slicing, Splitter
+from armjit.tensors import TensorInfo
 
 
 def _become(context: Context, source: Tensor, view: View, result: Tensor, share: bool = True) -> None:
@@ -39,9 +42,9 @@ def lower_view(context: Context, layer: Layer) -> None:
     if isinstance(operation, Reordering):
         view = view.transposed(operation.order(len(shape)))
     elif isinstance(operation, Reshaping):
-        view = view.reshaped(shape) or context.plan.copied(view, order_for_reshape(view, shape)).regrouped(
-            shape
-        )
+        if view.reshaped(shape) is None:
+            view = context.plan.copied(view, order_for_reshape(view, shape))
+        view = view.regrouped(shape)
     _become(context, x, view.broadcast(shape), layer.outputs[0])
 
 
@@ -51,7 +54,7 @@ def lower_concat(context: Context, layer: Layer) -> None:
         layer.inputs, key=lambda tensor: (tensor.info.size > 0, tensor.value is None, tensor.info.size)
     )
     whole = context.views[result] = context.whole(result, context.view(largest).order)
-    for tensor, part in zip(layer.inputs, concat_parts(layer, whole), strict=True):
+    for tensor, part in zip(layer.inputs, context.parts(layer, whole), strict=True):
         if part.size:
             context.copy(context.view(tensor), part, tensor.info, result.info)
 
@@ -80,15 +83,10 @@ def lower_gather(context: Context, group: Group) -> None:
     assert isinstance(operation, Gather | GatherNd)
     (x, selector), y, shared = layer.inputs, layer.outputs[0].info, operation.batch_dims
     data, indices = context.view(x), context.view(selector)
-    axis, depth = (
-        (operation.axis % len(data.shape), 1)
-        if isinstance(operation, Gather)
-        else (shared, indices.shape[-1])
-    )
-    batch, outer, columns = (
-        math.prod(data.shape[part])
-        for part in (slice(shared), slice(shared, axis), slice(axis + depth, None))
-    )
+    axis = operation.axis % len(data.shape) if isinstance(operation, Gather) else shared
+    depth = 1 if isinstance(operation, Gather) else indices.shape[-1]
+    batch, outer = math.prod(data.shape[:shared]), math.prod(data.shape[shared:axis])
+    columns = math.prod(data.shape[axis + depth :])
     positions, extents = indices.size // (batch * depth), data.shape[axis : axis + depth]
 
     def space(shape: tuple[int, ...], *dims: int) -> Space:
@@ -99,30 +97,30 @@ def lower_gather(context: Context, group: Group) -> None:
     result_space = space(y.dims, batch, outer, positions, columns)
     target = context.place(group.result, result_space.order, result_space.arrange)
     arguments: Bound = {}
+    index_space = space(indices.shape, batch, positions, depth)
+    source_space = space(data.shape, batch, outer, *extents, columns)
     kernel = GatherKernel(
-        plan.bind(
-            arguments, "indices", terms.load(indices, I64), space(indices.shape, batch, positions, depth)
-        ),
-        plan.bind(
-            arguments, "source", terms.load(data, kind), space(data.shape, batch, outer, *extents, columns)
-        ),
-        plan.bind(arguments, "tail", terms.encode(term, target.encoding), result_space, target),
+        plan.bind(arguments, "indices", terms.load(indices, I64), index_space),
+        plan.bind(arguments, "source", terms.load(data, kind), source_space),
+        plan.bind_tail(arguments, term, result_space, target),
         depth,
-        2 * plan.isa.lanes,
+        width=2 * plan.isa.lanes,
     )
     cycles = batch * outer * positions * (6 + columns / plan.isa.lanes * kernel.tail.cycles)
-    block_positions = -(-positions * batch * outer // max(plan.tiles_for(cycles), batch * outer))
-    blocks = -(-positions // block_positions)
-    arguments |= {f"extent{i}": extent for i, extent in enumerate(extents)}
-    arguments |= {
-        "outer": outer,
-        "positions": positions,
-        "block_positions": block_positions,
-        "blocks": blocks,
-        "columns": columns,
-    }
-    arguments |= {"fault": Address(plan.fault), "step": len(plan.steps) + 1}
+    block_positions = ceil_div(positions * batch * outer, max(plan.tiles_for(cycles), batch * outer))
+    blocks = ceil_div(positions, block_positions)
+    arguments.update(numbered("extent", extents), outer=outer, columns=columns)
+    arguments.update(positions=positions, block_positions=block_positions, blocks=blocks)
+    arguments.update(fault=Address(plan.fault), step=len(plan.steps) + 1)
     plan.add(kernel, arguments, batch * outer * blocks, cycles, traffic_of([target, target, indices]))
+
+
+def _resized(value: Term, x: TensorInfo, y: TensorInfo, blended: bool) -> Term:
+    if not y.quantization:
+        return terms.from_real(value, y)
+    if blended:
+        return terms.round_steps(value * (terms.scale_of(x) / terms.scale_of(y)), *terms.step_range(y))
+    return terms.requantize(value, x, y)
 
 
 def lower_resize(context: Context, group: Group) -> None:
@@ -147,17 +145,7 @@ def lower_resize(context: Context, group: Group) -> None:
             table[:, 2] = shares.view(np.uint32)
         blends.append(bool(side) and operation.method == "Bilinear")
         arguments[f"table{number}"] = plan.constant(table)
-    if operation.method == "Bilinear" and y.quantization:
-        result = terms.round_steps(
-            terms.head(kind) * (terms.scale_of(x) / terms.scale_of(y)), *terms.step_range(y)
-        )
-    else:
-        result = (
-            terms.requantize(terms.head(kind), x, y)
-            if y.quantization
-            else terms.from_real(terms.head(kind), y)
-        )
-    term = context.tail(group, result)
+    term = context.tail(group, _resized(terms.head(kind), x, y, operation.method == "Bilinear"))
     target = context.place(
         group.result,
         result_space.order,
@@ -166,11 +154,13 @@ def lower_resize(context: Context, group: Group) -> None:
     batch, rows, columns, channels = result_space.dims
     kernel = Resample(
         plan.bind(arguments, "source", terms.load(data, kind), space),
-        plan.bind(arguments, "tail", terms.encode(term, target.encoding), result_space, target),
+        plan.bind_tail(arguments, term, result_space, target),
         (blends[0], blends[1]),
         2 * plan.isa.lanes,
         channels if channels < 4 * plan.isa.lanes else None,
     )
     arguments |= {"rows": rows, "columns": columns, "channels": channels}
-    cycles = batch * rows * columns * -(-channels // plan.isa.lanes) * (kernel.tail.cycles + 2 * sum(blends))
+    cycles = (
+        batch * rows * columns * ceil_div(channels, plan.isa.lanes) * (kernel.tail.cycles + 2 * sum(blends))
+    )
     plan.add(kernel, arguments, batch * rows, cycles, traffic_of([data, target, *term.views()]))

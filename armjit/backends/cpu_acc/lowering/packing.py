@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from armjit._mapped import twin_of
 from armjit.backends.cpu_acc.native.memory import aligned
 from armjit.backends.cpu_acc.staging.multipliers import Multiplier
 from armjit.backends.cpu_acc.staging.values import Kind
@@ -28,7 +29,7 @@ class PackedWeights:
             derived[identity] = weakref.ref(constant.value, lambda _: derived.pop(identity, None)), {}
         entries, key = derived[identity][1], (key, constant.info.quantization)
         if key not in entries:
-            entries[key] = make()
+            entries[key] = twin_of(make())
         found: T = entries[key]
         return found
 

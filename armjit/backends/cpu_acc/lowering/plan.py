@@ -11,8 +11,8 @@ import numpy as np
 from armjit.backends.cpu_acc.instruction_sets import InstructionSet
 from armjit.backends.cpu_acc.kernels.expression import Access, Expression, Node
 from armjit.backends.cpu_acc.kernels.kernel import Kernel
-from armjit.backends.cpu_acc.kernels.mapping import Map
 from armjit.backends.cpu_acc.lowering import terms
+from armjit.backends.cpu_acc.lowering.maps import MapAxes, cycles_per_element, tile_map
 from armjit.backends.cpu_acc.lowering.terms import Term
 from armjit.backends.cpu_acc.lowering.views import (
     Address,
@@ -20,21 +20,20 @@ from armjit.backends.cpu_acc.lowering.views import (
     Encoding,
     Space,
     View,
-    at_least,
-    mergeable_groups,
 )
 from armjit.backends.cpu_acc.staging.values import F32, F64, Kind
 from armjit.tensors import Array, Dims
 
 Bound: TypeAlias = dict[str, int | Address]
 
-OUTER_AXES = 3
-"""Kernels over any rank have at least this many, so that a new batch size meets the same code."""
 _SHARED_CYCLES = 2_000
 """Below this, handing a kernel to other threads costs more than it saves."""
 _TILE_CYCLES = 4_000
+"""Enough work to hide the cost of claiming a tile."""
 _TILES_PER_THREAD = 4
+"""So that a thread that is late leaves something for the others to take."""
 _UNINTERRUPTED_CYCLES = 100_000_000
+"""The most work in one tile, which Ctrl-C cannot interrupt."""
 
 
 @dataclass(slots=True)
@@ -66,10 +65,8 @@ class Plan:
 
     def constant(self, array: Array) -> Address:
         if id(array) not in self._constants:
-            self._constants[id(array)] = (
-                array,
-                Buffer("constant", array.nbytes, np.require(array, requirements=["C", "A"])),
-            )
+            buffer = Buffer("constant", array.nbytes, np.require(array, requirements=["C", "A"]))
+            self._constants[id(array)] = array, buffer
         return Address(self._constants[id(array)][1])
 
     def constant_view(self, array: Array, zero: int = 0) -> View:
@@ -78,16 +75,15 @@ class Plan:
     def allocate(
         self, name: str, encoding: Encoding, shape: Dims, order: Sequence[int] | None = None, slack: int = 0
     ) -> View:
-        return View.dense(
-            Buffer(name, math.prod(shape) * encoding.dtype.itemsize + slack), encoding, shape, order
-        )
+        size = math.prod(shape) * encoding.dtype.itemsize + slack
+        return View.dense(Buffer(name, size), encoding, shape, order)
 
     def tiles_for(self, cycles: float) -> int:
         """Into how many tiles so much work should be cut: for the threads, and for Ctrl-C to be heard."""
         threads = min(self.threads, int(2 * cycles / (_SHARED_CYCLES or 1))) if self._shares(cycles) else 1
-        for_threads = (
-            threads * min(int(cycles / _TILE_CYCLES / threads) or 1, _TILES_PER_THREAD) if threads > 1 else 1
-        )
+        for_threads = 1
+        if threads > 1:
+            for_threads = threads * min(int(cycles / _TILE_CYCLES / threads) or 1, _TILES_PER_THREAD)
         return max(for_threads, math.ceil(cycles / _UNINTERRUPTED_CYCLES), 1)
 
     def _shares(self, cycles: float) -> bool:
@@ -135,6 +131,17 @@ class Plan:
             nodes.append(Node(item.operation, tuple([numbers[operand] for operand in item.operands]), detail))
         return Expression(tuple(nodes))
 
+    def bind_tail(
+        self,
+        arguments: Bound,
+        term: Term,
+        space: Space,
+        target: View,
+        select: Callable[[View], View] | None = None,
+    ) -> Expression:
+        """A kernel's tail, which stores `term` in `target`'s encoding."""
+        return self.bind(arguments, "tail", terms.encode(term, target.encoding), space, target, select)
+
     def _rearranged(self, view: View, space: Space) -> View:
         copy = self.copied(view.broadcast(space.shape), space.order)
         return copy.transposed(space.order).regrouped(space.dims)
@@ -154,44 +161,14 @@ class Plan:
         """Evaluate `term`, which gives stored values, for each element of `target`."""
         if not target.size:
             return
-        shape, lanes, size = target.shape, self.isa.lanes, target.size
-        views = [target, *(view.broadcast(shape) for view in term.views())]
-        groups = mergeable_groups(views, target.order)
-        extents = [math.prod([shape[axis] for axis in group]) for group in groups]
-        interleave = 0
-        if len(groups) > 1 and extents[-1] <= 4 and extents[-2] >= lanes and size > 256:
-            inner, outer = (target.strides[group[-1]] for group in (groups[-1], groups[-2]))
-            if (inner, outer) == (target.itemsize, target.itemsize * extents[-1]):
-                interleave = extents[-1]
-        short_axis = [groups.pop()] if interleave else []
-        *outer_groups, row_group, column_group = at_least(groups, OUTER_AXES + 2)
-        units = [axis for axis, extent in enumerate(shape) if extent == 1]
-        space = Space.grouped(
-            shape, [units + outer_groups[0], *outer_groups[1:], row_group, *short_axis, column_group]
-        )
-        *outer_extents, rows = space.dims[: len(outer_groups) + 1]
-        columns, planes = space.dims[-1], math.prod(outer_extents)
-
+        views = [target, *(view.broadcast(target.shape) for view in term.views())]
+        axes = MapAxes.of(views, self.isa.lanes)
         arguments: Bound = {}
-        tail = self.bind(arguments, "tail", term, space, target)
-        strided = sum(isinstance(n.detail, Access) and n.detail.pattern == "strided" for n in tail.nodes)
-        cycles = size * (tail.cycles / lanes + strided)
-        row_blocks, column_blocks = share_out(self.tiles_for(cycles), planes, rows)
-        width = lanes if strided else (4 if tail.cycles > 8 else 2) * lanes
-        short = columns < 4 * lanes and size > 1 << 14
-        block_columns = columns if short else round_up(-(-columns // column_blocks), width)
-        if strided and rows > 1:  # so that the cache lines of one row are still there for the next
-            block_columns = min(block_columns, 128)
-        block_rows = -(-rows // row_blocks)
-        arguments |= {f"extent{axis}": extent for axis, extent in enumerate(outer_extents)}
-        arguments |= {"rows": rows, "block_rows": block_rows, "row_blocks": -(-rows // block_rows)}
-        arguments |= {
-            "columns": columns,
-            "block_columns": block_columns,
-            "column_blocks": -(-columns // block_columns),
-        }
-        kernel = Map(tail, len(outer_extents), width, columns if short else None, interleave)
-        tiles = planes * -(-rows // block_rows) * -(-columns // block_columns)
+        tail = self.bind(arguments, "tail", term, axes.space, target)
+        cycles = target.size * cycles_per_element(tail, self.isa.lanes)
+        kernel, tiling = tile_map(tail, axes, self.isa.lanes, self.tiles_for(cycles))
+        arguments.update(numbered("extent", axes.outer), **tiling._asdict())
+        tiles = math.prod(axes.outer) * tiling.row_blocks * tiling.column_blocks
         self.add(kernel, arguments, tiles, cycles, traffic_of(views))
 
 
@@ -226,12 +203,6 @@ def traffic_of(views: Sequence[View]) -> int:
     )
 
 
-def round_up(n: int, multiple: int) -> int:
-    return -(-n // multiple) * multiple
-
-
-def share_out(tiles: int, planes: int, first: int) -> tuple[int, int]:
-    """Into how many parts to cut two axes for about so many tiles. The first has at most `first`."""
-    wanted = -(-tiles // planes)
-    parts = min(wanted, first)
-    return parts, -(-wanted // parts)
+def numbered(stem: str, values: Sequence[int]) -> Bound:
+    """One argument for each axis."""
+    return {f"{stem}{axis}": value for axis, value in enumerate(values)}

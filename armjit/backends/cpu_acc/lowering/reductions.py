@@ -2,23 +2,20 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from armjit.backends.cpu_acc.kernels.expression import Expression
 from armjit.backends.cpu_acc.kernels.reduction import Reduction
 from armjit.backends.cpu_acc.lowering import terms
 from armjit.backends.cpu_acc.lowering.context import Context
 from armjit.backends.cpu_acc.lowering.fusion import Group
-from armjit.backends.cpu_acc.lowering.plan import (
-    OUTER_AXES,
-    Bound,
-    Plan,
-    as_word,
-    round_up,
-    traffic_of,
-)
+from armjit.backends.cpu_acc.lowering.plan import Bound, Plan, as_word, numbered, traffic_of
 from armjit.backends.cpu_acc.lowering.terms import Term
-from armjit.backends.cpu_acc.lowering.views import Encoding, Space, View, at_least, mergeable_groups
+from armjit.backends.cpu_acc.lowering.tiles import OUTER_AXES
+from armjit.backends.cpu_acc.lowering.views import Address, Encoding, Space, View, at_least, mergeable_groups
+from armjit.backends.cpu_acc.rounding import ceil_div, round_up
 from armjit.backends.cpu_acc.staging.values import BOOL, F32, I32, I64, Kind
 from armjit.graph import Layer
 from armjit.layers.normalization import LayerNormalization
@@ -26,66 +23,77 @@ from armjit.layers.reduction import ArgMinMax, Reduce, Softmax
 from armjit.tensors import Dims
 
 _CYCLES_PER_VECTOR = {"Softmax": 12, "Normalize": 4, "NormalizeRms": 3}
+"""Of the functions that have a result for each element. The others have one for each line."""
+_MANY_LINES = 256
+"""From here on, lines shorter than a vector are better taken side by side, even by strided loads."""
 
 
-def add_reduction(
-    plan: Plan,
-    function: str,
-    kind: Kind,
-    source: Term,
-    shape: Dims,
-    axes: Sequence[int],
-    term: Term,
-    target: View,
-    arguments: Bound,
-) -> None:
-    """Combine `source`, of this shape, along `axes`. The target has that shape too, or lacks those axes."""
-    lanes, data = plan.isa.lanes, source.views()[0]
-    result_shape = (
-        shape if function in _CYCLES_PER_VECTOR else tuple(1 if i in axes else n for i, n in enumerate(shape))
-    )
-    tail_views = [view.broadcast(target.shape).regrouped(result_shape) for view in (target, *term.views())]
+class _Lines(NamedTuple):
+    """What a reduction does: `function` of `source`, which has this shape, along `axes`."""
+
+    function: str
+    source: Term
+    shape: Dims
+    axes: Sequence[int]
+
+    @property
+    def keeps_shape(self) -> bool:
+        return self.function in _CYCLES_PER_VECTOR
+
+    @property
+    def result_shape(self) -> Dims:
+        """With the reduced axes kept."""
+        return tuple(1 if i in self.axes and not self.keeps_shape else n for i, n in enumerate(self.shape))
+
+
+def _axis_groups(work: _Lines, views: Sequence[View], lanes: int) -> tuple[list[list[int]], int]:
+    """The kernel's axes, and how many lines a vector holds, or 0. The data's view is the first."""
+    data, shape, axes = views[0], work.shape, work.axes
     reduced = [axis for axis in data.order if axis in axes]
-    kept = mergeable_groups([data, *tail_views], [axis for axis in data.order if axis not in axes])
+    kept = mergeable_groups(views, [axis for axis in data.order if axis not in axes])
     *outer, line_group = at_least(kept, OUTER_AXES + 1)
     outer[0] = [axis for axis, n in enumerate(shape) if n == 1 and axis not in axes] + outer[0]
     length, lines = (math.prod([shape[axis] for axis in group]) for group in (reduced, line_group))
     innermost = [axis for axis in data.order if shape[axis] > 1][-1:]
-    along = lines == 1 or (innermost[0] in axes and (length >= lanes or lines < 256))
-    groups = [*outer, line_group, reduced] if along else [*outer, reduced, line_group]
-    space, result_space = Space.grouped(shape, groups), Space.grouped(result_shape, groups)
+    if lines == 1 or (innermost[0] in axes and (length >= lanes or lines < _MANY_LINES)):
+        return [*outer, line_group, reduced], 0
+    wide = data.is_contiguous_along(line_group[-1]) and not work.keeps_shape
+    return [*outer, reduced, line_group], 4 * lanes if wide else lanes
 
-    reading = plan.bind(arguments, "source", source, space)
-    if target.shape == result_shape:
-        tail = plan.bind(arguments, "tail", terms.encode(term, target.encoding), result_space, target)
-    else:
-        as_given = Space(target.shape, tuple(range(len(target.shape))), result_shape)
-        tail = plan.bind(
-            arguments,
-            "tail",
-            terms.encode(term, target.encoding),
-            as_given,
-            target,
-            lambda view: view.transposed(result_space.order).regrouped(result_space.dims),
-        )
-    across = (
-        0
-        if along
-        else (4 if data.is_contiguous_along(line_group[-1]) and function not in _CYCLES_PER_VECTOR else 1)
-        * lanes
+
+def _bind_tail(plan: Plan, arguments: Bound, term: Term, space: Space, target: View) -> Expression:
+    """`space` keeps the reduced axes, which `target` may lack."""
+    if target.shape == space.shape:
+        return plan.bind_tail(arguments, term, space, target)
+    as_given = Space(target.shape, tuple(range(len(target.shape))), space.shape)
+    return plan.bind_tail(
+        arguments, term, as_given, target, lambda view: view.transposed(space.order).regrouped(space.dims)
     )
-    planes = math.prod(space.dims[: len(outer)])
-    cycles = (
-        data.size / lanes * (reading.cycles + _CYCLES_PER_VECTOR.get(function, 0))
-        + target.size / lanes * tail.cycles
-    )
-    block_lines = round_up(-(-lines * planes // max(plan.tiles_for(cycles), planes)), across or 1)
-    blocks = -(-lines // block_lines)
-    arguments |= {f"extent{axis}": space.dims[axis] for axis in range(len(outer))}
-    arguments |= {"length": length, "lines": lines, "block_lines": block_lines, "blocks": blocks}
-    scratch = 4 * length * (across or 1) if function == "Softmax" else 0
-    kernel = Reduction(function, kind, reading, tail, len(outer), across)
-    plan.add(kernel, arguments, planes * blocks, cycles, traffic_of([data, *tail_views]), scratch=scratch)
+
+
+def _add_reduction(plan: Plan, work: _Lines, term: Term, target: View, **arguments: int | Address) -> None:
+    lanes, data, result_shape = plan.isa.lanes, work.source.views()[0], work.result_shape
+    views = [
+        data,
+        *(view.broadcast(target.shape).regrouped(result_shape) for view in (target, *term.views())),
+    ]
+    groups, across = _axis_groups(work, views, lanes)
+    space = Space.grouped(work.shape, groups)
+    source = plan.bind(arguments, "source", work.source, space)
+    tail = _bind_tail(plan, arguments, term, Space.grouped(result_shape, groups), target)
+
+    *outer, lines, length = space.dims
+    if across:
+        lines, length = length, lines
+    planes, per_vector = math.prod(outer), source.cycles + _CYCLES_PER_VECTOR.get(work.function, 0)
+    cycles = data.size / lanes * per_vector + target.size / lanes * tail.cycles
+    block_lines = round_up(ceil_div(lines * planes, max(plan.tiles_for(cycles), planes)), across or 1)
+    blocks = ceil_div(lines, block_lines)
+    arguments |= numbered("extent", outer)
+    arguments.update(length=length, lines=lines, block_lines=block_lines, blocks=blocks)
+    scratch = F32.size * length * (across or 1) if work.function == "Softmax" else 0
+    kernel = Reduction(work.function, work.source.kind, source, tail, len(outer), across)
+    plan.add(kernel, arguments, planes * blocks, cycles, traffic_of(views), scratch=scratch)
 
 
 def _kept_order(view: View, axes: Sequence[int], rank: int) -> Dims:
@@ -102,14 +110,14 @@ def _reduce(
     kind: Kind,
     axes: Sequence[int],
     result: Term,
-    arguments: Bound,
+    **arguments: int | Address,
 ) -> None:
     x = group.first.inputs[0]
     view, working = context.view(x), terms.working_kind(x.info)
     source = terms.load(view, BOOL if working is BOOL else kind).to(kind)
     term = context.tail(group, result)
     target = context.place(group.result, _kept_order(view, axes, len(group.result.info.dims)))
-    add_reduction(context.plan, function, kind, source, view.shape, axes, term, target, arguments)
+    _add_reduction(context.plan, _Lines(function, source, view.shape, axes), term, target, **arguments)
 
 
 def _whole_kind(layer: Layer) -> Kind:
@@ -118,14 +126,16 @@ def _whole_kind(layer: Layer) -> Kind:
     return F32 if info.data_type.is_float else I64 if terms.working_kind(info) is I64 else I32
 
 
-def lower_reduce(
-    context: Context, group: Group, function: str | None = None, axes: Sequence[int] | None = None
-) -> None:
-    """A Reduce layer, or another that amounts to this function over these axes."""
+def lower_reduce(context: Context, group: Group) -> None:
+    operation = group.first.operation
+    assert isinstance(operation, Reduce)
+    lower_as_reduce(context, group, operation.function, operation.axes)
+
+
+def lower_as_reduce(context: Context, group: Group, function: str, axes: Sequence[int] | None) -> None:
+    """A layer that amounts to this function of Reduce's, over these axes or all."""
     layer = group.first
     x, y, kind = layer.inputs[0].info, layer.outputs[0].info, _whole_kind(layer)
-    if isinstance(layer.operation, Reduce):
-        function, axes = layer.operation.function, layer.operation.axes
     axes = range(len(x.dims)) if axes is None else [axis % len(x.dims) for axis in axes]
     count = math.prod([x.dims[axis] for axis in axes])
     divisor = np.float32(count if function == "Mean" else 1)
@@ -137,7 +147,7 @@ def lower_reduce(
         result = terms.round_steps(steps, *terms.step_range(y))
     else:
         result = terms.from_real(terms.head(kind) / divisor if function == "Mean" else terms.head(kind), y)
-    _reduce(context, group, "Sum" if function == "Mean" else str(function), kind, axes, result, {})
+    _reduce(context, group, "Sum" if function == "Mean" else function, kind, axes, result)
 
 
 def lower_arg_min_max(context: Context, group: Group) -> None:
@@ -145,11 +155,9 @@ def lower_arg_min_max(context: Context, group: Group) -> None:
     operation = layer.operation
     assert isinstance(operation, ArgMinMax)
     function = ("Last" if operation.last else "First") + operation.function
-    axes, result = (
-        [operation.axis % len(layer.inputs[0].info.dims)],
-        terms.from_real(terms.head(I32), layer.outputs[0].info),
-    )
-    _reduce(context, group, function, _whole_kind(layer), axes, result, {})
+    axes = [operation.axis % len(layer.inputs[0].info.dims)]
+    result = terms.from_real(terms.head(I32), layer.outputs[0].info)
+    _reduce(context, group, function, _whole_kind(layer), axes, result)
 
 
 def lower_softmax(context: Context, group: Group) -> None:
@@ -159,22 +167,14 @@ def lower_softmax(context: Context, group: Group) -> None:
     x, y = layer.inputs[0], layer.outputs[0].info
     axes = [operation.axis % len(y.dims)]
     if x.info.quantization:
-        table = operation.exponentials(x.info.quantization.scale, x.info.dtype)
-        arguments: Bound = {"exponentials": plan.constant(table), "scale": as_word(float(terms.scale_of(y)))}
-        _reduce(
-            context,
-            group,
-            "Softmax",
-            I32,
-            axes,
-            terms.round_steps(terms.head(F32), *terms.step_range(y)),
-            arguments,
-        )
+        table = plan.constant(operation.exponentials(x.info.quantization.scale, x.info.dtype))
+        result, scale = terms.round_steps(terms.head(F32), *terms.step_range(y)), float(terms.scale_of(y))
+        _reduce(context, group, "Softmax", I32, axes, result, exponentials=table, scale=as_word(scale))
         return
     view = context.view(x)
     term = context.tail(group, terms.from_real(terms.head(F32), y))
     source, target = terms.load(view, F32) * operation.beta, context.place(group.result, view.order)
-    add_reduction(plan, "Softmax", F32, source, view.shape, axes, term, target, {"scale": as_word(1)})
+    _add_reduction(plan, _Lines("Softmax", source, view.shape, axes), term, target, scale=as_word(1))
 
 
 def lower_layer_normalization(context: Context, group: Group) -> None:
@@ -187,26 +187,12 @@ def lower_layer_normalization(context: Context, group: Group) -> None:
         result = apply(result, context.term(operand))
     view, rank = context.view(x), len(y.dims)
     axes = range(operation.axis % rank, rank)
-    space = Space.grouped(
-        y.dims,
-        [*([axis] for axis in view.order if axis not in axes), [axis for axis in view.order if axis in axes]],
-    )
-    term, target = (
-        context.tail(group, terms.from_real(result, y)),
-        context.place(group.result, space.order, space.arrange),
-    )
-    function = "Normalize" if operation.centred else "NormalizeRms"
-    add_reduction(
-        plan,
-        function,
-        F32,
-        terms.load(view, F32),
-        y.dims,
-        axes,
-        term,
-        target,
-        {"epsilon": as_word(operation.epsilon)},
-    )
+    outer = [[axis] for axis in view.order if axis not in axes]
+    space = Space.grouped(y.dims, [*outer, [axis for axis in view.order if axis in axes]])
+    term = context.tail(group, terms.from_real(result, y))
+    target = context.place(group.result, space.order, space.arrange)
+    work = _Lines("Normalize" if operation.centred else "NormalizeRms", terms.load(view, F32), y.dims, axes)
+    _add_reduction(plan, work, term, target, epsilon=as_word(operation.epsilon))
 
 
 def lower_dynamic_quantize(context: Context, layer: Layer) -> None:
@@ -215,25 +201,14 @@ def lower_dynamic_quantize(context: Context, layer: Layer) -> None:
     ends = []
     for function, bound in (("Min", "at_most"), ("Max", "at_least")):
         end = plan.allocate(stored.name, Encoding(np.dtype(np.float32)), ())
-        add_reduction(
-            plan,
-            function,
-            F32,
-            x,
-            view.shape,
-            range(len(view.shape)),
-            terms.head(F32).apply(bound, 0),
-            end,
-            {},
-        )
+        work = _Lines(function, x, view.shape, range(len(view.shape)))
+        _add_reduction(plan, work, terms.head(F32).apply(bound, 0), end)
         ends.append(terms.stored(end))
     low, high = ends
     scale, zero = context.place(scale_tensor, ()), context.place(zero_tensor, ())
     plan.assign(high.apply("equal", low).where(high.like(1), (high - low) / 255), scale)
-    plan.assign(
-        terms.encode(terms.round_steps(low.apply("negate") / terms.stored(scale), 0, 255), zero.encoding),
-        zero,
-    )
+    zero_point = terms.round_steps(low.apply("negate") / terms.stored(scale), 0, 255)
+    plan.assign(terms.encode(zero_point, zero.encoding), zero)
     # The zero point is added after the rounding, which may not change the parity of a tie.
     steps = terms.round_steps(x / terms.stored(scale), -256, 256) + terms.load(zero, F32)
     target = context.place(stored, view.order)

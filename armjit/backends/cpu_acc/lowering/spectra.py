@@ -7,6 +7,7 @@ from armjit.backends.cpu_acc.lowering import terms
 from armjit.backends.cpu_acc.lowering.context import Context
 from armjit.backends.cpu_acc.lowering.plan import Bound, traffic_of
 from armjit.backends.cpu_acc.lowering.views import Encoding, Space, View
+from armjit.backends.cpu_acc.rounding import ceil_div
 from armjit.backends.cpu_acc.staging.values import F32, F64
 from armjit.graph import Layer
 from armjit.layers.activation import ElementwiseUnary
@@ -23,30 +24,24 @@ def _parts(view: View) -> list[View]:
 
 def lower_rfft(context: Context, layer: Layer) -> None:
     assert isinstance(layer.operation, Rfft)
-    plan, length, data, result = (
-        context.plan,
-        layer.operation.length,
-        context.view(layer.inputs[0]),
-        layer.outputs[0],
-    )
+    plan, length, (result,) = context.plan, layer.operation.length, layer.outputs
+    data = context.view(layer.inputs[0])
     *leading, last = range(len(data.shape))
-    space, result_space = (
-        Space.grouped(shape, [[last], leading]) for shape in (data.shape, result.info.dims)
-    )
+    space = Space.grouped(data.shape, [[last], leading])
+    result_space = Space.grouped(result.info.dims, [[last], leading])
     target = context.place(result, (*leading, last), result_space.arrange)
     stages, rows = length.bit_length() - 1, space.dims[1]
     order = np.arange(length, dtype=np.int64).reshape((2,) * stages).T.ravel()
     turns = np.exp(-2j * np.pi * np.arange(max(length // 2, 1)) / length).astype(np.complex64)
     arguments: Bound = {"order": plan.constant(order), "turns": plan.constant(turns)}
     arguments |= {"length": length, "given": data.shape[-1], "stages": stages, "rows": rows}
+    real, imaginary = _parts(target)
     kernel = Fourier(
         plan.bind(arguments, "source", terms.load(data, F32), space),
-        *(
-            plan.bind(arguments, name, terms.head(F32), result_space, part)
-            for name, part in zip(("real", "imaginary"), _parts(target), strict=True)
-        ),
+        plan.bind(arguments, "real", terms.head(F32), result_space, real),
+        plan.bind(arguments, "imaginary", terms.head(F32), result_space, imaginary),
     )
-    tiles = -(-rows // plan.isa.lanes)
+    tiles = ceil_div(rows, plan.isa.lanes)
     cycles = tiles * length * (3 * stages + 2 * plan.isa.lanes)
     plan.add(
         kernel, arguments, tiles, cycles, traffic_of([data, target]), scratch=8 * plan.isa.lanes * length

@@ -10,7 +10,6 @@ from armjit.backends.cpu_acc.expansions import expansion
 from armjit.backends.cpu_acc.lowering import (
     convolutions,
     movement,
-    operands,
     products,
     reductions,
     spectra,
@@ -24,8 +23,9 @@ from armjit.backends.cpu_acc.lowering.fusion import Group, fuse
 from armjit.backends.cpu_acc.lowering.packing import PackedWeights
 from armjit.backends.cpu_acc.lowering.plan import Plan
 from armjit.backends.cpu_acc.lowering.views import Buffer, View
+from armjit.backends.cpu_acc.lowering.weights import fit_bytes
 from armjit.backends.cpu_acc.staging.multipliers import for_bytes
-from armjit.graph import Layer, Network, Tensor
+from armjit.graph import Layer, Network
 from armjit.layers.activation import ElementwiseUnary
 from armjit.layers.boundary import MemCopy, MemImport, Output
 from armjit.layers.contraction import BatchMatMul, Contraction, FullyConnected, MatMulInteger
@@ -100,35 +100,39 @@ def lower(subgraph: Network, plan: Plan, packed: PackedWeights, use_winograd: bo
     context = Context(
         plan, packed, use_winograd, _byte_type(layers, plan, packed), lambda group: _run(context, group)
     )
+    _place_ends(context, network)
+    groups = fuse(layers, lambda layer: entry_for(layer, WITH_TAIL) is not None)
+    for layer in layers:
+        plan.layers = [layer.name]
+        _lower_layer(context, layer, groups.get(layer))
+
+
+def _place_ends(context: Context, network: Network) -> None:
     for position, end in enumerate([*network.input_layers, *network.output_layers]):
         (tensor,) = end.outputs or end.inputs
-        view = View.dense(
-            Buffer(end.name, tensor.info.nbytes, position=position),
-            terms.natural_encoding(tensor.info),
-            tensor.info.dims,
-        )
+        buffer = Buffer(end.name, tensor.info.nbytes, position=position)
+        view = View.dense(buffer, terms.natural_encoding(tensor.info), tensor.info.dims)
         if end.outputs:
             context.views[tensor] = view
         else:
             context.outputs[end] = view
-    groups = fuse(layers, lambda layer: entry_for(layer, WITH_TAIL) is not None)
-    for layer in layers:
-        plan.layers = [layer.name]
-        if isinstance(layer.operation, Output):
-            (tensor,) = layer.inputs
-            if tensor.info.size:
-                context.copy(context.view(tensor), context.outputs[layer], tensor.info, tensor.info)
-        elif layer.inputs and not any(tensor.info.size for tensor in layer.outputs):
-            context.views |= {
-                t: plan.allocate(t.name, context.encoding(t), t.info.dims) for t in layer.outputs
-            }
-        elif group := groups.get(layer):
-            if layer is group.members[-1]:
-                context.waiting[group.result] = group
-                if not _may_wait(group):
-                    context.view(group.result)
-        elif lower_layer := entry_for(layer, WITHOUT_TAIL):
-            lower_layer(context, layer)
+
+
+def _lower_layer(context: Context, layer: Layer, group: Group | None) -> None:
+    if isinstance(layer.operation, Output):
+        (tensor,) = layer.inputs
+        if tensor.info.size:
+            context.copy(context.view(tensor), context.outputs[layer], tensor.info, tensor.info)
+    elif layer.inputs and not any(tensor.info.size for tensor in layer.outputs):
+        for empty in layer.outputs:
+            context.views[empty] = context.allocate(empty)
+    elif group:
+        if layer is group.members[-1]:
+            context.waiting[group.result] = group
+            if not _may_wait(group):
+                context.view(group.result)
+    elif lower_alone := entry_for(layer, WITHOUT_TAIL):
+        lower_alone(context, layer)
 
 
 def _may_wait(group: Group) -> bool:
@@ -137,18 +141,11 @@ def _may_wait(group: Group) -> bool:
     if len(consumers) != 1 or consumers[0].inputs[0] is not group.result:
         return False
     reader = consumers[0].operation
-    slides = isinstance(reader, Pooling2d) or (
-        isinstance(reader, Convolution) and Geometry.of(consumers[0]).is_depthwise
-    )
+    depthwise = isinstance(reader, Convolution) and Geometry.of(consumers[0]).is_depthwise
+    slides = depthwise or isinstance(reader, Pooling2d)
     if group.head is None:
         return isinstance(reader, Convolution) and not slides
     return slides and isinstance(group.head.operation, Convolution) and Geometry.of(group.head).groups == 1
-
-
-def _operands(group: Group) -> list[Tensor]:
-    return [
-        tensor for layer in group.members for tensor in layer.inputs if tensor.producer not in group.members
-    ]
 
 
 def _run(context: Context, group: Group) -> None:
@@ -168,35 +165,42 @@ def _run(context: Context, group: Group) -> None:
 
 def _offer_overwriting(context: Context, group: Group) -> None:
     """The result may replace an operand of the tail that lies just like it, and is read no other way."""
-    target, operands_read = context.views[group.result], _operands(group)
+    target = context.views[group.result]
     for layer in group.layers:
         source = None if layer.in_place is None else context.views.get(layer.inputs[layer.in_place])
-        if source is None or not source._replace(address=target.address, encoding=target.encoding).coincides(
-            target
-        ):
-            continue
-        views = [context.views.get(tensor) for tensor in operands_read]
-        sharing = [view for view in views if view and view.address.buffer is source.address.buffer]
-        head_reads = group.head and any(
-            context.views.get(t) is None or context.views[t] in sharing
-            for t in group.head.inputs
-            if t.value is None
-        )
-        alike = source.itemsize == target.itemsize and source.address.offset == target.address.offset
-        if alike and not head_reads and all(view is source for view in sharing):
+        if source and _lies_like(source, target) and _is_only_reading(context, group, source):
             context.plan.steps[-1].may_overwrite = source.address.buffer, target.address.buffer
+
+
+def _lies_like(a: View, b: View) -> bool:
+    """Whether each element is at the same offset in its buffer."""
+    alike = a.itemsize == b.itemsize and a.address.offset == b.address.offset
+    return alike and a._replace(address=b.address, encoding=b.encoding).coincides(b)
+
+
+def _is_only_reading(context: Context, group: Group, source: View) -> bool:
+    """Whether the group's kernel reads `source`'s buffer only in its tail, and only through that view."""
+    buffer, members = source.address.buffer, group.members
+    for layer in members:
+        for tensor in layer.inputs:
+            if tensor.value is not None or tensor.producer in members:
+                continue
+            view = context.views.get(tensor)
+            if view is None:  # the kernel computes it on the way, from tensors unknown here
+                return False
+            if view.address.buffer is buffer and (layer is group.head or view is not source):
+                return False
+    return True
 
 
 def _byte_type(layers: list[Layer], plan: Plan, packed: PackedWeights) -> np.dtype[np.integer]:
     """Bytes where the CPU multiplies them and most weights are signed bytes, else 16 bits."""
     multiplier, votes = for_bytes(plan.isa), 0
     for layer in layers if multiplier else ():
-        if (
-            isinstance(layer.operation, Contraction | MatMulInteger)
-            and layer.inputs[0].info.dtype.itemsize == 1
-        ):
+        multiplies = isinstance(layer.operation, Contraction | MatMulInteger)
+        if multiplies and layer.inputs[0].info.dtype.itemsize == 1:
             weights = layer.inputs[1]
-            check = partial(operands.fit_bytes, weights)
+            check = partial(fit_bytes, weights)
             fit = weights.value is not None and packed.get(weights, "fit bytes", check)
             votes += 1 if fit else -1
     if multiplier is None or votes < 0:

@@ -188,9 +188,6 @@ def from_real(term: Term, info: TensorInfo) -> Term:
 def requantize(term: Term, source: TensorInfo, target: TensorInfo) -> Term:
     if not source.quantization or not target.quantization:
         return term
-    ratio, (low, high), (least, most) = (
-        scale_of(source) / scale_of(target),
-        step_range(target),
-        step_range(source),
-    )
+    ratio = scale_of(source) / scale_of(target)
+    (low, high), (least, most) = step_range(target), step_range(source)
     return term if ratio == 1 and low <= least and most <= high else round_steps(term * ratio, low, high)

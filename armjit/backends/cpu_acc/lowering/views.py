@@ -148,6 +148,11 @@ class Space(NamedTuple):
         order = tuple([axis for group in groups for axis in group])
         return Space(shape, order, tuple([math.prod([shape[axis] for axis in group]) for group in groups]))
 
+    @staticmethod
+    def ordered(shape: Dims, order: Dims) -> "Space":
+        """Each axis stays a dimension."""
+        return Space(shape, order, tuple([shape[axis] for axis in order]))
+
     def arrange(self, view: View) -> View | None:
         return view.broadcast(self.shape).transposed(self.order).reshaped(self.dims)
 

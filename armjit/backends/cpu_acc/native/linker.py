@@ -99,7 +99,7 @@ def _load(symbol: str, entry: bytes) -> None:
 
 
 def undefined_symbols(code: bytes) -> set[str]:
-    """The names that an ELF object needs from elsewhere."""
+    """The names that an ELF object needs from elsewhere. A Mach-O object lacks these sections: it passes."""
     sections = {
         s.name(): s.data()
         for s in llvm.ObjectFileRef.from_data(code).sections()

@@ -5,6 +5,7 @@ import mmap
 
 import numpy as np
 
+from armjit.backends.cpu_acc.rounding import round_up
 from armjit.tensors import Array
 
 _HUGE_PAGE = 2 << 20
@@ -25,7 +26,7 @@ def aligned(size: int) -> Array:
 def guarded(size: int, at_end: bool) -> Array:
     """Bytes whose start, or end, touches a page that faults on any access."""
     page = mmap.PAGESIZE
-    inner = -(-size // page) * page
+    inner = round_up(size, page)
     room = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
     for offset in (0, page + inner):
         ctypes.CDLL(None).mprotect(ctypes.c_void_p(address_of(room) + offset), ctypes.c_size_t(page), 0)

@@ -1,7 +1,6 @@
 """A compiled subgraph, ready to run."""
 
 import ctypes
-import math
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any
@@ -9,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from armjit.backends.cpu_acc.native import layout, services
-from armjit.backends.cpu_acc.native.memory import address_of, aligned, guarded
+from armjit.backends.cpu_acc.native.memory import address_of, aligned
 from armjit.backends.cpu_acc.native.records import Image
+from armjit.backends.cpu_acc.rounding import round_up
 from armjit.backends.interface import Workload
 from armjit.errors import IndexOutOfRangeError
 from armjit.tensors import Array, DataType
@@ -43,26 +43,23 @@ class Program(Workload):
         self._outputs = [(shape, DataType[name].dtype) for shape, name in image.outputs]
         self._may_fault = any(kernel.name == "gather" for kernel in image.kernels)
         self._scratch_bytes = int(image.words[_SCRATCH_BYTES]) * image.threads
-        self.arena_bytes = max(
-            (-(-(block.offset + block.size) // 64) * 64 for block in self.blocks), default=0
-        )
+        self.arena_bytes = round_up(max((block.offset + block.size for block in self.blocks), default=0), 64)
         self._idle: list[_Frame] = []
 
     def _frame(
         self, blocks: Sequence[int], constants: Sequence[Array], scratch: int, memory: object
     ) -> _Frame:
+        """A frame for these addresses, which keeps `memory` alive."""
         regions = [*self._functions, *blocks, *map(address_of, constants)]
         return _Frame(self._image, regions, scratch, self._pool.address if self._pool else 0, memory)
 
     def _new_frame(self) -> _Frame:
-        arena = aligned(self.arena_bytes + self._scratch_bytes)
+        return self._frame_over(aligned(self.arena_bytes + self._scratch_bytes))
+
+    def _frame_over(self, arena: Array) -> _Frame:
         start = address_of(arena)
-        return self._frame(
-            [start + block.offset for block in self.blocks],
-            self._image.constants,
-            start + self.arena_bytes,
-            arena,
-        )
+        blocks = [start + block.offset for block in self.blocks]
+        return self._frame(blocks, self._image.constants, start + self.arena_bytes, arena)
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array] | None = None) -> list[Array]:
         # Small models run in microseconds, so this path has no call that it can do without.
@@ -106,51 +103,3 @@ class Program(Workload):
 
     def save(self) -> tuple[Any, list[Array]] | None:
         return self._image.save()
-
-
-class CheckedProgram(Program):
-    """Runs three times, and insists on one answer.
-
-    First the arena is as planned, but full of noise. Then every block, constant and array has pages of its
-    own, filled with NaN or zeros, and touches a guard page at its end, and at its start.
-    """
-
-    def run(self, inputs: Sequence[Array], outputs: Sequence[Array] | None = None) -> list[Array]:
-        plain = Program(self._image)
-        frame = plain._new_frame()
-        assert isinstance(frame.memory, np.ndarray)
-        frame.memory[:] = np.frombuffer(np.random.default_rng(0).bytes(frame.memory.size), np.uint8)
-        plain._idle.append(frame)
-        results = plain.run(inputs, outputs)
-        for at_end in (True, False):
-            for number, (a, b) in enumerate(zip(results, self._guarded_run(inputs, at_end), strict=True)):
-                if a.tobytes() != b.tobytes():
-                    raise RuntimeError(f"output {number} depends on what its working memory held before")
-        return results
-
-    def _guarded_run(self, inputs: Sequence[Array], at_end: bool) -> list[Array]:
-        def poisoned(size: int) -> Array:
-            memory = guarded(size, at_end)
-            memory[:] = 0xFF if at_end else 0
-            return memory
-
-        def copy_of(array: Array) -> Array:
-            copy = poisoned(array.nbytes).view(array.dtype).reshape(array.shape)
-            copy[...] = array
-            return copy
-
-        blocks, scratch = [poisoned(block.size) for block in self.blocks], poisoned(self._scratch_bytes)
-        constants, plain = list(map(copy_of, self._image.constants)), Program(self._image)
-        plain._idle.append(
-            self._frame(
-                list(map(address_of, blocks)), constants, address_of(scratch), (blocks, constants, scratch)
-            )
-        )
-        outputs = [
-            poisoned(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
-            for shape, dtype in self._outputs
-        ]
-        return plain.run(list(map(copy_of, inputs)), outputs)
-
-    def save(self) -> None:
-        return None

@@ -117,13 +117,9 @@ class _Trials:
         with code.when(self._wanted):
             phase = self._phase()
             with code.when(phase < 2 * _TRIAL_RUNS):
-                record, elapsed = (
-                    (phase < _TRIAL_RUNS).where(self._usual, self._other),
-                    _now(code) - self._start.value,
-                )
-                record.store(
-                    (phase % _TRIAL_RUNS).equals(0).where(elapsed, elapsed.at_most(record.load(I64)))
-                )
+                record = (phase < _TRIAL_RUNS).where(self._usual, self._other)
+                elapsed, is_first = _now(code) - self._start.value, (phase % _TRIAL_RUNS).equals(0)
+                record.store(is_first.where(elapsed, elapsed.at_most(record.load(I64))))
             with code.when(phase.equals(2 * _TRIAL_RUNS) & (self._other.load(I64) < self._usual.load(I64))):
                 self._alone.store(self._alone.load(I64) ^ 1)
             self._runs.store(self._runs.load(I64) + 1)

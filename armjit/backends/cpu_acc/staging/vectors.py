@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from armjit.backends.cpu_acc.instruction_sets import InstructionSet, on_arm
+from armjit.backends.cpu_acc.rounding import ceil_div
 from armjit.backends.cpu_acc.staging.code import Code
 from armjit.backends.cpu_acc.staging.values import BOOL, I32, I64, Kind, Value, joined
 
@@ -24,7 +25,7 @@ def by_register(value: Value, apply: Callable[[Value], Value]) -> Value:
     lanes = value.code.isa.lanes
     if value.lanes <= lanes:
         return apply(value.resized(lanes)).resized(value.lanes)
-    whole = value.resized(-(-value.lanes // lanes) * lanes)
+    whole = value.resized(ceil_div(value.lanes, lanes) * lanes)
     parts = [apply(whole.shuffle(range(i, i + lanes))) for i in range(0, whole.lanes, lanes)]
     return joined(parts).resized(value.lanes)
 

@@ -1,0 +1,85 @@
+"""Layers that are valid but absurd cost no more memory or work than their tensors do."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import armjit
+from armjit.backends.cpu_acc import CpuAcc
+from armjit.backends.cpu_acc.lowering.views import View
+from armjit.layers.convolution import Convolution2d, DepthwiseConvolution2d, TransposeConvolution2d
+from armjit.layers.pooling import Pooling2d
+from armjit.layers.reduction import ArgMinMax
+
+IMAGE = np.arange(256, dtype=np.float32).reshape(1, 8, 8, 4)
+FAR = 10_000
+
+
+def network_of(operation, weights_shape=None, shape=IMAGE.shape):
+    network = armjit.Network()
+    weights = [network.constant(np.ones(weights_shape, np.float32))] if weights_shape else []
+    network.output(network.add(operation, network.input("x", shape), *weights))
+    return network
+
+
+def assert_agrees(model, network):
+    np.testing.assert_allclose(model(IMAGE), armjit.compile(network, ["CpuRef"])(IMAGE), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("operation", "weights"),
+    [
+        (DepthwiseConvolution2d(stride=(2**30, 2**30)), (1, 3, 3, 4)),
+        (Convolution2d(stride=(2**30, 2**30)), (4, 3, 3, 4)),
+        (Pooling2d(function="Average", size=(3, 3), stride=(2**30, 2**30)), None),
+    ],
+)
+def test_a_stride_that_is_never_taken_needs_no_memory(operation, weights, monkeypatch):
+    monkeypatch.setattr(armjit.limits, "arena_bytes", 1 << 20)
+    network = network_of(operation, weights)
+    assert_agrees(armjit.compile(network, ["CpuAcc"], threads=1), network)
+
+
+@pytest.mark.parametrize("shape", [IMAGE.shape, (1, None, None, 4)])
+@pytest.mark.parametrize(
+    ("operation", "weights"),
+    [
+        (DepthwiseConvolution2d(dilation=(FAR, FAR), padding="Same"), (1, 3, 3, 4)),
+        (Convolution2d(dilation=(FAR, FAR), padding="Same"), (4, 3, 3, 4)),
+        (Convolution2d(stride=(FAR, FAR), padding=((FAR, FAR), (FAR, FAR))), (4, 3, 3, 4)),
+        (TransposeConvolution2d(dilation=(FAR, FAR), padding="Same"), (4, 3, 3, 4)),
+        (Pooling2d(size=(3, 3), stride=(1, 1), dilation=(FAR, FAR), padding="Same"), None),
+    ],
+)
+def test_vast_padding_is_left_to_the_reference(operation, weights, shape):
+    (place,) = armjit.compile(network_of(operation, weights, shape)).placement
+    assert place.backend == "CpuRef"
+    assert "far larger than its image" in place.reason
+
+
+def test_the_long_dilations_of_audio_models_are_taken():
+    network = network_of(Convolution2d(dilation=(1, 8192), padding="Same"), (4, 1, 3, 4), (1, 1, None, 4))
+    assert [place.backend for place in armjit.compile(network).placement] == ["CpuAcc"]
+
+
+def test_a_position_beyond_int32_is_refused():
+    network = armjit.Network()
+    result = network.add(ArgMinMax(axis=0), network.input("x", (2**31 + 1,), np.int8))
+    assert "more than 2,147,483,647" in CpuAcc().refusal(result.producer)
+
+
+def test_a_concat_is_cut_into_its_parts_once():
+    network, parts = armjit.Network(), 200
+    inputs = [network.activation(network.input(f"x{i}", (1, 4))) for i in range(parts)]
+    network.output(network.concat(inputs, axis=0))
+    with mock.patch.object(View, "sliced", autospec=True, side_effect=View.sliced) as sliced:
+        armjit.compile(network, ["CpuAcc"], cache=False)
+    assert sliced.call_count == parts
+
+
+def test_a_table_that_turns_out_empty_is_not_read():
+    network = armjit.Network()
+    network.output(network.gather(network.input("table", (None, 4)), network.input("ids", (2,), np.int64)))
+    with pytest.raises(armjit.ArmjitError):
+        armjit.compile(network)(np.empty((0, 4), np.float32), np.array([0, 1]))
