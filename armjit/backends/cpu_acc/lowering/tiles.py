@@ -10,6 +10,8 @@ OUTER_AXES = 3
 """Kernels over any rank have at least this many, so that a new batch size meets the same code."""
 _MOST_ROWS = 10
 """Each row of a tile needs a general register for its address."""
+_MOST_SEPARATE_SUMS = 20
+"""Where pairs are multiplied and then added by two instructions, LLVM spills a tile with more registers."""
 
 
 def share_out(tiles: int, planes: int, first: int) -> tuple[int, int]:
@@ -47,6 +49,8 @@ def choose_tile(
     tiles = [
         (h, w) for h in heights for w in range(1, min(vectors, 4) + 1) if (h + weight_registers) * w <= room
     ]
+    if multiplier.group == 2 and multiplier.spare_registers == 2:
+        tiles = [(h, w) for h, w in tiles if h * w <= _MOST_SEPARATE_SUMS]
     return min(tiles, key=cycles)
 
 
