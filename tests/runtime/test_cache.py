@@ -162,7 +162,7 @@ def test_shapes_share_their_weights_on_disk(tmp_path, folder, planned):
     assert _cache.usage()["weights"][1] < 1.5 * 256 * 256 * 4
 
 
-@pytest.mark.parametrize("method", ["addition"])
+@pytest.mark.parametrize("method", ["addition", "batch_mat_mul"])
 def test_a_new_shape_after_a_warm_start_uses_the_mapped_weights(tmp_path, method):
     def run(model, rows):
         """The result, and the largest array that the plan holds."""
