@@ -140,3 +140,13 @@ def test_elementary_functions_are_good_to_a_few_units_in_the_last_place(isa, nam
     with np.errstate(all="ignore"):
         expected = FUNCTIONS[name](x.astype(np.float64)).astype(np.float32)
     np.testing.assert_allclose(y, expected, rtol=4 * 2**-23, atol=2 * np.finfo(np.float32).tiny)
+
+
+@pytest.mark.parametrize("isa", NATIVE + EMULATED[:1])
+@pytest.mark.parametrize("kind", KINDS)
+@few
+@given(seeds, st.tuples(st.integers(1, 2), st.integers(1, 3), st.integers(8, 90), st.integers(8, 90)))
+def test_transposing_in_squares(isa, kind, seed, shape):
+    image = Image(seed, kind, shape)
+    y = image.network.activation(image.network.transpose(image.x, (0, 1, 3, 2)), "ReLu")
+    assert image.check(y, isa) == ["transpose"]

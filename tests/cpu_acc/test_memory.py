@@ -47,7 +47,7 @@ def test_an_nchw_model_is_transposed_only_at_its_edges():
     for _ in range(3):
         x = network.activation(network.convolution2d(x, normal(8, 8, 1, 1), layout="NCHW"), "TanH")
     network.output(x)
-    assert kernels(armjit.compile(network)) == ["map", *["contraction"] * 3, "map"]
+    assert kernels(armjit.compile(network)) == ["transpose", *["contraction"] * 3, "transpose"]
 
 
 def test_a_new_number_of_rows_compiles_nothing_and_shares_the_weights():

@@ -210,6 +210,10 @@ class Cursor:
         """Where element 0 of the result goes."""
         return self.addresses[len(self.expression.nodes) - 1]
 
+    def address_of(self, index: Value) -> Value:
+        """Where this element of a strided result goes."""
+        return self.target + index * self.arguments.read(f"{len(self.expression.nodes) - 1}.lane")
+
     def write(self, index: Value, count: int, head: Value | None = None) -> None:
         self.store(index, count, self.read(index, count, head))
 

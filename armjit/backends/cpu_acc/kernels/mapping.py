@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from armjit.backends.cpu_acc.kernels.expression import Cursor, Expression
 from armjit.backends.cpu_acc.kernels.kernel import block, sweep, unravel
 from armjit.backends.cpu_acc.staging import F32, I64, Arguments, Code, Value
-from armjit.backends.cpu_acc.staging.values import joined
+from armjit.backends.cpu_acc.staging.values import joined, transposed
 from armjit.backends.cpu_acc.staging.vectors import store_first
 
 
@@ -39,7 +39,7 @@ class Map:
                     code,
                     0 if self.columns else start,
                     self.columns or stop,
-                    (self.width, min(self.width, code.isa.lanes), 1),
+                    (self.width, min(self.width, code.isa.lanes), min(self.width, 4), 1),
                     lambda index, count: self._write(line, index, count),
                 )
 
@@ -52,6 +52,43 @@ class Map:
         lanes = parts[0].lanes
         mixed = joined(parts).shuffle([way * lanes + lane for lane in range(lanes) for way in range(ways)])
         store_first(line.target + index * (ways * mixed.kind.size), mixed, count * ways)
+
+
+@dataclass(frozen=True)
+class Transposition:
+    """A Map whose operands are contiguous along its columns, while its result is along its rows.
+
+    Squares of `side` rows and columns are turned in registers. What they leave is stored lane by lane.
+    """
+
+    tail: Expression
+    outer_axes: int
+    side: int
+
+    name = "transpose"
+
+    def emit(self, code: Code, arguments: Arguments, first: Value, last: Value, scratch: Value) -> None:
+        extents, side = [arguments.read(f"extent{axis}") for axis in range(1, self.outer_axes)], self.side
+        with code.loop(first, last) as tile:
+            *outer, row_block, column_block = unravel(
+                tile, [*extents, arguments.row_blocks, arguments.column_blocks]
+            )
+            plane = self.tail.cursor(code, arguments.within("tail"), outer)
+            columns = block(column_block, arguments.block_columns, arguments.columns)
+
+            def rows(row: Value, height: int) -> None:
+                lines = [plane.moved(self.outer_axes, row + i) for i in range(height)]
+                sweep(code, *columns, (side, 1), lambda column, width: self._write(lines, column, width))
+
+            sweep(code, *block(row_block, arguments.block_rows, arguments.rows), (side, 1), rows)
+
+    def _write(self, lines: list[Cursor], column: Value, width: int) -> None:
+        if len(lines) == 1 or width == 1:
+            for line in lines:
+                line.write(column, width)
+            return
+        for i, vector in enumerate(transposed([line.read(column, width) for line in lines])):
+            lines[0].address_of(column + i).store(vector)
 
 
 @dataclass(frozen=True)

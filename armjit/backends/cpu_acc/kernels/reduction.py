@@ -173,7 +173,7 @@ class Reduction:
             tail = self.tail.cursor(code, arguments.within("tail"), outer)
             lines = block(part, arguments.block_lines, arguments.lines)
             if self.across:
-                widths = self.across, min(self.across, code.isa.lanes), 1
+                widths = [n for n in (self.across, 2 * code.isa.lanes, code.isa.lanes, 1) if n <= self.across]
                 sweep(
                     code,
                     *lines,

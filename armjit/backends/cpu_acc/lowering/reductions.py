@@ -57,8 +57,7 @@ def _axis_groups(work: _Lines, views: Sequence[View], lanes: int) -> tuple[list[
     innermost = [axis for axis in data.order if shape[axis] > 1][-1:]
     if lines == 1 or (innermost[0] in axes and (length >= lanes or lines < _MANY_LINES)):
         return [*outer, line_group, reduced], 0
-    wide = data.is_contiguous_along(line_group[-1]) and not work.keeps_shape
-    return [*outer, reduced, line_group], 4 * lanes if wide else lanes
+    return [*outer, reduced, line_group], 4 * lanes if data.is_contiguous_along(line_group[-1]) else lanes
 
 
 def _bind_tail(plan: Plan, arguments: Bound, term: Term, space: Space, target: View) -> Expression:

@@ -1,5 +1,7 @@
 """How work is cut up: into the sums that registers hold, and the tiles that threads share."""
 
+from functools import lru_cache
+
 from armjit.backends.cpu_acc.instruction_sets import InstructionSet
 from armjit.backends.cpu_acc.kernels.product import Product
 from armjit.backends.cpu_acc.rounding import ceil_div
@@ -21,6 +23,7 @@ def share_out(tiles: int, planes: int, first: int) -> tuple[int, int]:
     return parts, ceil_div(wanted, parts)
 
 
+@lru_cache(maxsize=1024)
 def choose_tile(
     isa: InstructionSet, multiplier: Multiplier, rows: int | None, channels: int
 ) -> tuple[int, int]:

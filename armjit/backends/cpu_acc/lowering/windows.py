@@ -187,7 +187,7 @@ def _tiling(
 ) -> _Tiling:
     (down, across), (batch, _, _, channels) = slides, shape
     taps, chunk = down.kernel * across.kernel, source.vectors * plan.isa.lanes
-    cached_rows = (_BAND_BYTES // pitch - down.span) // down.stride + 1
+    cached_rows = (_BAND_BYTES * max(plan.isa.lanes // 8, 1) // pitch - down.span) // down.stride + 1
     bands = ceil_div(down.count, max(cached_rows, ceil_div(4 * down.span, down.stride)))
     # Bands overlap, but threads that divide the rows keep their data from layer to layer.
     repeated_rows = (down.span - down.stride) * (plan.threads - 1)

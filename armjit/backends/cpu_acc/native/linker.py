@@ -24,6 +24,7 @@ _OBJECT_SIZE = struct.Struct("<Q")
 _SYSTEM_FUNCTIONS = frozenset(
     {"memcpy", "memmove", "memset", "floorf", "ceilf", "rintf", "powf", "sinf", "cosf", "sincosf"}
     | {"clock_gettime", "sched_yield", "pthread_mutex_lock", "pthread_mutex_unlock"}
+    | {"sched_getcpu", "sched_getaffinity", "sched_setaffinity"}
     | {"pthread_cond_wait", "pthread_cond_broadcast", "_GLOBAL_OFFSET_TABLE_"}
 )
 """All that generated code may call. llvmlite would link any other name to address 0, silently."""

@@ -5,6 +5,7 @@ them one by one from an atomic counter, then takes what is left of the others' s
 finish alone, and waits only for tiles that a worker has begun.
 """
 
+import sys
 import time
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +17,7 @@ from armjit.backends.cpu_acc.staging.vectors import flush_denormals, pause
 _SPIN_NANOSECONDS = 500_000
 """How long an idle worker stays awake: longer than the gap between two runs in a loop."""
 _SPINS_PER_YIELD = 256
+_CPU_SET_BYTES = 128
 _TRIAL_RUNS, _TRIAL_PERIOD = 8, 128
 # CPython's and NumPy's ABI: a tuple's items follow its header, and an array starts with its data pointer.
 _TUPLE_ITEMS, _ARRAY_DATA = tuple.__basicsize__, object.__basicsize__
@@ -46,6 +48,22 @@ def _now(code: Code) -> Value:
 
 def _share(pool: Value, thread: Value) -> Value:
     return pool + layout.SHARES + thread * layout.LINE
+
+
+def _step_aside(code: Code, pool: Value) -> None:
+    """Move a worker off the caller's CPU. In a virtual machine, Linux may leave the two there for seconds."""
+    if sys.platform != "linux":
+        return
+    cpu = code.call("sched_getcpu", I32, 0).to(I64)
+    with code.when(cpu.equals(_read(pool + layout.CALLERS_CPU)) & cpu.within(8 * _CPU_SET_BYTES)):
+        mask = code.stack(_CPU_SET_BYTES)
+        this_thread = code.constant(0, I32), code.constant(_CPU_SET_BYTES), mask
+        with code.when(code.call("sched_getaffinity", I32, 0, *this_thread).equals(0)):
+            word = mask + (cpu >> 6) * 8
+            allowed = word.load(I64)
+            for bits in (allowed & ~(code.constant(1) << (cpu & 63)), allowed):
+                word.store(bits)
+                code.call("sched_setaffinity", I32, 0, *this_thread)
 
 
 def _work(code: Code, pool: Value, thread: Value) -> None:
@@ -150,6 +168,8 @@ class Walker:
                 helped.value = code.constant(1)
                 (pool + layout.SCRATCH).store(arguments.address("scratch"))
                 (pool + layout.SCRATCH_BYTES).store(arguments.scratch_bytes)
+                if sys.platform == "linux":
+                    _publish(pool + layout.CALLERS_CPU, code.call("sched_getcpu", I32, 0).to(I64))
             _walk(code, arguments, first, last, helped.value)
             with code.when(helped.value.differs(0)):
                 _publish(pool + layout.OWNED, code.constant(0))
@@ -190,6 +210,7 @@ class Worker:
         with code.repeat():
             idle_rounds, idle_since = code.variable(0), code.variable(0)
             with code.repeat() as fall_asleep_if:
+                _step_aside(code, pool)
                 with code.loop(0, _SPINS_PER_YIELD):
                     with code.when(_read(_share(pool, thread) + layout.LEFT) > 0):
                         _work(code, pool, thread)

@@ -202,3 +202,14 @@ def joined(parts: Sequence[Value]) -> Value:
     half = (len(parts) + 1) // 2
     first, second = joined(parts[:half]), joined(parts[half:])
     return first.shuffle(range(first.lanes + second.lanes), second.resized(first.lanes))
+
+
+def transposed(rows: Sequence[Value]) -> list[Value]:
+    """The columns of a square whose side is a power of two: ever smaller corner blocks change places."""
+    vectors, side = list(rows), len(rows)
+    for size in (side >> n for n in range(1, side.bit_length())):
+        upper = [lane + side - size if lane & size else lane for lane in range(side)]
+        for i in (i for i in range(side) if not i & size):
+            a, b = vectors[i], vectors[i + size]
+            vectors[i], vectors[i + size] = a.shuffle(upper, b), a.shuffle([n + size for n in upper], b)
+    return vectors
