@@ -10,6 +10,8 @@ from armjit.backends.cpu_acc.staging.multipliers import Multiplier
 from armjit.backends.cpu_acc.staging.values import joined
 from armjit.backends.cpu_acc.staging.vectors import prefetch
 
+_STREAM_AHEAD = 3072
+
 
 @dataclass(frozen=True)
 class Product:
@@ -85,12 +87,19 @@ class Product:
                     start, start + arguments.run, self.unroll * data_step, never_empty=True
                 ) as offset:
                     multiply(offset, self.unroll * data_step)
-                    prefetch(ahead.value)
-                    ahead.value += arguments.prefetch_step
+                    self._prefetch(arguments, ahead, weights.value, self.unroll * packed_step)
             else:
                 whole_steps = (arguments.run + (data_step - 1)) & -data_step
                 sweep(code, 0, whole_steps, (self.unroll * data_step, data_step), multiply)
         return [joined(row) for row in multiplier.finish(tile)]
+
+    def _prefetch(self, arguments: Arguments, ahead: Variable, weights: Value, used: int) -> None:
+        if self.rows > 1:
+            prefetch(ahead.value)
+            ahead.value += arguments.prefetch_step
+            return
+        for offset in range(0, used, 64):  # one row reads each weight once, so all of them must stream in
+            prefetch(weights + (_STREAM_AHEAD + offset))
 
     def drain(
         self,

@@ -36,7 +36,8 @@ def choose_tile(
     vectors, room = ceil_div(channels, isa.lanes), isa.registers * 4 // multiplier.sums.size - spare
     latency = 8 if multiplier.sums.is_float or multiplier.spare_registers == 1 else 2
     if rows == 1 and multiplier.row_multiple == 1:
-        parts = ceil_div(vectors, min(8, room // 2 + 2))
+        # Float weights go straight from memory into the multiply; widened ones each need a register.
+        parts = ceil_div(vectors, min(8, room // 2 + 2 if multiplier.sums.is_float else room // 3))
         return 1, ceil_div(vectors, parts)
 
     def cycles(tile: tuple[int, int]) -> float:
