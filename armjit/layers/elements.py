@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from armjit.layers.gathering import SCATTERS, Gathering, check_indices, require_indices
-from armjit.layers.operation import Infos, SameShape, axis_of, require, require_choice, require_same_kind
+from armjit.layers.gathering import SCATTERS, Gathering, check_indices, check_scatter
+from armjit.layers.operation import Infos, SameShape, axis_of, require
 from armjit.tensors import Array, Dims, Shape
 
 
@@ -46,11 +46,7 @@ class ScatterElements(SameShape):
     function: str = "Update"
 
     def check(self, inputs: Infos, outputs: Infos) -> None:
-        x, indices, updates = inputs
-        require_choice("function", self.function, SCATTERS)
-        require_indices(indices)
-        require_same_kind(x, updates, *outputs)
-        require(x.dtype.kind != "b" or self.function != "Sub", "Sub cannot take Boolean")
+        check_scatter(self.function, inputs, outputs)
 
     def shape(self, *inputs: Dims) -> Shape:
         x, indices, updates = inputs

@@ -112,6 +112,14 @@ SCATTERS: dict[str, np.ufunc | None] = {
 }
 
 
+def check_scatter(function: str, inputs: Infos, outputs: Infos) -> None:
+    x, indices, updates = inputs
+    require_choice("function", function, SCATTERS)
+    require_indices(indices)
+    require_same_kind(x, updates, *outputs)
+    require(x.dtype.kind != "b" or function != "Sub", "Sub cannot take Boolean")
+
+
 class ScatterNd(SameShape):
     """Inputs: data, indices as for GatherNd, and updates, which one of `SCATTERS` applies in their order."""
 
@@ -119,11 +127,7 @@ class ScatterNd(SameShape):
     function: str = "Update"
 
     def check(self, inputs: Infos, outputs: Infos) -> None:
-        x, indices, updates = inputs
-        require_choice("function", self.function, SCATTERS)
-        require_indices(indices)
-        require_same_kind(x, updates, *outputs)
-        require(x.dtype.kind != "b" or self.function != "Sub", "Sub cannot take Boolean")
+        check_scatter(self.function, inputs, outputs)
 
     def shape(self, *inputs: Dims) -> Shape:
         x, indices, updates = inputs

@@ -62,8 +62,12 @@ class Model:
 
     # Some models run in a few microseconds, so these two spell out the case of inputs like the last.
 
-    def __call__(self, *inputs: Any) -> Any:
+    def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """The output for these inputs, or a tuple if there are several."""
+        if named:
+            raise DataTypeError(
+                f"a model is called with arrays in order; give {list(named)} to model.run in a dict"
+            )
         expected, run = self._shortcut
         if len(inputs) != len(expected):
             run = self._run_in_order

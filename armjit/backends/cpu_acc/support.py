@@ -10,10 +10,10 @@ from armjit.backends.cpu_acc.lowering import elementwise
 from armjit.backends.cpu_acc.lowering.fusion import is_elementwise
 from armjit.backends.cpu_acc.lowering.subgraph import WITH_TAIL, WITHOUT_TAIL, entry_for
 from armjit.backends.cpu_acc.staging.vectors import converts_halves
-from armjit.graph import Layer, Tensor
+from armjit.graph import Layer
 from armjit.layers.activation import ElementwiseUnary
 from armjit.layers.boundary import Sink, Source
-from armjit.layers.contraction import Contraction, MatMulInteger
+from armjit.layers.contraction import Contraction
 from armjit.layers.convolution import Convolution, TransposeConvolution2d
 from armjit.layers.gathering import Gathering
 from armjit.layers.late import Late
@@ -126,11 +126,6 @@ def _parameter_refusal(layer: Layer, operation: Operation) -> str | None:
         return None if x.dtype.kind == "c" else elementwise.refusal(operation, infos, y)
     if isinstance(operation, Contraction):
         return _contraction_refusal(layer, operation)
-    if isinstance(operation, MatMulInteger):
-        _, weights, data_zero, zero = layer.inputs
-        packed = weights.value is not None and weights.value.ndim == 2 and _is_uniform(zero)
-        by_row = data_zero.shape is None or data_zero.shape[-1:] in ((), (1,))
-        return None if packed and by_row else "it needs a constant matrix with one zero point"
     if isinstance(operation, Pooling2d) and x.dtype.kind != "f" and x.dtype.itemsize > 2:
         return f"it does not pool {x.data_type}"
     if isinstance(operation, Reduce):
@@ -165,11 +160,6 @@ def _contraction_refusal(layer: Layer, operation: Contraction) -> str | None:
     if isinstance(operation, TransposeConvolution2d) and np.prod(operation.stride) > _MOST_PHASES:
         return f"its strides multiply to more than {_MOST_PHASES}"
     return None
-
-
-def _is_uniform(tensor: Tensor) -> bool:
-    value = tensor.value
-    return value is not None and value.size > 0 and bool((value == value.flat[0]).all())
 
 
 def takes_activation(layer: Layer) -> bool:

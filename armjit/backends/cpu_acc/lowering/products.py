@@ -1,6 +1,7 @@
 """Fully connected layers and matrix products."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -45,11 +46,33 @@ def _matrix_operand(
 
 def lower_product(context: Context, group: Group) -> None:
     layer = group.first
-    weights = layer.inputs[1]
-    if weights.value is not None and weights.value.ndim == 2:
+    if _can_pack(layer):
         _with_constant_matrix(context, group, layer)
+    elif isinstance(layer.operation, MatMulInteger):
+        centred = map(partial(_less_zero_point, context), layer.inputs[:2], layer.inputs[2:])
+        _with_any_matrices(context, group, replace(layer, inputs=list(centred)))
     else:
         _with_any_matrices(context, group, layer)
+
+
+def _can_pack(layer: Layer) -> bool:
+    """A constant matrix. For MatMulInteger, with one zero point, while the data has at most one a row."""
+    matrix = layer.inputs[1].value
+    if matrix is None or matrix.ndim != 2:
+        return False
+    if not isinstance(layer.operation, MatMulInteger):
+        return True
+    data_zero, zero = layer.inputs[2].info.dims, layer.inputs[3].value
+    return zero is not None and zero.min() == zero.max() and data_zero[-1:] in ((), (1,))
+
+
+def _less_zero_point(context: Context, tensor: Tensor, zero: Tensor) -> Tensor:
+    """A stand-in for `tensor`, kept in the 16 bits that the difference needs."""
+    view = context.plan.allocate(tensor.name, Encoding(np.dtype(np.int16)), tensor.info.dims)
+    context.plan.assign(terms.encode(context.term(tensor) - context.term(zero), view.encoding), view)
+    centred = Tensor(tensor.info, tensor.name, tensor.producer)
+    context.views[centred] = view
+    return centred
 
 
 def _transposes(layer: Layer) -> tuple[bool, bool]:
@@ -168,7 +191,8 @@ def _with_any_matrices(context: Context, group: Group, layer: Layer) -> None:
 
     sums = terms.head(multiplier.sums)
     sums = _with_bias(context, sums, bias[0]) if bias else sums
-    term = context.tail(group, operands.rescaled(context, layer, sums))
+    plain = isinstance(layer.operation, MatMulInteger)
+    term = context.tail(group, sums if plain else operands.rescaled(context, layer, sums))
     padding = (1,) * (BATCH_AXES - len(stack))
     space = Space(shape, _identity(len(shape)), (*padding, *stack, rows, channels))
     target = context.place(
