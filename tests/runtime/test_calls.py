@@ -62,6 +62,7 @@ X = sample((3, 3))
     [
         (lambda m: m(X), TypeError, "'a'.*'b'.*got 1"),
         (lambda m: m({"a": X, "b": X}), TypeError, "model.run"),
+        (lambda m: m(a=X, b=X), TypeError, "model.run"),
         (lambda m: m(X, X[:2]), ValueError, r"'b' takes shape \(3, 3\), not \(2, 3\)"),
         (lambda m: m(X, X.astype(float)), TypeError, "takes float32, not float64"),
         (lambda m: m(X, None), TypeError, "takes float32"),
