@@ -30,7 +30,8 @@ _SHARED_CYCLES = 2_000
 """Below this, handing a kernel to other threads costs more than it saves."""
 _TILE_CYCLES = 4_000
 """Enough work to hide the cost of claiming a tile."""
-_TILES_PER_THREAD = 4
+_LONG_TILE_CYCLES = 30_000
+_TILES_PER_THREAD, _MOST_TILES_PER_THREAD = 4, 32
 """So that a thread that is late leaves something for the others to take."""
 _UNINTERRUPTED_CYCLES = 100_000_000
 """The most work in one tile, which Ctrl-C cannot interrupt."""
@@ -83,7 +84,11 @@ class Plan:
         threads = min(self.threads, int(2 * cycles / (_SHARED_CYCLES or 1))) if self._shares(cycles) else 1
         for_threads = 1
         if threads > 1:
-            for_threads = threads * min(int(cycles / _TILE_CYCLES / threads) or 1, _TILES_PER_THREAD)
+            # A long kernel gets more tiles still, so that no thread waits long for another's last one.
+            most = min(
+                max(int(cycles / threads / _LONG_TILE_CYCLES), _TILES_PER_THREAD), _MOST_TILES_PER_THREAD
+            )
+            for_threads = threads * min(int(cycles / _TILE_CYCLES / threads) or 1, most)
         return max(for_threads, math.ceil(cycles / _UNINTERRUPTED_CYCLES), 1)
 
     def _shares(self, cycles: float) -> bool:
