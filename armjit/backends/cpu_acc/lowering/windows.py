@@ -196,6 +196,8 @@ def _tiling(
         bands = round_up(bands, plan.threads)
     chunks = ceil_div(channels, chunk)
     parts, more_bands = share_out(tiles, batch * bands, chunks)
+    if batch * bands * parts >= 2 * plan.threads:  # enough to balance the threads, without more overlap
+        more_bands = 1
     band_rows = max(ceil_div(down.count, bands * more_bands), min(down.span, down.count))
     part_channels = ceil_div(chunks, parts) * chunk
     return _Tiling(
