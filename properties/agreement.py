@@ -9,11 +9,11 @@ import armjit
 from armjit.backends.cpu_acc import CpuAcc
 from armjit.backends.cpu_acc.instruction_sets import available
 from armjit.backends.cpu_acc.lowering import plan
+from armjit.backends.cpu_acc.native.memory import guarded_copy
 from armjit.backends.interface import BackendOptions
 from armjit.errors import FallbackWarning
 from armjit.testing import BackendError, Case, check_case, compare_network, random_case
 from armjit.testing.checking import same_bits, smallest_failure
-from armjit.testing.guard_pages import guarded
 from tests.isolation import campaign_parser, run_campaign
 
 FOLDS_INTO_WEIGHTS = [
@@ -53,7 +53,7 @@ def check_model(case, instruction_set):
     for threads in (1, 2):
         with warnings.catch_warnings(action="ignore", category=FallbackWarning):
             model = armjit.compile(case.network, threads=threads, checking=True, **options)
-        feeds = {name: guarded(x, at_end=threads == 1) for name, x in case.feeds.items()}
+        feeds = {name: guarded_copy(x, at_end=threads == 1) for name, x in case.feeds.items()}
         results.append(list(model.run(feeds).values()))
     difference = compare_network(case.network, case.inputs, results[0])
     assert difference is None, f"{difference}\n{case}"

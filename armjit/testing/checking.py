@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from armjit.backends.cpu_acc.native.memory import guarded_copy
 from armjit.backends.handles import HostMemory
 from armjit.backends.interface import Backend, Workload
 from armjit.errors import ArmjitError, InvalidArgumentError
@@ -16,7 +17,6 @@ from armjit.tensors import Array
 from armjit.testing.case import Case
 from armjit.testing.comparison import compare_network
 from armjit.testing.generation import DataTypes, Menu, Names
-from armjit.testing.guard_pages import guarded
 
 _PROBES = 30
 """A backend that refuses this many random layers of a type is taken not to support the type."""
@@ -79,7 +79,7 @@ def _run(
     workload: Workload, case: Case, backend: Backend, guard_pages: bool
 ) -> tuple[str | None, list[Array]]:
     """Once into fresh arrays, then into the caller's, which are full of other values."""
-    place = guarded if guard_pages else lambda array, at_end: array.copy()
+    place = guarded_copy if guard_pages else lambda array, at_end: array.copy()
     results: list[Array] = []
     for at_end in (True, True, False)[: 2 + guard_pages]:
         inputs = [place(x, at_end) for x in case.inputs]

@@ -97,9 +97,9 @@ def test_nothing_to_check_is_no_pass():
 def test_a_read_beyond_a_guarded_array_ends_the_process(at_end, offset):
     finished = python(
         "import ctypes, resource, numpy\n"
-        "from armjit.testing.guard_pages import guarded\n"
+        "from armjit.backends.cpu_acc.native.memory import guarded_copy\n"
         "resource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n"
-        f"x = guarded(numpy.ones(3, 'float32'), {at_end})\n"
+        f"x = guarded_copy(numpy.ones(3, 'float32'), {at_end})\n"
         "print(x.sum(), flush=True)\n"
         f"ctypes.string_at(x.ctypes.data + {offset}, 1)\n"
     )

@@ -9,7 +9,7 @@ from armjit.errors import InvalidArgumentError
 
 
 class InstructionSet(NamedTuple):
-    """All that code generation knows of a CPU. Only `staging.vectors` looks at the features."""
+    """All that code generation knows of a CPU. Only `staging` chooses instructions by the features."""
 
     name: str
     lanes: int

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
-from armjit.backends.cpu_acc.native.memory import address_of, aligned, guarded
+from armjit.backends.cpu_acc.native.memory import address_of, aligned, guarded, guarded_copy
 from armjit.backends.cpu_acc.native.program import Program
 from armjit.tensors import Array
 
@@ -35,11 +36,7 @@ class CheckedProgram(Program):
             memory[:] = 0xFF if at_end else 0
             return memory
 
-        def copy_of(array: Array) -> Array:
-            copy = poisoned(array.nbytes).view(array.dtype).reshape(array.shape)
-            copy[...] = array
-            return copy
-
+        copy_of = partial(guarded_copy, at_end=at_end)
         blocks, scratch = [poisoned(block.size) for block in self.blocks], poisoned(self._scratch_bytes)
         constants, plain = list(map(copy_of, self._image.constants)), Program(self._image)
         memory = blocks, constants, scratch

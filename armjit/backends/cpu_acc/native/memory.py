@@ -32,3 +32,10 @@ def guarded(size: int, at_end: bool) -> Array:
         ctypes.CDLL(None).mprotect(ctypes.c_void_p(address_of(room) + offset), ctypes.c_size_t(page), 0)
     start = page + inner - size if at_end else page
     return room[start : start + size]
+
+
+def guarded_copy(array: Array, at_end: bool = True) -> Array:
+    """A copy that ends (or starts) right at such a page, so that a stray access ends the process."""
+    copy = guarded(array.nbytes, at_end).view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
