@@ -5,26 +5,28 @@ be written is left out.
 """
 
 import contextlib
+import glob
 import hashlib
-import mmap
 import os
 import struct
 import time
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import xxhash
 
 from armjit._limits import limits
+from armjit._locks import uninterrupted
+from armjit._system import is_private, map_file
 
 ALIGNMENT = 64
 
 _HEADER = struct.Struct("<8sQ16s32x")  # the mark, the payload's size and its checksum, in ALIGNMENT bytes
 _MARK = b"armjit\0\1"
 _ENTRY, _DRAFT = ".armjit-entry", ".armjit-draft"
-_MAPPED_BYTES = 1 << 20  # a mapping holds a file descriptor, so the many small entries are read
+_MAPPED_BYTES = 1 << 20  # smaller entries are quicker to read than to map
 _ABANDONED_SECONDS = 3600
 
 _unswept_bytes: dict[str, int] = {}
@@ -34,7 +36,8 @@ def folder() -> str:
     """For a user without a home, it is the null device, below which every access fails."""
     if chosen := os.environ.get("ARMJIT_CACHE_DIR"):
         return os.path.abspath(os.path.expanduser(chosen))
-    import platformdirs
+    with uninterrupted():
+        import platformdirs
 
     try:
         path = platformdirs.user_cache_dir("armjit", appauthor=False)
@@ -62,10 +65,11 @@ def load(kind: str, key: str) -> memoryview | None:
     try:
         with open(path, "rb") as file:
             status = os.fstat(file.fileno())
-            if not _is_private(status) or status.st_size < _HEADER.size:
+            # Entries hold machine code, so one that another user could have written is never trusted.
+            if not is_private(status) or status.st_size < _HEADER.size:
                 return None
             if status.st_size >= _MAPPED_BYTES:
-                entry = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+                entry = map_file(file, status.st_size)
             else:
                 room = np.zeros(status.st_size + ALIGNMENT, np.uint8)
                 entry = room[-room.ctypes.data % ALIGNMENT :][: status.st_size].data
@@ -90,7 +94,7 @@ def store(kind: str, key: str, parts: Sequence[Any]) -> None:
     try:
         for parent in (root, os.path.dirname(path)):
             os.makedirs(parent, mode=0o700, exist_ok=True)
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        with open(draft, "xb", opener=partial(os.open, mode=0o600)) as file:
             file.writelines([_header(path, parts), *parts])
         os.replace(draft, path)
     except OSError:
@@ -137,18 +141,11 @@ def _header(path: str, parts: Sequence[Any]) -> bytes:
     return _HEADER.pack(_MARK, sum(memoryview(part).nbytes for part in parts), checksum.digest())
 
 
-def _is_private(status: os.stat_result) -> bool:
-    """Entries hold machine code, so one that another user could have written is never trusted."""
-    return status.st_uid == os.geteuid() and not status.st_mode & 0o022
-
-
 def _files() -> Iterator[tuple[str, os.stat_result]]:
-    from pathlib import Path
-
     for suffix in (_ENTRY, _DRAFT):
-        for path in Path(folder()).glob(f"*/*{suffix}"):
+        for path in glob.iglob(os.path.join(glob.escape(folder()), "*", f"*{suffix}")):
             with contextlib.suppress(OSError):  # another process may be evicting too
-                yield str(path), path.stat()
+                yield path, os.stat(path)
 
 
 def _remove(path: str) -> None:

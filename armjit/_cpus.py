@@ -3,10 +3,12 @@
 import os
 from collections.abc import Iterator
 
+from armjit._system import allowed_cpus
+
 
 def usable_cpus(root: str = "/") -> int:
     """The CPUs in the affinity mask, or fewer if a cgroup's quota would throttle that many."""
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    count = allowed_cpus()
     return max(1, min([count, *map(int, _quotas(root))]))
 
 

@@ -1,8 +1,12 @@
-"""A lock that survives `fork`."""
+"""What keeps `fork` and Ctrl-C from leaving the process in the middle of something."""
 
-import os
+import signal
 import threading
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from armjit._system import at_fork
 
 
 class ForkSafeLock:
@@ -25,10 +29,61 @@ class ForkSafeLock:
             self._lock = threading.RLock()
 
 
-def _after_fork() -> None:
+_every_lock: weakref.WeakSet[ForkSafeLock] = weakref.WeakSet()
+_uninterrupted_threads: list[int] = []
+"""A thread is listed once for each `uninterrupted` block that it is in."""
+_blocks_changed = threading.Condition()
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """A block that Ctrl-C and another thread's `fork` wait for. It should take a second or two at most.
+
+    A package whose import is cut short cannot be imported again, and a child that is forked during an
+    import waits for it for ever. So armjit's late imports, and its calls into Numba, stand in such blocks.
+    """
+    thread = threading.get_ident()
+    with _deferred_interrupt():
+        with _blocks_changed:
+            _uninterrupted_threads.append(thread)
+        try:
+            yield
+        finally:
+            with _blocks_changed:
+                _uninterrupted_threads.remove(thread)
+                _blocks_changed.notify_all()
+
+
+@contextmanager
+def _deferred_interrupt() -> Iterator[None]:
+    handler = signal.getsignal(signal.SIGINT)
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    received = []
+    signal.signal(signal.SIGINT, lambda number, frame: received.append(frame))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if received:
+            handler(signal.SIGINT, received[0])
+
+
+def _before_fork() -> None:
+    _blocks_changed.acquire()
+    _blocks_changed.wait_for(lambda: set(_uninterrupted_threads) <= {threading.get_ident()})
+
+
+def _after_fork_in_child() -> None:
+    global _blocks_changed
+    _blocks_changed = threading.Condition()
     for lock in _every_lock:
         lock._free_if_orphaned()
 
 
-_every_lock: weakref.WeakSet[ForkSafeLock] = weakref.WeakSet()
-os.register_at_fork(after_in_child=_after_fork)
+at_fork(
+    before=_before_fork,
+    after_in_parent=lambda: _blocks_changed.release(),
+    after_in_child=_after_fork_in_child,
+)

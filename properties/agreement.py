@@ -7,7 +7,7 @@ from unittest import mock
 
 import armjit
 from armjit.backends.cpu_acc import CpuAcc
-from armjit.backends.cpu_acc.instruction_sets import available
+from armjit.backends.cpu_acc.host import available
 from armjit.backends.cpu_acc.lowering import plan
 from armjit.backends.cpu_acc.native.memory import guarded_copy
 from armjit.backends.interface import BackendOptions

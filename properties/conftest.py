@@ -32,7 +32,7 @@ def instruction_sets():
 
 
 def _chosen_instruction_sets():
-    from armjit.backends.cpu_acc.instruction_sets import available
+    from armjit.backends.cpu_acc.host import available
 
     chosen = os.environ.get("ARMJIT_TEST_INSTRUCTION_SETS")
     return chosen.split(",") if chosen else available()

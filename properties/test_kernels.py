@@ -8,13 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from armjit import Network, Quantization
-from armjit.backends.cpu_acc import CpuAcc, instruction_sets
+from armjit.backends.cpu_acc import CpuAcc, host
 from armjit.backends.interface import BackendOptions
 from armjit.testing import Case, strategies
 from properties.agreement import check_workload, cpu_acc
 
 KINDS = ["float32", "int8", "uint8"]
-NATIVE = instruction_sets.available()
+NATIVE = host.available()
 # Where the instructions are missing, the same tiles, layouts and encodings run on others.
 EMULATED = [
     f"emulated-{name}" for name in ("avx512-vnni", "avx512", "neon-i8mm", "neon-dot") if name not in NATIVE

@@ -22,7 +22,7 @@ from tqdm import tqdm
 from armjit import __version__
 from armjit._source import Source
 from armjit._text import Table, duration, printable
-from armjit.backends.cpu_acc import instruction_sets
+from armjit.backends.cpu_acc import host
 from armjit.cli import options
 from armjit.cli.feed import Feed
 from armjit.cli.measuring import relative_error, time_in_turns
@@ -62,7 +62,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def execute(arguments: Namespace) -> Report:
     sources = [Source(name) for name in arguments.models]  # a mistyped name is found before any timing
     models = [_measure(source, arguments) for source in tqdm(sources, delay=1, leave=False, disable=None)]
-    isa = arguments.instruction_set or instruction_sets.available()[0]
+    isa = arguments.instruction_set or host.available()[0]
     machine = {"architecture": platform.machine(), "instruction_set": isa, "threads": models[0]["threads"]}
     speedups = [model["speedup"] for model in models if model["speedup"]]
     mean = statistics.geometric_mean(speedups) if speedups else None

@@ -40,13 +40,10 @@ class Network(Graph):
         """Other names of inputs and outputs, such as those in a TFLite signature."""
         self.declared_shapes: dict[str, tuple[int | str | None, ...]] = {}
         """What the file says of an input's or output's shape, with the names of symbolic extents."""
-        self.source_files: list[str] = []
-        """The files of external data that the network was read from."""
 
     def blank(self) -> "Network":
         empty = super().blank()
         empty.aliases, empty.declared_shapes = dict(self.aliases), dict(self.declared_shapes)
-        empty.source_files = list(self.source_files)
         return empty
 
     def input(

@@ -1,8 +1,9 @@
 """From a model file to a Network. Every quirk of a format ends in its reader."""
 
-from armjit._source import ModelSource, Source, resolve
+from armjit._locks import uninterrupted
+from armjit._source import ModelSource, Source
 from armjit.errors import InvalidArgumentError, ModelFormatError
-from armjit.graph import Network
+from armjit.graph import Network, storage
 
 __all__ = ["read"]
 
@@ -12,7 +13,7 @@ _ONNX_TAGS = b"\x08\x12\x1a\x22\x28\x32\x3a\x42\x72"
 # How the files start that are most often mistaken for a model.
 _MISTAKES = {
     b"version https://git-lfs": "a Git LFS pointer; fetch the model itself with `git lfs pull`",
-    b"PK\x03\x04": "a zip archive; unpack it, or export a PyTorch or Keras model as ONNX or TFLite",
+    b"PK\x03\x04": "a zip archive without one; export a PyTorch or Keras model as ONNX or TFLite",
     b"\x1f\x8b": "a gzip archive; unpack it first",
     b"\x89HDF": "an HDF5 file; convert the Keras model to TFLite",
     b"GGUF": "a GGUF file; export the model as ONNX or TFLite",
@@ -25,28 +26,45 @@ def read(source: ModelSource | Source, signature: str | None = None) -> Network:
 
     The content tells the format. `signature` picks one of a TFLite model's entry points.
     """
-    name, data, folder = resolve(source)
+    source = source if isinstance(source, Source) else Source(source)
+    name, data = source.name, source.read()
     if is_tflite(data):
-        from armjit.readers.tflite import read_tflite
+        with uninterrupted():
+            from armjit.readers.tflite import read_tflite
 
         return read_tflite(data, name, signature)
     if not data:
         raise ModelFormatError(f"{name} is empty; download or export the model again")
     if signature is not None:
         raise InvalidArgumentError(f"{name} is no TFLite model, so it has no signature {signature!r}")
+    if data[4:8] == b"ORTM":
+        raise ModelFormatError(
+            f"{name} is in ONNX Runtime's own .ort format; give the .onnx file that it was converted from"
+        )
     if data[0] in _ONNX_TAGS:
-        from armjit.readers.onnx import read_onnx
+        with uninterrupted():
+            from armjit.readers.onnx import read_onnx
 
-        return read_onnx(data, name, folder)
-
-    from armjit.graph import storage
-
+        return read_onnx(data, source)
     if storage.is_armjit(data):
         return storage.loads(data, name)
-    start = data[:64].lstrip()
+    start = data[:64].lstrip().lstrip(b"\0")  # MediaPipe pads the start of a bundle
+    if start.startswith(b"PK"):
+        _refuse_bundle(data, name)
     known = [what for magic, what in _MISTAKES.items() if start.startswith(magic)]
     found = f"it is {known[0]}" if known else f"it starts with {data[:12]!r}"
     raise ModelFormatError(f"{name} is no .tflite, .onnx or .armjit model: {found}")
+
+
+def _refuse_bundle(data: bytes, name: str) -> None:
+    """Name the models in an archive that has any."""
+    with uninterrupted():
+        from armjit._source.bundles import models_in
+
+    if models := models_in(data, name):
+        raise ModelFormatError(
+            f"{name} is a bundle of models: {', '.join(models)}. Give one of them, as in {name}/{models[0]}"
+        )
 
 
 def is_tflite(data: bytes) -> bool:

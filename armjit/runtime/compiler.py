@@ -5,9 +5,9 @@ The readers and the optimizer are imported only for the latter.
 
 from typing import TYPE_CHECKING
 
+from armjit._locks import uninterrupted
 from armjit._mapped import twin_of
-from armjit._source import Source, external_names
-from armjit.errors import FileAccessError
+from armjit._source import Source
 from armjit.optimizer.options import Options
 from armjit.runtime.plan import Plan
 from armjit.runtime.plan_store import PlanStore
@@ -28,11 +28,11 @@ class Compiler:
         self._network = None if isinstance(origin, Source) else origin
         self._planner: Planner | None = None
         self._store: PlanStore | None = None
-        self._digest = ""
+        self._is_described = False
         if self._source and options.cache and all(b.fingerprint() for b in self.backends.preferred):
-            self._digest = self._source.digest()
-            self._store = PlanStore(self._source, self._digest, options, self.backends)
+            self._store = PlanStore(self._source, options, self.backends)
         self.signature = (self._store and self._store.load_signature()) or self._describe()
+        self._is_described = True
 
     @property
     def network(self) -> "Network":
@@ -43,7 +43,8 @@ class Compiler:
 
     @property
     def planner(self) -> "Planner":
-        from armjit.runtime.planner import Planner
+        with uninterrupted():
+            from armjit.runtime.planner import Planner
 
         with self.backends.lock:
             if self._planner is None:
@@ -65,7 +66,7 @@ class Compiler:
             plan = self.planner.plan(request)
             if self._store:
                 self._store.save_plan(request, plan)
-                if self._source and not self._source.in_memory and self.signature.is_static:
+                if self._source and not self._source.file.in_memory and self.signature.is_static:
                     self._network = self._planner = None  # the plan has the weights, and no other is needed
         return plan
 
@@ -74,12 +75,15 @@ class Compiler:
             return self.planner.optimize(request) if request else self.planner.optimizer.outline()
 
     def _read(self) -> "Network":
-        from armjit.readers import read
+        with uninterrupted():
+            from armjit.readers import read
 
         assert self._source
-        network = read(self._source)
-        if self._store and (self._source.digest() != self._digest or self._store.external_data_changed()):
-            raise FileAccessError(f"{self._source.name} has changed since it was compiled; compile it again")
+        try:
+            network = read(self._source)
+        finally:
+            if self._is_described:  # a change explains whatever the reader may complain of
+                self._source.require_unchanged()
         for tensor in (tensor for layer in network.layers for tensor in layer.outputs):
             if tensor.value is not None:
                 tensor.value = twin_of(tensor.value)
@@ -98,12 +102,8 @@ class Compiler:
         )
         if not signature.is_static:
             signature = signature._replace(placement=planner.expected_placement())
-        if self._store and self._source:
-            names = external_names(self._source.read()) if network.source_files else []
-            if network.source_files and not names:
-                self._store = None  # there is no telling when its weights change
-            else:
-                self._store.save_signature(signature, names)
+        if self._store:
+            self._store.save_signature(signature)
         return signature
 
 

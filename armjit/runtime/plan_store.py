@@ -2,9 +2,8 @@
 
 import hashlib
 import json
-import os
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from armjit._limits import limits
 from armjit._source import Source
 from armjit.backends.handles import LEGACY, HostMemory
 from armjit.backends.registry import BackendSet
-from armjit.errors import FileAccessError
+from armjit.errors import ArmjitError
 from armjit.optimizer.options import Options
 from armjit.runtime.plan import Layout, Placement, Plan, Result, Slot, Step
 from armjit.runtime.selection import Request
@@ -28,12 +27,14 @@ _LATER_PLAN_BYTES = 4 << 20  # the most that a new shape may spend on writing
 class PlanStore:
     """Large arrays lie in packs that are named by their content, so that all shapes share the weights."""
 
-    def __init__(self, source: Source, digest: str, options: Options, backends: BackendSet) -> None:
+    def __init__(self, source: Source, options: Options, backends: BackendSet) -> None:
         self._source, self._backends = source, backends
         engines = [(backend.id, backend.fingerprint(), backend.options) for backend in backends.preferred]
         choices = options._replace(backends=(), threads=None)
-        self._key = repr((digest, _cache.source_digest(), choices, engines, backends.requested, limits))
-        self._external: dict[str, str | None] = {}
+        self._key = repr(
+            (source.digest, _cache.source_digest(), choices, engines, backends.requested, limits)
+        )
+        self._external: dict[str, str] = {}
         self._packs: dict[str, memoryview] = {}
         self._mapped: dict[tuple[object, ...], Array] = {}
         self._written: dict[tuple[int, int], tuple[weakref.ref[Array], str, int]] = {}
@@ -43,7 +44,10 @@ class PlanStore:
         if (entry := self._load("models", self._key)) is None:
             return None
         record, arrays = entry
-        if record["external"] != self._digests(record["external"]):
+        try:
+            if record["external"] != self._digests(record["external"]):
+                return None
+        except (ArmjitError, OSError):  # the reader will say what is wrong
             return None
         self._external = record["external"]
         inputs, outputs = ([_port(*port) for port in record[role]] for role in ("inputs", "outputs"))
@@ -51,8 +55,8 @@ class PlanStore:
         placement = [Placement(*entry) for entry in record["placement"]]
         return Signature(inputs, outputs, record["aliases"], variables, record["deciders"], placement)
 
-    def save_signature(self, signature: Signature, external_names: Sequence[str]) -> None:
-        self._external = self._digests(external_names)
+    def save_signature(self, signature: Signature) -> None:
+        self._external = self._digests(self._source.external_files)
         record = signature._asdict() | {
             "inputs": [[port.name, port.shape, _info_record(port.info)] for port in signature.inputs],
             "outputs": [[port.name, port.shape, _info_record(port.info)] for port in signature.outputs],
@@ -60,9 +64,6 @@ class PlanStore:
             "external": self._external,
         }
         self._save("models", self._key, record, list(signature.variables.values()))
-
-    def external_data_changed(self) -> bool:
-        return self._external != self._digests(list(self._external))
 
     def load_plan(self, request: Request) -> Plan | None:
         if (entry := self._load("plans", self._plan_key(request))) is None:
@@ -105,15 +106,8 @@ class PlanStore:
     def _plan_key(self, request: Request) -> str:
         return repr((self._key, self._external, request))
 
-    def _digests(self, names: Sequence[str]) -> dict[str, str | None]:
-        return {name: self._digest(name) for name in names}
-
-    def _digest(self, name: str) -> str | None:
-        path = self._source.path and os.path.join(os.path.dirname(self._source.path), name)
-        try:
-            return Source(path).digest() if path and os.path.isfile(path) else None
-        except FileAccessError:
-            return None
+    def _digests(self, locations: Iterable[str]) -> dict[str, str]:
+        return {location: self._source.external_file(location).digest for location in locations}
 
     def _load(self, kind: str, key: str) -> tuple[Any, list[Array]] | None:
         if (entry := _cache.load(kind, key)) is None:

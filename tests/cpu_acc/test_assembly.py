@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 from armjit import Network, Quantization
-from armjit.backends.cpu_acc import instruction_sets
+from armjit._system import LINUX, Platform
+from armjit.backends.cpu_acc.instruction_sets import InstructionSet
 from armjit.backends.cpu_acc.lowering.packing import PackedWeights
 from armjit.backends.cpu_acc.lowering.plan import Plan
 from armjit.backends.cpu_acc.lowering.subgraph import lower
-from armjit.backends.cpu_acc.native import compiler, linker, target
+from armjit.backends.cpu_acc.native import compiler, objects, target
 
 # The instruction for float32, for int8, and for uint8 weights that do not fit a signed byte.
 EXPECTED = {
@@ -23,7 +24,6 @@ EXPECTED = {
     "neon": ("fmla", "smlal", "smlal"),
 }
 KINDS = ("float32", "int8", "uint8")
-OF_THIS_FAMILY = [name for name in EXPECTED if name.startswith("neon") == instruction_sets.on_arm()]
 VECTOR_ON_STACK = re.compile(r"[xyz]mm.*\(%r[sb]p\)|\(%r[sb]p\).*[xyz]mm|\b[qd]\d+,.*\[(sp|x29)")
 
 
@@ -57,13 +57,13 @@ def innermost_loops(assembly):
 
 @pytest.mark.parametrize("channels", [48, 64])
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("name", OF_THIS_FAMILY)
+@pytest.mark.parametrize("name", EXPECTED)
 def test_the_inner_loop_multiplies_in_registers(name, kind, channels):
-    isa = instruction_sets.ALL[name]
+    isa = InstructionSet.named(name, Platform("aarch64" if "neon" in name else "x86_64", LINUX))
     module = modules(convolution(kind, channels), isa)[-1]
     assembly, instruction = target.assembly(module, isa), EXPECTED[name][KINDS.index(kind)]
     loops = [loop for loop in innermost_loops(assembly) if len(re.findall(instruction, loop)) >= 8]
     assert loops, assembly
     assert not [line for loop in loops for line in loop.splitlines() if VECTOR_ON_STACK.search(line)]
     assert "pmaddubsw" not in assembly
-    assert not linker.undefined_symbols(target.object_code(module, isa)) - {"_GLOBAL_OFFSET_TABLE_"}
+    assert not objects.read_object(target.object_code(module, isa)).undefined_symbols

@@ -3,7 +3,7 @@
 import numpy as np
 
 import armjit
-from armjit.backends.cpu_acc.native import linker
+from armjit.backends.cpu_acc.native import loader
 
 RANDOM = np.random.default_rng(0)
 
@@ -61,7 +61,7 @@ def test_a_new_number_of_rows_compiles_nothing_and_shares_the_weights():
         model(normal(batch, length, 64))
         return max(model.workloads[0].save()[1][2:], key=lambda array: array.nbytes)
 
-    weights, compiled = largest_constant(1, 32), len(linker._functions)
+    weights, compiled = largest_constant(1, 32), len(loader._functions)
     for shape in ((1, 33), (3, 17), (2, 100)):
         assert largest_constant(*shape) is weights
-    assert len(linker._functions) == compiled
+    assert len(loader._functions) == compiled

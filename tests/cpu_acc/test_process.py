@@ -7,9 +7,7 @@ import numpy as np
 import pytest
 
 import armjit
-from armjit.backends.cpu_acc import instruction_sets
-from armjit.backends.cpu_acc.native import linker
-from armjit.backends.cpu_acc.staging import I32
+from armjit.backends.cpu_acc import host
 
 PREAMBLE = """
 import os, signal, threading, time
@@ -88,19 +86,10 @@ def test_denormals_are_flushed_in_a_run_and_nowhere_else():
     assert np.float32(1e-40) * np.float32(2) > 0
 
 
-def test_the_linker_refuses_a_function_that_calls_outside_libc():
-    class Stray:
-        def emit(self, code, arguments, first, last, scratch):
-            code.call("NRT_incref", I32, 0, first)
-
-    with pytest.raises(RuntimeError, match="NRT_incref"):
-        linker.build("armjit_stray", Stray(), (), instruction_sets.select(None))
-
-
 def test_an_instruction_set_that_the_cpu_lacks_is_refused():
     network = armjit.Network()
     network.output(network.activation(network.input("x", (4,))))
-    foreign = "avx2" if instruction_sets.on_arm() else "neon"
+    foreign = "avx2" if host.platform().is_arm else "neon"
     with pytest.raises(armjit.ArmjitError, match=r"cannot run.*choose from.*portable"):
         armjit.compile(network, instruction_set=foreign)
 

@@ -164,11 +164,11 @@ def test_the_limit_on_layers(network, x, monkeypatch):
 
 
 def test_a_copy_is_independent(network, x):
-    network.source_files.append("weights.bin")
+    network.aliases["other"] = "x"
     network.output(network.floor(x))
     clone = network.copy()
     clone.remove(clone.output_layers[0])
-    assert (len(network), len(clone), clone.source_files) == (3, 2, ["weights.bin"])
+    assert (len(network), len(clone), clone.aliases) == (3, 2, {"other": "x"})
 
 
 def test_replacing_follows_every_earlier_edit():

@@ -253,7 +253,6 @@ def test_external_data_at_an_odd_offset(tmp_path):
     (tmp_path / "weights.bin").write_bytes(b"abc" + WEIGHTS.tobytes() + b"more")
     path = save_external(tmp_path, offset=3, length=WEIGHTS.nbytes)
     assert_is_product(path)
-    assert armjit.read(path).source_files == [str(tmp_path / "weights.bin")]
 
 
 def test_changed_external_data_is_noticed(tmp_path):

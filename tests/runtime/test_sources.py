@@ -11,7 +11,7 @@ from tests.runtime.test_cache import write_model
 
 
 def test_a_model_comes_from_the_hub_with_its_external_data(tmp_path, monkeypatch):
-    def download(repository, name, revision):
+    def download(repository, name, repo_type, revision):
         assert (repository, revision) == ("owner/repository", "v1")
         if not (tmp_path / "remote" / name).exists():
             raise EntryNotFoundError(name)

@@ -1,15 +1,13 @@
 """CpuAcc's side of the backend interface. A warm start needs none of the modules that are imported late."""
 
-import os
-import sys
 from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from armjit.backends.cpu_acc import instruction_sets
-from armjit.backends.cpu_acc.native import linker
+from armjit._locks import uninterrupted
+from armjit._system import host_platform
+from armjit.backends.cpu_acc import host
+from armjit.backends.cpu_acc.native import loader
 from armjit.backends.cpu_acc.native.checking import CheckedProgram
 from armjit.backends.cpu_acc.native.program import Program
 from armjit.backends.cpu_acc.native.records import Image
@@ -17,7 +15,7 @@ from armjit.backends.interface import Backend, BackendOptions
 from armjit.tensors import Array
 
 if TYPE_CHECKING:
-    from armjit.backends.cpu_acc.lowering.packing import PackedWeights
+    from armjit.backends.cpu_acc.compiler import Compiler
     from armjit.graph import Layer, Network
 
 
@@ -30,51 +28,36 @@ class CpuAcc(Backend):
 
     def __init__(self, options: BackendOptions | None = None) -> None:
         super().__init__(options)
-        self._isa = instruction_sets.select(self.options.instruction_set)
+        self._isa = host.select(self.options.instruction_set)
 
     @classmethod
     def is_available(cls) -> bool:
-        # Elsewhere, generated code would lack POSIX threads or a way to learn an Arm core's features.
-        return sys.platform in ("linux", "darwin") and os.uname().machine in ("x86_64", "aarch64", "arm64")
+        return host_platform() is not None
 
     def fingerprint(self) -> str:
-        return linker.fingerprint(self._isa)
-
-    def refusal(self, layer: "Layer") -> str | None:
-        from armjit.backends.cpu_acc.support import refusal
-
-        return refusal(layer, self._isa)
-
-    def fuses(self, layer: "Layer") -> bool:
-        from armjit.backends.cpu_acc.support import takes_activation
-
-        return takes_activation(layer)
-
-    def runs_in_place(self, layer: "Layer") -> bool:
-        from armjit.backends.cpu_acc.lowering.fusion import is_elementwise
-
-        return is_elementwise(layer)
-
-    def runs_method(self, layer: "Layer") -> bool:
-        from armjit.backends.cpu_acc.lowering.winograd import could_run
-
-        return getattr(layer.operation, "method", None) != "Winograd" or could_run(layer)
+        return loader.fingerprint(self._isa)
 
     @cached_property
-    def _packed(self) -> "PackedWeights":
-        from armjit.backends.cpu_acc.lowering.packing import PackedWeights
+    def _compiler(self) -> "Compiler":
+        with uninterrupted():
+            from armjit.backends.cpu_acc.compiler import Compiler
 
-        return PackedWeights()
+        return Compiler(self._isa, self.options)
+
+    def refusal(self, layer: "Layer") -> str | None:
+        return self._compiler.refusal(layer)
+
+    def fuses(self, layer: "Layer") -> bool:
+        return self._compiler.fuses(layer)
+
+    def runs_in_place(self, layer: "Layer") -> bool:
+        return self._compiler.runs_in_place(layer)
+
+    def runs_method(self, layer: "Layer") -> bool:
+        return self._compiler.runs_method(layer)
 
     def create_workload(self, subgraph: "Network") -> Program:
-        from armjit.backends.cpu_acc.lowering.assembly import assemble
-        from armjit.backends.cpu_acc.lowering.plan import Plan
-        from armjit.backends.cpu_acc.lowering.subgraph import lower
-
-        plan = Plan(self._isa, self.options.threads)
-        with np.errstate(all="ignore"):  # extreme scales overflow, just as they do in the reference
-            lower(subgraph, plan, self._packed, self.options.winograd)
-        image = assemble(plan, [layer.inputs[0].info for layer in subgraph.output_layers])
+        image = self._compiler.compile(subgraph)
         return CheckedProgram(image) if self.options.checking else Program(image)
 
     def restore(self, record: Any, arrays: Sequence[Array]) -> Program:

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from armjit.backends.cpu_acc.instruction_sets import InstructionSet, select
+from armjit.backends.cpu_acc.host import select
+from armjit.backends.cpu_acc.instruction_sets import InstructionSet
 from armjit.backends.cpu_acc.kernels.kernel import Kernel
-from armjit.backends.cpu_acc.native import linker
+from armjit.backends.cpu_acc.native import loader
 from armjit.backends.cpu_acc.native.memory import address_of, aligned
 from armjit.backends.cpu_acc.staging import Arguments, Code, Value, multipliers
 from armjit.backends.cpu_acc.staging.multipliers import Multiplier
@@ -54,8 +55,8 @@ class _Multiplying:
 
 def _macs_per_second(multiplier: Multiplier, isa: InstructionSet) -> float:
     kernel: Kernel = _Multiplying(multiplier)
-    symbol = linker.symbol_of(kernel, isa)
-    address = (linker.find(symbol) or linker.build(symbol, kernel, (), isa)).address
+    symbol = loader.symbol_of(kernel, isa)
+    address = (loader.find(symbol) or loader.build(symbol, kernel, (), isa)).address
     function, memory = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)(address), aligned(16384)
     memory[:] = 0
     seconds = _quickest(lambda: function(0, 0, _TURNS, address_of(memory)))

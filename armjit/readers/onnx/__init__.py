@@ -1,10 +1,9 @@
 """The ONNX reader. `scope` walks the graphs, and the functions in `operators` turn nodes into layers."""
 
-from pathlib import Path
-
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import ModelProto, ValueInfoProto
 
+from armjit._source import Source
 from armjit.errors import ArmjitError, ModelFormatError, UnsupportedError
 from armjit.graph import Network
 from armjit.readers.onnx.constants import Constants, data_type_of
@@ -14,15 +13,15 @@ from armjit.readers.onnx.scope import MALFORMED, Reading, RefusalError, Scope, U
 __all__ = ["read_onnx"]
 
 
-def read_onnx(data: bytes | memoryview, name: str, folder: Path | None) -> Network:
-    """The network in a serialized model. `name` is for messages, and external data lies in `folder`."""
-    model = ModelProto()
+def read_onnx(data: bytes | memoryview, source: Source) -> Network:
+    """The network in a serialized model. `source` has its name and its external data."""
+    model, name = ModelProto(), source.name
     try:
         model.ParseFromString(data)
     except DecodeError:
         raise ModelFormatError(f"{name} is no ONNX model, or is damaged or cut short") from None
     try:
-        return _read(model, folder)
+        return _read(model, source)
     except UndefinedError as error:
         raise ModelFormatError(
             f"{name}: nothing gives tensor {error.args[0]!r}, or it depends on itself"
@@ -33,10 +32,10 @@ def read_onnx(data: bytes | memoryview, name: str, folder: Path | None) -> Netwo
         raise ModelFormatError(f"{name} is damaged ({error})") from error
 
 
-def _read(model: ModelProto, folder: Path | None) -> Network:
+def _read(model: ModelProto, source: Source) -> Network:
     if not model.graph.output:
         raise ModelFormatError("it has no graph with outputs: it is no ONNX model, or is cut short")
-    reading = Reading(Constants(folder), Functions(model))
+    reading = Reading(Constants(source), Functions(model))
     reading.functions.check_expansion(model.graph.node)
     scope = Scope(reading, Network(), {})
     try:
@@ -48,7 +47,6 @@ def _read(model: ModelProto, folder: Path | None) -> Network:
         raise UnsupportedError(
             f"armjit does not implement {'; '.join(sorted({str(error), *others}))}"
         ) from None
-    scope.network.source_files = [str(path.absolute()) for path in reading.constants.files.values()]
     scope.network.prune()
     return scope.network
 

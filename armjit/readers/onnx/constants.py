@@ -1,14 +1,13 @@
 """ONNX's element types, and its stored tensors as read-only arrays."""
 
 import math
-import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
-from armjit.errors import FileAccessError, MissingFileError, ModelFormatError, UnsupportedError
+from armjit._source import Source
+from armjit.errors import FileAccessError, ModelFormatError, UnsupportedError
 from armjit.graph.layer import check_size
 from armjit.tensors import Array, DataType, TensorInfo
 
@@ -45,11 +44,10 @@ def code_of(dtype: np.dtype[Any]) -> int:
 
 
 class Constants:
-    """Decodes a model's tensors, and remembers the external files that they came from."""
+    """Decodes a model's tensors, from the model itself or from its external files."""
 
-    def __init__(self, folder: Path | None) -> None:
-        self.folder = folder
-        self.files: dict[str, Path] = {}
+    def __init__(self, source: Source) -> None:
+        self._source = source
 
     def array(self, proto: TensorProto | SparseTensorProto) -> Array:
         array = self._sparse(proto) if isinstance(proto, SparseTensorProto) else self._dense(proto)
@@ -90,37 +88,14 @@ class Constants:
     def _external(self, proto: TensorProto, size: int) -> Array:
         entries = {entry.key: entry.value for entry in proto.external_data}
         offset, length = int(entries.get("offset", 0)), int(entries.get("length", 0)) or size
-        path = self._locate(entries.get("location", ""))
+        location = entries.get("location", "")
+        file = self._source.external_file(location)
+        if length != size or not 0 <= offset <= file.size - size:
+            raise ModelFormatError(
+                f"tensor {proto.name!r} takes {size:,} bytes, but is said to be the {length:,} "
+                f"from {offset:,} on in {location}, which has {file.size:,}"
+            )
         try:
-            stored = path.stat().st_size
-            if length != size or not 0 <= offset <= stored - size:
-                raise ModelFormatError(
-                    f"tensor {proto.name!r} takes {size:,} bytes, but is said to be the {length:,} "
-                    f"from {offset:,} on in {path}, which has {stored:,}"
-                )
-            # Read, not mapped: a mapping would crash the process once somebody overwrites the file.
-            return np.fromfile(path, np.uint8, size, offset=offset)
+            return file.read_array(offset, size)
         except OSError as error:
             raise FileAccessError(f"its external data cannot be read: {error}") from None
-
-    def _locate(self, location: str) -> Path:
-        if location in self.files:
-            return self.files[location]
-        if self.folder is None:
-            raise FileAccessError(
-                f"it keeps weights in the file {location!r}; pass the model's path instead of its bytes"
-            )
-        path = self.folder / location
-        target = Path(os.path.realpath(path))
-        if Path(location).is_absolute() or not _may_read(Path(os.path.realpath(self.folder)), target):
-            raise ModelFormatError(f"its external data {location!r} lies outside the model's folder")
-        if not os.path.isfile(target):
-            raise MissingFileError(f"its external data {path} is missing; keep that file beside the model")
-        self.files[location] = path
-        return path
-
-
-def _may_read(folder: Path, target: Path) -> bool:
-    """Whether `target` is in `folder` or, for a snapshot in a hub cache, among that repository's blobs."""
-    blobs = [parent.with_name("blobs") for parent in folder.parents if parent.name == "snapshots"]
-    return target.is_relative_to(folder) or target.parent in blobs

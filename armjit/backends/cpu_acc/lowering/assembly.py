@@ -12,7 +12,7 @@ from armjit.backends.cpu_acc.kernels.kernel import Kernel
 from armjit.backends.cpu_acc.lowering.arena import plan_arena
 from armjit.backends.cpu_acc.lowering.plan import Plan, Step
 from armjit.backends.cpu_acc.lowering.views import Address, Buffer
-from armjit.backends.cpu_acc.native import layout, linker
+from armjit.backends.cpu_acc.native import layout, loader
 from armjit.backends.cpu_acc.native.records import Image, KernelRecord
 from armjit.backends.cpu_acc.rounding import round_up
 from armjit.errors import LimitError
@@ -28,15 +28,15 @@ def _compile(steps: Sequence[Step], isa: InstructionSet) -> list[str]:
     """The symbol of each step's function."""
     numbers: dict[tuple[Kernel, tuple[str, ...]], int] = {}  # hashing a kernel is slow, so it is done once
     uses = [numbers.setdefault((step.kernel, tuple(step.arguments)), len(numbers)) for step in steps]
-    functions = [(linker.symbol_of(key, isa), *key) for key in numbers]
-    if missing := [function for function in functions if linker.find(function[0]) is None]:
+    functions = [(loader.symbol_of(key, isa), *key) for key in numbers]
+    if missing := [function for function in functions if loader.find(function[0]) is None]:
         from tqdm import tqdm
 
         # tqdm shows itself on a terminal. A notebook's stream is none, but draws the same bar.
         hidden = False if "ipykernel" in sys.modules else None
         bar = tqdm(missing, "armjit: compiling", unit="kernel", delay=1, leave=False, disable=hidden)
         for symbol, kernel, names in bar:
-            linker.build(symbol, kernel, names, isa)
+            loader.build(symbol, kernel, names, isa)
     return [functions[number][0] for number in uses]
 
 

@@ -26,6 +26,7 @@ PATCH_WORDS = 3
 # A pool keeps what different threads write on different cache lines.
 LINE = 128
 FUNCTION, ARGUMENTS, SCRATCH, SCRATCH_BYTES, THREADS, CALLERS_CPU = 0, 8, 16, 24, 32, 40
-DONE, OWNED, SLEEPERS, MUTEX, CONDITION, SHARES = (LINE * i for i in range(1, 7))
-# Each thread has a line from SHARES on: the tiles left in its share, their end, its pool and its number.
-LEFT, END, POOL, NUMBER = 0, 8, 16, 24
+DONE, OWNED, SLEEPERS, SHARES = (LINE * i for i in range(1, 5))
+# Each thread has a line from SHARES on: the tiles left in its share, their end, its pool, its number,
+# whether it sleeps, and the lock that it sleeps on.
+LEFT, END, POOL, NUMBER, ASLEEP, LOCK = 0, 8, 16, 24, 32, 40

@@ -1,111 +1,82 @@
-"""Where all object code enters the process. A function is named by its cache key, and loaded once."""
+"""Links an object file into one block of code that runs at any address.
 
-import ctypes
-import hashlib
-import os
+Within the block, code reaches its constants by short relative addresses. Whatever lies outside it, such as a
+function of libm, is reached through a 64-bit word at the block's end, which the loader fills in. So nothing
+depends on how far apart the system puts things in memory, and loading needs no LLVM.
+
+    | code | constants | word: &powf | stub: jump to *word | ...
+"""
+
 import struct
-import threading
-import zlib
-from collections.abc import Sequence
-from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
 
-import llvmlite.binding as llvm
+from armjit._system import Platform
+from armjit.backends.cpu_acc.native.loader import LinkedCode
+from armjit.backends.cpu_acc.native.objects import Field, Relocation, read_object
 
-from armjit import _cache
-from armjit.backends.cpu_acc.instruction_sets import InstructionSet, host_features, select
-from armjit.backends.cpu_acc.native import target
-
-if TYPE_CHECKING:
-    from armjit.backends.cpu_acc.kernels.kernel import Kernel
-
-_CACHE_KIND = "objects"
-_OBJECT_SIZE = struct.Struct("<Q")
-_SYSTEM_FUNCTIONS = frozenset(
-    {"memcpy", "memmove", "memset", "floorf", "ceilf", "rintf", "powf", "sinf", "cosf", "sincosf"}
-    | {"clock_gettime", "sched_yield", "pthread_mutex_lock", "pthread_mutex_unlock"}
-    | {"sched_getcpu", "sched_getaffinity", "sched_setaffinity"}
-    | {"pthread_cond_wait", "pthread_cond_broadcast", "_GLOBAL_OFFSET_TABLE_"}
+IMPORTS = frozenset(
+    {"memcpy", "memmove", "memset", "bzero", "__bzero", "__chkstk"}
+    | {"floorf", "ceilf", "rintf", "powf", "sinf", "cosf", "sincosf", "__sincosf_stret"}
+    | {"clock_gettime", "QueryPerformanceCounter", "QueryPerformanceFrequency"}
+    | {"sched_yield", "SwitchToThread", "sched_getcpu", "sched_getaffinity", "sched_setaffinity"}
+    | {"PyThread_acquire_lock", "PyThread_release_lock"}
 )
-"""All that generated code may call. llvmlite would link any other name to address 0, silently."""
+"""All that generated code may call, on one system or another. Any other name is a mistake in a kernel."""
+
+# Each jumps to the address in the word just before it.
+_X86_STUB = b"\xff\x25" + struct.pack("<i", -14)  # jmp *-14(%rip)
+_ARM_STUB = struct.pack("<II", 0x58FFFFD0, 0xD61F0200)  # ldr x16, .-8; br x16
 
 
-class Function(NamedTuple):
-    address: int
-    entry: bytes
-    """As in the cache: the object's size, the object, and its compressed IR."""
-
-    def llvm_ir(self) -> str:
-        return zlib.decompress(
-            self.entry[_OBJECT_SIZE.size + _OBJECT_SIZE.unpack_from(self.entry)[0] :]
-        ).decode()
-
-
-_functions: dict[str, Function] = {}
-_lock = threading.RLock()
-# A child of fork must not inherit LLVM or Numba in the middle of another thread's work.
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
-
-
-@cache
-def fingerprint(isa: InstructionSet) -> str:
-    """All that object code depends on, beside its kernel."""
-    emulator = sorted(host_features()) if isa.emulated else ""
-    return f"{isa} {emulator} {llvm.get_process_triple()} {llvm.llvm_version_info} {_cache.source_digest()}"
-
-
-def symbol_of(description: object, isa: InstructionSet) -> str:
-    return "armjit_" + hashlib.sha256(f"{description} {fingerprint(isa)}".encode()).hexdigest()[:32]
-
-
-def find(symbol: str) -> Function | None:
-    """A function that is loaded or in the cache."""
-    with _lock:
-        if symbol not in _functions and (entry := _cache.load(_CACHE_KIND, symbol)) is not None:
-            _load(symbol, bytes(entry))
-        return _functions.get(symbol)
-
-
-def build(symbol: str, kernel: "Kernel", names: Sequence[str], isa: InstructionSet) -> Function:
-    """Compile, keep and load `kernel`, whose arguments have these names."""
-    with _lock:
-        if symbol not in _functions:
-            from armjit.backends.cpu_acc.native.compiler import lower
-
-            module = lower(kernel, names, isa, symbol)
-            code = target.object_code(module, isa)
-            entry = _OBJECT_SIZE.pack(len(code)) + code + zlib.compress(module.encode(), 1)
-            _load(symbol, entry)
-            _cache.store(_CACHE_KIND, symbol, [entry])
-        return _functions[symbol]
-
-
-@cache
-def _engine() -> Any:
-    engine = llvm.create_mcjit_compiler(
-        llvm.parse_assembly(""), target.new_target_machine(select("portable"))
-    )
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))  # workers may still be in its code when Python exits
-    return engine
-
-
-def _load(symbol: str, entry: bytes) -> None:
-    code = entry[_OBJECT_SIZE.size :][: _OBJECT_SIZE.unpack_from(entry)[0]]
-    engine = _engine()
-    if foreign := undefined_symbols(code) - _SYSTEM_FUNCTIONS:
+def link(data: bytes, symbol: str, platform: Platform) -> LinkedCode:
+    """The object file `data`, to be entered at `symbol`."""
+    code = read_object(data)
+    if foreign := code.undefined_symbols - IMPORTS:
         raise RuntimeError(f"generated code calls {', '.join(sorted(foreign))}, outside libc and libm")
-    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-    engine.finalize_object()
-    _functions[symbol] = Function(engine.get_function_address(symbol), entry)
+    image, words = code.image, dict[int | str, int]()
+    addresses: list[tuple[int, str, int]] = []
+
+    def add_address(place: int, target: int | str, addend: int) -> None:
+        addresses.append((place, target, addend) if isinstance(target, str) else (place, "", target + addend))
+
+    def word_for(target: int | str) -> int:
+        if target not in words:
+            words[target] = len(image) + -len(image) % 16
+            image.extend(
+                bytes(words[target] + 8 - len(image)) + (_ARM_STUB if platform.is_arm else _X86_STUB)
+            )
+            add_address(words[target], target, 0)
+        return words[target]
+
+    for relocation in code.relocations:
+        target = relocation.target
+        if relocation.field is Field.ABSOLUTE_64:
+            add_address(relocation.place, target, relocation.addend)
+        elif relocation.indirect:
+            _fill(image, relocation, word_for(target))
+        else:
+            _fill(image, relocation, word_for(target) + 8 if isinstance(target, str) else target)
+    return LinkedCode(bytes(image), code.symbols[symbol], addresses)
 
 
-def undefined_symbols(code: bytes) -> set[str]:
-    """The names that an ELF object needs from elsewhere. A Mach-O object lacks these sections: it passes."""
-    sections = {
-        s.name(): s.data()
-        for s in llvm.ObjectFileRef.from_data(code).sections()
-        if s.name() in (b".symtab", b".strtab")
-    }
-    names = sections.get(b".strtab", b"")
-    symbols = struct.iter_unpack("<I2xH16x", sections.get(b".symtab", b""))  # the name and the section
-    return {names[at : names.index(0, at)].decode() for at, section in symbols if at and not section}
+def _fill(image: bytearray, relocation: Relocation, target: int) -> None:
+    """Write a relative field. The loader starts the image on a page, so offsets stand for addresses."""
+    place, address = relocation.place, target + relocation.addend
+    (bits,) = struct.unpack_from("<I", image, place)
+    if relocation.field is Field.RELATIVE_32:
+        bits = (address - place) & 0xFFFFFFFF
+    elif relocation.field is Field.ARM_BRANCH:
+        bits |= (address - place) >> 2 & 0x3FFFFFF
+    elif relocation.field is Field.ARM_PAGE:
+        pages = (address >> 12) - (place >> 12)
+        bits |= (pages & 3) << 29 | (pages >> 2 & 0x7FFFF) << 5
+    else:
+        bits |= (address & 0xFFF) >> _access_width(bits) << 10
+    struct.pack_into("<I", image, place, bits)
+
+
+def _access_width(instruction: int) -> int:
+    """An Arm load or store counts its offset in units of its own width. This is the width's logarithm."""
+    if instruction & 0x3B000000 != 0x39000000:  # an add
+        return 0
+    is_whole_vector = instruction & 0x04800000 == 0x04800000
+    return 4 if is_whole_vector else instruction >> 30

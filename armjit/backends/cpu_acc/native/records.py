@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from armjit.backends.cpu_acc.instruction_sets import select
-from armjit.backends.cpu_acc.native import linker, target
+from armjit._locks import uninterrupted
+from armjit.backends.cpu_acc.host import select
+from armjit.backends.cpu_acc.native import loader
 from armjit.tensors import Array, Dims
 
 
@@ -36,8 +37,8 @@ class KernelRecord(NamedTuple):
         """Whether it multiplies on the integer units."""
         return "_i8_" in self.name or "_i16_" in self.name
 
-    def function(self) -> linker.Function:
-        function = linker.find(self.symbol)
+    def function(self) -> loader.Function:
+        function = loader.find(self.symbol)
         if function is None:
             raise LookupError(f"the code of {self.name} is no longer in the cache")
         return function
@@ -46,7 +47,10 @@ class KernelRecord(NamedTuple):
         return self.function().llvm_ir()
 
     def assembly(self) -> str:
-        return target.assembly(self.llvm_ir(), select(self.instruction_set))
+        with uninterrupted():
+            from armjit.backends.cpu_acc.native import target
+
+            return target.assembly(self.llvm_ir(), select(self.instruction_set))
 
 
 class Image(NamedTuple):

@@ -1,28 +1,37 @@
 """The native functions that every program needs, and the pools of worker threads."""
 
 import ctypes
-import os
 import threading
 from collections.abc import Callable
 from functools import cache
 
-from armjit.backends.cpu_acc.instruction_sets import select
-from armjit.backends.cpu_acc.native import layout, linker
+from armjit import _system
+from armjit._locks import uninterrupted
+from armjit.backends.cpu_acc import host
+from armjit.backends.cpu_acc.native import layout, loader
+from armjit.backends.cpu_acc.native.memory import address_of, immortal_zeros
 
 Walk = Callable[[ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, tuple[object, ...]], None]
 
 
 def _service(name: str) -> int:
-    isa = select("portable")
-    symbol = linker.symbol_of(name, isa)
-    if (function := linker.find(symbol)) is None:
-        from armjit.backends.cpu_acc.native.walker import Walker, Worker
+    isa = host.select("portable")
+    symbol = loader.symbol_of(name, isa)
+    if (function := loader.find(symbol)) is None:
+        with uninterrupted():
+            from armjit.backends.cpu_acc.native.walker import Walker, Worker
 
         if name == "worker":
-            function = linker.build(symbol, Worker(), Worker.ARGUMENTS, isa)
+            function = loader.build(symbol, Worker(), Worker.ARGUMENTS, isa)
         else:
-            function = linker.build(symbol, Walker(name == "threaded walker"), layout.WALKER_ARGUMENTS, isa)
+            function = loader.build(symbol, Walker(name == "threaded walker"), layout.WALKER_ARGUMENTS, isa)
     return function.address
+
+
+def _call_python(name: str, *arguments: int) -> int:
+    """A function of Python's C API whose arguments and result are words."""
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * len(arguments))
+    return int(prototype(_system.function_address(name))(*arguments))
 
 
 @cache
@@ -36,38 +45,36 @@ class Pool:
     """`threads - 1` workers, which last as long as the process. They are native threads, without the GIL."""
 
     def __init__(self, threads: int) -> None:
-        self._libc = ctypes.CDLL(None)
-        self._libc.aligned_alloc.restype = ctypes.c_void_p
-        self._threads, self._size = threads, layout.SHARES + threads * layout.LINE
-        self.address: int = self._libc.aligned_alloc(
-            ctypes.c_size_t(layout.LINE), ctypes.c_size_t(self._size)
-        )
+        self._threads = threads
+        self._words = immortal_zeros(layout.SHARES + threads * layout.LINE).view("i8")
+        self.address = address_of(self._words)
         self._reset()
-        os.register_at_fork(after_in_child=self._reset)
+        _system.at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
         self.started, self._starting = False, threading.Lock()
-        ctypes.memset(self.address, 0, self._size)
+        self._words[:] = 0
         self._set(layout.THREADS, self._threads)
-        self._libc.pthread_mutex_init(ctypes.c_void_p(self.address + layout.MUTEX), None)
-        self._libc.pthread_cond_init(ctypes.c_void_p(self.address + layout.CONDITION), None)
 
     def _set(self, offset: int, value: int) -> None:
-        ctypes.c_int64.from_address(self.address + offset).value = value
+        self._words[offset // 8] = value
 
     def start(self) -> None:
         """If the system refuses a thread, the others take its share."""
-        routine = ctypes.c_void_p(_service("worker"))
+        routine = _service("worker")
         with self._starting:
             if self.started:
                 return
             self.started = True
             for number in range(1, self._threads):
                 line = layout.SHARES + number * layout.LINE
+                if not (lock := _call_python("PyThread_allocate_lock")):
+                    return
+                _call_python("PyThread_acquire_lock", lock, 1)
+                self._set(line + layout.LOCK, lock)
                 self._set(line + layout.POOL, self.address)
                 self._set(line + layout.NUMBER, number)
-                argument = ctypes.c_void_p(self.address + line + layout.POOL)
-                self._libc.pthread_create(ctypes.byref(ctypes.c_void_p()), None, routine, argument)
+                _call_python("PyThread_start_new_thread", routine, self.address + line + layout.POOL)
 
 
 @cache

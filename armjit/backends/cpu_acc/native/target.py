@@ -5,37 +5,29 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from armjit.backends.cpu_acc.instruction_sets import InstructionSet, on_arm, select
-
-
-def _real(isa: InstructionSet) -> InstructionSet:
-    return select(None) if isa.emulated else isa
+from armjit.backends.cpu_acc.instruction_sets import InstructionSet
 
 
 @cache
 def target_machine(isa: InstructionSet) -> Any:
-    return new_target_machine(isa)
-
-
-def new_target_machine(isa: InstructionSet) -> Any:
     """A generic core with the instruction set's features: LLVM aborts on the names of some Arm cores."""
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
     llvm.initialize_native_asmparser()
-    features = [f"+{feature}" for feature in _real(isa).features]
+    features = [f"+{feature}" for feature in (isa.emulator or isa).features]
     # On Arm, atomics would otherwise become calls into the compiler's library.
     # On x86, vpdpwssd would be split in two, which needs a register that a tile does not have.
-    core, extra = ("generic", ["-outline-atomics"]) if on_arm() else ("x86-64", ["+fast-dpwssd"])
-    target = llvm.Target.from_triple(llvm.get_process_triple())
+    core, extra = ("generic", ["-outline-atomics"]) if isa.platform.is_arm else ("x86-64", ["+fast-dpwssd"])
+    target = llvm.Target.from_triple(f"{isa.platform.architecture}-{isa.platform.system.triple}")
     return target.create_target_machine(
         core, ",".join(features + extra), opt=2, reloc="pic", codemodel="small"
     )
 
 
 def function_attributes(isa: InstructionSet) -> str:
-    width = 32 * _real(isa).lanes
+    width = 32 * (isa.emulator or isa).lanes
     attributes: dict[str, object] = {"min-legal-vector-width": width, "prefer-vector-width": width}
-    if not on_arm():
+    if not isa.platform.is_arm:
         attributes["tune-cpu"] = "x86-64-v4" if width == 512 else "x86-64-v3"
     return " ".join(f'"{name}"="{value}"' for name, value in attributes.items())
 

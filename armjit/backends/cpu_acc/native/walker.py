@@ -5,18 +5,19 @@ them one by one from an atomic counter, then takes what is left of the others' s
 finish alone, and waits only for tiles that a worker has begun.
 """
 
-import sys
-import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 from armjit.backends.cpu_acc.native import layout
-from armjit.backends.cpu_acc.staging import I32, I64, POINTER, Arguments, Code, Value
+from armjit.backends.cpu_acc.staging import F64, I32, I64, POINTER, Arguments, Code, Value
 from armjit.backends.cpu_acc.staging.vectors import flush_denormals, pause
 
 _SPIN_NANOSECONDS = 500_000
 """How long an idle worker stays awake: longer than the gap between two runs in a loop."""
-_SPINS_PER_YIELD = 256
+_YIELD_NANOSECONDS = 10_000
+"""How long a thread spins before it offers its CPU to another."""
+_SPINS_PER_CLOCK_READING = 32
 _CPU_SET_BYTES = 128
 _TRIAL_RUNS, _TRIAL_PERIOD = 8, 128
 # CPython's and NumPy's ABI: a tuple's items follow its header, and an array starts with its data pointer.
@@ -41,9 +42,40 @@ def _invoke(function: Value, *operands: Value) -> None:
 
 
 def _now(code: Code) -> Value:
-    moment = code.stack(16)
-    code.call("clock_gettime", I32, 0, code.constant(time.CLOCK_MONOTONIC, I32), moment)
-    return moment.load(I64) * 1_000_000_000 + (moment + 8).load(I64)
+    """The monotonic clock, in nanoseconds."""
+    first = code.stack(16)
+    second, clock = first + 8, code.isa.platform.system.clock_id
+    if clock is None:
+        code.call("QueryPerformanceCounter", I32, 0, first)
+        code.call("QueryPerformanceFrequency", I32, 0, second)
+        return (first.load(I64).to(F64) * 1e9 / second.load(I64).to(F64)).to(I64)
+    code.call("clock_gettime", I32, 0, code.constant(clock, I32), first)
+    return first.load(I64) * 1_000_000_000 + second.load(I64)
+
+
+class _Waiting:
+    """A thread's busy wait. It goes by the clock, as a pause takes 50 ns on one core and none on another."""
+
+    def __init__(self, code: Code) -> None:
+        self._code = code
+        self._spins, self._since, self._yielded = (code.variable(0) for _ in range(3))
+
+    def restart(self) -> None:
+        self._spins.value = self._code.constant(0)
+
+    def spin(self, after_yield: Callable[[Value], None] = lambda waited: None) -> None:
+        """One turn. Now and then it offers the CPU to others, and tells `after_yield` the time so far."""
+        code = self._code
+        pause(code)
+        self._spins.value += 1
+        with code.when((self._spins.value % _SPINS_PER_CLOCK_READING).equals(0)):
+            now = _now(code)
+            with code.when(self._spins.value.equals(_SPINS_PER_CLOCK_READING)):
+                self._since.value = self._yielded.value = now
+            with code.when(now - self._yielded.value > _YIELD_NANOSECONDS):
+                code.call(code.isa.platform.system.yield_function, I32, 0)
+                self._yielded.value = now
+                after_yield(now - self._since.value)
 
 
 def _share(pool: Value, thread: Value) -> Value:
@@ -52,7 +84,7 @@ def _share(pool: Value, thread: Value) -> Value:
 
 def _step_aside(code: Code, pool: Value) -> None:
     """Move a worker off the caller's CPU. In a virtual machine, Linux may leave the two there for seconds."""
-    if sys.platform != "linux":
+    if not code.isa.platform.system.has_affinity:
         return
     cpu = code.call("sched_getcpu", I32, 0).to(I64)
     with code.when(cpu.equals(_read(pool + layout.CALLERS_CPU)) & cpu.within(8 * _CPU_SET_BYTES)):
@@ -97,17 +129,16 @@ def _share_out(code: Code, pool: Value, function: Value, arguments: Value, first
         start, end = ((tiles * i + threads - 1) // threads for i in (thread, thread + 1))
         (_share(pool, thread) + layout.END).store(first + end)
         _publish(_share(pool, thread) + layout.LEFT, end - start)
-    with code.when(_read(pool + layout.SLEEPERS) > 0):
-        # Without the mutex a wake-up can be lost. That costs one kernel its help; the next tries again.
-        code.call("pthread_cond_broadcast", I32, 0, pool + layout.CONDITION)
+    with code.when(_read(pool + layout.SLEEPERS) > 0), code.loop(1, threads) as thread:
+        # A worker that is just falling asleep is missed. Only this one kernel then lacks its help.
+        share = _share(pool, thread)
+        with code.when(_update(share + layout.ASLEEP, "xchg", 0).differs(0)):
+            code.call_for_effect("PyThread_release_lock", (share + layout.LOCK).load(POINTER))
     _work(code, pool, code.constant(0))
-    spins = code.variable(0)
+    waiting = _Waiting(code)
     with code.repeat() as leave_if:
         leave_if(_read(pool + layout.DONE) >= goal)
-        pause(code)
-        spins.value += 1
-        with code.when((spins.value % _SPINS_PER_YIELD).equals(0)):
-            code.call("sched_yield", I32, 0)
+        waiting.spin()
 
 
 class _Trials:
@@ -168,7 +199,7 @@ class Walker:
                 helped.value = code.constant(1)
                 (pool + layout.SCRATCH).store(arguments.address("scratch"))
                 (pool + layout.SCRATCH_BYTES).store(arguments.scratch_bytes)
-                if sys.platform == "linux":
+                if code.isa.platform.system.has_affinity:
                     _publish(pool + layout.CALLERS_CPU, code.call("sched_getcpu", I32, 0).to(I64))
             _walk(code, arguments, first, last, helped.value)
             with code.when(helped.value.differs(0)):
@@ -206,24 +237,25 @@ class Worker:
 
     def emit(self, code: Code, arguments: Arguments, first: Value, last: Value, scratch: Value) -> None:
         pool, thread = arguments.address("pool"), arguments.number
+        share = _share(pool, thread)
         flush_denormals(code)
         with code.repeat():
-            idle_rounds, idle_since = code.variable(0), code.variable(0)
+            _step_aside(code, pool)
+            waiting = _Waiting(code)
             with code.repeat() as fall_asleep_if:
-                _step_aside(code, pool)
-                with code.loop(0, _SPINS_PER_YIELD):
-                    with code.when(_read(_share(pool, thread) + layout.LEFT) > 0):
-                        _work(code, pool, thread)
-                        idle_rounds.value = code.constant(0)
-                    pause(code)
-                now = _now(code)
-                idle_since.value = idle_rounds.value.equals(0).where(now, idle_since.value)
-                fall_asleep_if(now - idle_since.value > _SPIN_NANOSECONDS)
-                with code.when(idle_rounds.value > 0):
-                    code.call("sched_yield", I32, 0)
-                idle_rounds.value += 1
-            code.call("pthread_mutex_lock", I32, 0, pool + layout.MUTEX)
+
+                def after_yield(waited: Value) -> None:
+                    fall_asleep_if(waited > _SPIN_NANOSECONDS)
+                    _step_aside(code, pool)
+
+                with code.when(_read(share + layout.LEFT) > 0):
+                    _work(code, pool, thread)
+                    waiting.restart()
+                waiting.spin(after_yield)
+            # Python's locks are the same on every system and need no GIL. This one is held, so it waits.
             _update(pool + layout.SLEEPERS, "add", 1)
-            code.call("pthread_cond_wait", I32, 0, pool + layout.CONDITION, pool + layout.MUTEX)
+            _publish(share + layout.ASLEEP, code.constant(1))
+            code.call(
+                "PyThread_acquire_lock", I32, 0, (share + layout.LOCK).load(POINTER), code.constant(1, I32)
+            )
             _update(pool + layout.SLEEPERS, "sub", 1)
-            code.call("pthread_mutex_unlock", I32, 0, pool + layout.MUTEX)

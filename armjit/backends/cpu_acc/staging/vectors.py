@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from armjit.backends.cpu_acc.instruction_sets import InstructionSet, on_arm
+from armjit.backends.cpu_acc.instruction_sets import InstructionSet
 from armjit.backends.cpu_acc.rounding import ceil_div
 from armjit.backends.cpu_acc.staging.code import Code
 from armjit.backends.cpu_acc.staging.values import BOOL, I32, I64, Kind, Value, joined
@@ -12,12 +12,12 @@ _ROUNDER = 1.5 * 2**23
 
 
 def really_has(isa: InstructionSet, feature: str) -> bool:
-    return isa.has(feature) and not isa.emulated
+    return isa.has(feature) and not isa.emulator
 
 
 def converts_halves(isa: InstructionSet) -> bool:
     """Without an instruction, LLVM would call a compiler library that may not be loaded."""
-    return isa.has("f16c") or isa.has("neon") or on_arm()
+    return isa.has("f16c") or isa.has("neon") or isa.platform.is_arm
 
 
 def by_register(value: Value, apply: Callable[[Value], Value]) -> Value:
@@ -131,7 +131,7 @@ def prefetch(address: Value) -> None:
 
 def pause(code: Code) -> None:
     """Tell the core that this loop only waits."""
-    if on_arm():
+    if code.isa.platform.is_arm:
         code.call_for_effect("llvm.aarch64.hint", code.constant(1, I32))
     else:
         code.call_for_effect("llvm.x86.sse2.pause")
@@ -139,7 +139,7 @@ def pause(code: Code) -> None:
 
 def flush_denormals(code: Code) -> Callable[[], None]:
     """Treat denormals as zero in this thread: they can be a hundred times slower. Returns the undoing."""
-    if on_arm():
+    if code.isa.platform.is_arm:
         before = code.call("llvm.aarch64.get.fpcr", I64, 0)
         code.call_for_effect("llvm.aarch64.set.fpcr", before | 1 << 24)
         return lambda: code.call_for_effect("llvm.aarch64.set.fpcr", before)

@@ -1,0 +1,114 @@
+"""Where all generated code enters the process. A function is named by its cache key, and loaded once."""
+
+import hashlib
+import json
+import os
+import struct
+import sys
+import threading
+import zlib
+from collections.abc import Callable, Sequence
+from functools import cache
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from armjit import _cache, _system
+from armjit._locks import uninterrupted
+from armjit.backends.cpu_acc.instruction_sets import InstructionSet
+from armjit.backends.cpu_acc.native.memory import address_of, immortal_zeros
+
+if TYPE_CHECKING:
+    from armjit.backends.cpu_acc.kernels.kernel import Kernel
+
+_CACHE_KIND = "objects"
+
+
+class LinkedCode(NamedTuple):
+    """What the linker gives: code that is complete but for a few absolute addresses."""
+
+    image: bytes
+    entry: int
+    addresses: Sequence[tuple[int, str, int]]
+    """The place of each, the function that it counts from ("" for the image's start), and the offset."""
+
+
+class Function(NamedTuple):
+    address: int
+    compressed_ir: bytes
+
+    def llvm_ir(self) -> str:
+        return zlib.decompress(self.compressed_ir).decode()
+
+
+_functions: dict[str, Function] = {}
+_compiling = threading.RLock()
+
+
+@cache
+def fingerprint(isa: InstructionSet) -> str:
+    """All that generated code depends on, beside its kernel. It bakes in the layout of Python's objects."""
+    python = sys.implementation.cache_tag, object.__basicsize__, tuple.__basicsize__
+    compilers = _version_digest("numba"), _version_digest("llvmlite")
+    return repr((isa, python, np.__version__, compilers, _cache.source_digest()))
+
+
+def _version_digest(package: str) -> str:
+    """Tells a package's versions apart without importing it, which would take longer than a warm start."""
+    spec = find_spec(package)
+    assert spec and spec.origin
+    with open(os.path.join(os.path.dirname(spec.origin), "_version.py"), "rb") as file:
+        return hashlib.sha256(file.read()).hexdigest()[:16]
+
+
+def symbol_of(description: object, isa: InstructionSet) -> str:
+    return "armjit_" + hashlib.sha256(f"{description} {fingerprint(isa)}".encode()).hexdigest()[:32]
+
+
+def find(symbol: str) -> Function | None:
+    """A function that is loaded or in the cache."""
+    if symbol not in _functions and (entry := _cache.load(_CACHE_KIND, symbol)) is not None:
+        header, _, rest = bytes(entry).partition(b"\n")
+        size, start, addresses = json.loads(header)
+        _functions.setdefault(symbol, load(LinkedCode(rest[:size], start, addresses), rest[size:]))
+    return _functions.get(symbol)
+
+
+def build(symbol: str, kernel: "Kernel", names: Sequence[str], isa: InstructionSet) -> Function:
+    """Compile, keep and load `kernel`, whose arguments have these names."""
+
+    def module() -> str:
+        from armjit.backends.cpu_acc.native.compiler import lower
+
+        return lower(kernel, names, isa, symbol)
+
+    return build_module(symbol, module, isa)
+
+
+def build_module(symbol: str, make_module: Callable[[], str], isa: InstructionSet) -> Function:
+    """Compile, keep and load the function `symbol` of a module of LLVM IR."""
+    with uninterrupted(), _compiling:
+        if symbol not in _functions:
+            from armjit.backends.cpu_acc.native import linker, target
+
+            module = make_module()
+            code = linker.link(target.object_code(module, isa), symbol, isa.platform)
+            compressed_ir = zlib.compress(module.encode(), 1)
+            header = json.dumps([len(code.image), code.entry, code.addresses]).encode()
+            _functions[symbol] = load(code, compressed_ir)
+            _cache.store(_CACHE_KIND, symbol, [header, b"\n", code.image, compressed_ir])
+        return _functions[symbol]
+
+
+def load(code: LinkedCode, compressed_ir: bytes = b"") -> Function:
+    """Copy `code` to pages of its own, fill in its addresses, and make it executable."""
+    pages = immortal_zeros(len(code.image))
+    pages.data[:] = code.image
+    start = address_of(pages)
+    for place, function, offset in code.addresses:
+        struct.pack_into(
+            "<Q", pages.data, place, (_system.function_address(function) if function else start) + offset
+        )
+    _system.make_executable(start, len(pages))
+    return Function(start + code.entry, compressed_ir)

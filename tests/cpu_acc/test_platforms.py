@@ -1,0 +1,141 @@
+"""The executor and each kind of kernel, compiled and linked for every system and architecture.
+
+Code for this machine's architecture runs here even in Mach-O, since macOS has the same calling convention.
+"""
+
+import ctypes
+import platform
+import sys
+from functools import cache
+
+import numpy as np
+import pytest
+
+import armjit
+from armjit import _system
+from armjit._system import LINUX, MACOS, WINDOWS, Platform
+from armjit.backends.cpu_acc import host
+from armjit.backends.cpu_acc.instruction_sets import InstructionSet
+from armjit.backends.cpu_acc.lowering.packing import PackedWeights
+from armjit.backends.cpu_acc.lowering.plan import Plan
+from armjit.backends.cpu_acc.lowering.subgraph import lower
+from armjit.backends.cpu_acc.native import compiler, layout, linker, loader, objects, target
+from armjit.backends.cpu_acc.native.walker import Walker, Worker
+from armjit.backends.cpu_acc.staging import I32
+from armjit.graph.evaluate import evaluate
+from tests.backends.toys import sample
+
+PLATFORMS = [
+    Platform("aarch64", MACOS),
+    Platform("x86_64", MACOS),
+    Platform("aarch64", LINUX),
+    Platform("x86_64", WINDOWS),
+]
+MEMORY = {"memcpy", "memmove", "memset"}
+LOCKS = {"PyThread_acquire_lock", "PyThread_release_lock"}
+LIBM = {"powf", "sinf", "cosf"}
+# What each system's own libraries export.
+EXPORTED = {
+    LINUX: {"clock_gettime", "sched_yield", "sched_getcpu", "sched_getaffinity", "sched_setaffinity"},
+    MACOS: {"clock_gettime", "sched_yield", "bzero", "__bzero"},
+    WINDOWS: {"QueryPerformanceCounter", "QueryPerformanceFrequency", "SwitchToThread", "__chkstk"},
+}
+
+
+def isa_for(platform):
+    return InstructionSet.named("neon-dot" if platform.is_arm else "avx2", platform)
+
+
+@cache
+def every_kind_of_kernel():
+    network = armjit.Network()
+    x = network.input("x", (1, 16, 16, 8))
+    y = network.convolution2d(x, sample((8, 3, 3, 8)), method="Winograd")
+    y = network.depthwise_convolution2d(network.activation(y, "TanH"), sample((1, 3, 3, 8)))
+    y = network.softmax(network.resize(network.convolution2d(y, sample((8, 1, 1, 8))), 16, "Bilinear"))
+    y = network.gather(network.elementwise_binary(y, 1.5, "Power"), np.arange(8)[::-1].copy(), axis=3)
+    network.output(network.elementwise_unary(network.rfft(y, 8), "Abs"))
+    network.output(network.elementwise_unary(network.transpose(x, (0, 1, 3, 2)), "Sin"))
+    return network
+
+
+def functions_for(isa):
+    plan = Plan(isa, 1)
+    lower(every_kind_of_kernel(), plan, PackedWeights(), True)
+    kernels = [(step.kernel, tuple(step.arguments)) for step in plan.steps]
+    return [*kernels, (Walker(True), layout.WALKER_ARGUMENTS), (Worker(), Worker.ARGUMENTS)]
+
+
+@pytest.mark.parametrize("platform", PLATFORMS, ids=lambda p: f"{p.architecture}-{p.system.name}")
+def test_all_code_links_and_calls_only_what_its_system_has(platform):
+    isa, called, kinds = isa_for(platform), set(), set()
+    for kernel, names in functions_for(isa):
+        data = target.object_code(compiler.lower(kernel, names, isa, "entry"), isa)
+        assert data[:4] == (b"\xcf\xfa\xed\xfe" if platform.system is MACOS else b"\x7fELF")
+        code, linked = objects.read_object(data), linker.link(data, "entry", platform)
+        # Each function outside has one word for its address, so no instruction holds a far distance.
+        assert sorted(name for _, name, _ in linked.addresses) == sorted(code.undefined_symbols)
+        assert all(place >= len(code.image) for place, _, _ in linked.addresses)
+        called |= code.undefined_symbols
+        kinds.add(type(kernel).__name__)
+    assert LOCKS | {"powf", "sinf", platform.system.yield_function} <= called
+    assert called <= EXPORTED[platform.system] | MEMORY | LOCKS | LIBM
+    assert len(kinds) == 11
+
+
+@pytest.mark.parametrize("platform", PLATFORMS, ids=lambda p: f"{p.architecture}-{p.system.name}")
+def test_the_linker_refuses_a_function_that_calls_outside_libc(platform):
+    class Stray:
+        def emit(self, code, arguments, first, last, scratch):
+            code.call("NRT_incref", I32, 0, first)
+
+    with pytest.raises(RuntimeError, match="calls NRT_incref"):
+        loader.build("armjit_stray", Stray(), (), isa_for(platform))
+
+
+@pytest.mark.skipif(platform.system() == "Windows", reason="its calling convention differs")
+def test_kernels_in_mach_o_give_the_right_results(monkeypatch):
+    select, on_a_mac = host.select, host.platform()._replace(system=MACOS)
+    armjit.compile(every_kind_of_kernel(), threads=1)  # the executor calls the system, so it stays ours
+    monkeypatch.setattr(host, "select", lambda name: select(name)._replace(platform=on_a_mac))
+    monkeypatch.setattr(
+        _system, "function_address", lambda name, find=_system.function_address: find(name.lstrip("_"))
+    )
+    model, x = armjit.compile(every_kind_of_kernel(), ["CpuAcc"], threads=1), sample((1, 16, 16, 8))
+    assert all("apple" in kernel.llvm_ir() for kernel in model.workloads[0].kernels)
+    for got, wanted in zip(model(x), evaluate(every_kind_of_kernel(), [x]), strict=True):
+        np.testing.assert_allclose(got, wanted, atol=1e-4)
+
+
+def test_a_function_of_libm_is_reached_from_any_distance():
+    """Linked code is loaded twice, with 5 GiB of address space between the copies."""
+    isa = host.select("portable")
+    module = f"""
+        target triple = "{target.target_machine(isa).triple}"
+        declare float @powf(float, float)
+        define float @entry(float %x) nounwind {{
+            %y = call float @powf(float %x, float 2.5)
+            %z = fadd float %y, 0x3FF3333340000000
+            ret float %z
+        }}"""
+    code = linker.link(target.object_code(module, isa), "entry", isa.platform)
+    near, gap = loader.load(code).address, _system.new_pages(5 << 30)
+    far = loader.load(code._replace(image=code.image + bytes(64 << 20))).address  # too large for a hole
+    assert len(gap) and abs(far - _system.function_address("powf")) > 2**32
+    for address in (near, far):
+        assert ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)(address)(4) == np.float32(33.2)
+
+
+def test_the_cpu_s_features_are_those_that_llvm_finds():
+    if host.platform().is_arm:
+        pytest.skip("LLVM does not know them on every Arm machine")
+    import llvmlite.binding as llvm
+
+    known = {f for name in ("avx512-vnni", "avx2-vnni") for f in InstructionSet.named(name, None).features}
+    assert host.features() == {name for name in known if llvm.get_host_cpu_features()[name]}
+
+
+def test_another_python_has_other_code(monkeypatch):
+    ours = loader.fingerprint(isa := host.select(None))
+    monkeypatch.setattr(sys.implementation, "cache_tag", "cpython-399")
+    assert loader.fingerprint.__wrapped__(isa) != ours
