@@ -8,6 +8,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from armjit._limits import limits
+from armjit._locks import uninterrupted
 from armjit.errors import ArmjitError
 
 if TYPE_CHECKING:
@@ -49,12 +50,17 @@ _HOMES = {
 }
 
 
+def _module(name: str) -> Any:
+    with uninterrupted():
+        return importlib.import_module(f"armjit.{name}")
+
+
 def _import_on_use(name: str) -> Any:
     if name in ("backends", "views"):
-        return importlib.import_module(f"armjit.{name}")
+        return _module(name)
     for module, names in _HOMES.items():
         if name in names:
-            globals()[name] = getattr(importlib.import_module(f"armjit.{module}"), name)
+            globals()[name] = getattr(_module(module), name)
             return globals()[name]
     raise AttributeError(f"module 'armjit' has no attribute {name!r}")
 

@@ -1,5 +1,7 @@
 """What keeps `fork` and Ctrl-C from leaving the process in the middle of something."""
 
+# Fork hooks run last registered first. Ours must wait before logging's takes a lock that imports need.
+import logging  # noqa: F401
 import signal
 import threading
 import weakref
@@ -33,6 +35,8 @@ _every_lock: weakref.WeakSet[ForkSafeLock] = weakref.WeakSet()
 _uninterrupted_threads: list[int] = []
 """A thread is listed once for each `uninterrupted` block that it is in."""
 _blocks_changed = threading.Condition()
+_FORK_PATIENCE = 30
+"""In seconds. Another package's fork hook may hold a lock that the block needs, and the parent must go on."""
 
 
 @contextmanager
@@ -72,12 +76,13 @@ def _deferred_interrupt() -> Iterator[None]:
 
 def _before_fork() -> None:
     _blocks_changed.acquire()
-    _blocks_changed.wait_for(lambda: set(_uninterrupted_threads) <= {threading.get_ident()})
+    _blocks_changed.wait_for(lambda: set(_uninterrupted_threads) <= {threading.get_ident()}, _FORK_PATIENCE)
 
 
 def _after_fork_in_child() -> None:
     global _blocks_changed
     _blocks_changed = threading.Condition()
+    _uninterrupted_threads[:] = [each for each in _uninterrupted_threads if each == threading.get_ident()]
     for lock in _every_lock:
         lock._free_if_orphaned()
 

@@ -19,7 +19,7 @@ def download(address: str, sibling: str | None = None) -> str:
     """The local path of the file at `address`, or of `sibling` in that file's folder."""
     try:
         with uninterrupted():
-            from huggingface_hub import errors, hf_hub_download, parse_hf_uri
+            from huggingface_hub import errors, hf_hub_download, parse_hf_uri, try_to_load_from_cache
     except ImportError:
         raise MissingDependencyError.for_extra(f"{address} needs the hub's client", "hub") from None
     usage = f"{address} should read hf://owner/repository[@revision]/file"
@@ -38,5 +38,9 @@ def download(address: str, sibling: str | None = None) -> str:
     except (errors.EntryNotFoundError, errors.RepositoryNotFoundError, errors.RevisionNotFoundError) as error:
         raise MissingFileError(f"{what} is not on the hub, or needs a login: {error}") from error
     except Exception as error:  # the client passes on its HTTP library's errors, which share no base
+        # It turns to its cache by itself after most of them, but not where a proxy is what fails.
+        cached = try_to_load_from_cache(uri.id, name, revision=uri.revision, repo_type=uri.type)
+        if isinstance(cached, str):
+            return cached
         raise FileAccessError(f"{what} cannot be downloaded: {error}") from error
     return path

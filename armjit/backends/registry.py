@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from functools import cache, partial
 from typing import Any, TypeAlias, TypeVar
 
-from armjit._locks import ForkSafeLock
+from armjit._locks import ForkSafeLock, uninterrupted
 from armjit.backends.handles import TensorHandleFactory
 from armjit.backends.interface import Backend, BackendOptions
 from armjit.errors import DataTypeError, InvalidArgumentError, OptimizationError, UnknownNameError
@@ -59,7 +59,8 @@ def listed(ids: Sequence[str]) -> str:
 
 @cache
 def _entry_points() -> dict[str, Callable[[], Any]]:
-    from importlib.metadata import entry_points
+    with uninterrupted():
+        from importlib.metadata import entry_points
 
     found: dict[str, Callable[[], Any]] = {}
     for entry in sorted(entry_points(group=ENTRY_POINTS), key=lambda entry: entry.value):
@@ -71,7 +72,8 @@ def _entry_points() -> dict[str, Callable[[], Any]]:
 
 
 def _built_in(id: str) -> Any:
-    return getattr(importlib.import_module(_BUILT_IN[id]), id)
+    with uninterrupted():
+        return getattr(importlib.import_module(_BUILT_IN[id]), id)
 
 
 def _usable(id: str) -> type[Backend] | None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from armjit._locks import uninterrupted
 from armjit.errors import ArmjitError, DataTypeError, InvalidArgumentError, LayerValidationError
 from armjit.graph.graph import Graph
 from armjit.graph.layer import Layer, Tensor, check_size, compatible
@@ -159,7 +160,8 @@ class Network(Graph):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an .armjit file for `armjit.read` or `armjit.compile`. It appears whole or not at all."""
-        from armjit.graph import storage
+        with uninterrupted():
+            from armjit.graph import storage
 
         storage.save(self, path)
 
@@ -167,13 +169,15 @@ class Network(Graph):
         return f"<Network of {len(self)} layers>"
 
     def _repr_html_(self) -> str:
-        from armjit import views
+        with uninterrupted():
+            from armjit import views
 
         return views.show(self)._repr_html_()
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickle's own way would recurse along the layers.
-        from armjit.graph import storage
+        with uninterrupted():
+            from armjit.graph import storage
 
         return storage.loads, (storage.dumps(self), "a pickled network")
 
@@ -254,7 +258,8 @@ class Network(Graph):
 @cache
 def builder_methods() -> dict[str, type[Operation]]:
     """Each layer type by the name of its method."""
-    import armjit.graph.control  # noqa: F401 - the types that hold networks
+    with uninterrupted():
+        import armjit.graph.control  # noqa: F401 - the types that hold networks
 
     methods = {}
     for name, kind in layer_types().items():

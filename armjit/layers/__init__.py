@@ -4,6 +4,7 @@ import importlib
 import pkgutil
 from functools import cache
 
+from armjit._locks import uninterrupted
 from armjit.layers.operation import REGISTRY, Operation
 
 __all__ = ["Operation", "layer_types"]
@@ -12,6 +13,7 @@ __all__ = ["Operation", "layer_types"]
 @cache
 def layer_types() -> dict[str, type[Operation]]:
     """Every layer type by its name. A class in any module of this folder is found."""
-    for module in pkgutil.iter_modules(__path__):
-        importlib.import_module(f"{__name__}.{module.name}")
+    with uninterrupted():
+        for module in pkgutil.iter_modules(__path__):
+            importlib.import_module(f"{__name__}.{module.name}")
     return REGISTRY

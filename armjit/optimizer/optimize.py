@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Unpack
 
+from armjit._locks import uninterrupted
 from armjit.backends.registry import BackendChoice, BackendSet
 from armjit.errors import DataTypeError, InvalidArgumentError
 from armjit.graph import Layer, Network
@@ -41,7 +42,8 @@ class OptimizedNetwork:
         return f"<OptimizedNetwork of {len(self.graph)} layers in {len(self.subgraphs)} subgraph(s)>"
 
     def _repr_html_(self) -> str:
-        from armjit import views
+        with uninterrupted():
+            from armjit import views
 
         return views.show(self)._repr_html_()
 
@@ -56,7 +58,8 @@ class OptimizedNetwork:
 
     def to_dot(self) -> str:
         """The graph in Graphviz's language, as Arm NN writes it."""
-        from armjit.graph.dot import to_dot
+        with uninterrupted():
+            from armjit.graph.dot import to_dot
 
         return to_dot(self.graph)
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from armjit._files import replacing
+from armjit._locks import uninterrupted
 from armjit.backends.handles import Handle
 from armjit.backends.interface import BackendOptions, Workload
 from armjit.runtime.plan import Plan, Step
@@ -48,12 +49,14 @@ class Profile:
         return sum(row.seconds for row in self.rows)
 
     def __repr__(self) -> str:
-        from armjit import views
+        with uninterrupted():
+            from armjit import views
 
         return repr(views.show(self))
 
     def _repr_html_(self) -> str:
-        from armjit import views
+        with uninterrupted():
+            from armjit import views
 
         return views.show(self)._repr_html_()
 
@@ -111,7 +114,8 @@ class _Stopwatch(Workload):
     def _kernel_row(self, kernel: Any, seconds: float) -> Row:
         share = None
         if self._step.backend == "CpuAcc" and seconds:
-            from armjit.backends.cpu_acc.peak import measure_peak
+            with uninterrupted():
+                from armjit.backends.cpu_acc.peak import measure_peak
 
             peak = measure_peak(self._options.instruction_set)
             macs = peak.int8_macs if kernel.integer else peak.float32_macs

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias, cast
 
 import numpy as np
 
+from armjit._locks import uninterrupted
 from armjit.errors import DataTypeError
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
@@ -42,7 +43,8 @@ class DataType(Enum):
         """The NumPy type that stores it."""
         if self is not DataType.BFloat16:
             return np.dtype(_STORAGE[self.name])
-        import ml_dtypes
+        with uninterrupted():
+            import ml_dtypes
 
         return cast("np.dtype[Any]", np.dtype(ml_dtypes.bfloat16))
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from armjit._locks import uninterrupted
 from armjit.backends.interface import Backend, Workload
 from armjit.tensors import Array
 
@@ -22,7 +23,8 @@ class CpuRef(Backend):
         return None if layer.operation.has_reference else "it only holds a place for another backend's layer"
 
     def create_workload(self, subgraph: "Network") -> Workload:
-        from armjit.backends.cpu_ref.workload import ReferenceWorkload
+        with uninterrupted():
+            from armjit.backends.cpu_ref.workload import ReferenceWorkload
 
         return ReferenceWorkload(subgraph)
 
@@ -30,6 +32,7 @@ class CpuRef(Backend):
         return f"NumPy {np.__version__}"
 
     def restore(self, record: Any, arrays: Sequence[Array]) -> Workload:
-        from armjit.graph.storage import loads
+        with uninterrupted():
+            from armjit.graph.storage import loads
 
         return self.create_workload(loads(arrays[0].data, "a cached plan"))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from armjit._locks import uninterrupted
 from armjit.backends.layered import SequentialWorkload, Values
 from armjit.graph import Layer
 from armjit.tensors import Array
@@ -24,6 +25,7 @@ class ReferenceWorkload(SequentialWorkload):
         return list(outputs)
 
     def save(self) -> tuple[Any, list[Array]] | None:
-        from armjit.graph.storage import dumps
+        with uninterrupted():
+            from armjit.graph.storage import dumps
 
         return None, [np.frombuffer(dumps(self.subgraph), np.uint8)]

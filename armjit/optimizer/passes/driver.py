@@ -1,5 +1,6 @@
 """The two kinds of pass, and the worklist that applies rewrites."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -10,6 +11,7 @@ from armjit.graph import Layer, Network, Tensor
 from armjit.layers.operation import Operation
 from armjit.optimizer.passes.edit import Declined, Edit
 from armjit.optimizer.passes.trace import Trace
+from armjit.tensors import TensorInfo
 
 Replacement: TypeAlias = Tensor | Sequence[Tensor] | None
 """What stands for a layer's outputs, or None if the pattern is not there."""
@@ -76,9 +78,21 @@ def apply(rewrites: Sequence[Rewrite], network: Network, context: Context) -> No
     seen: dict[Hashable, Layer] = {}
     stack = network.layers[::-1]
     waiting, budget = set(stack), _REWRITES_A_LAYER * len(stack)
+    # A layer's shapes are inferred again on its next visit, so once for all inputs of a wide Concat.
+    stale: set[Layer] = set()
+
+    def visit_again(layers: Sequence[Layer]) -> None:
+        again = [each for each in dict.fromkeys(layers) if each not in waiting]
+        waiting.update(again)
+        stack.extend(reversed(again))
+
     while stack:
         layer = stack.pop()
         waiting.remove(layer)
+        if layer in stale and layer in network:
+            stale.remove(layer)
+            stale.update(readers := _refine_shapes(layer))
+            visit_again(readers)
         if (candidates := by_type.get(kind := type(layer.operation))) is None:
             candidates = by_type[kind] = [each for each in rewrites if issubclass(kind, each.roots)]
         if not candidates or not layer.outputs or layer.activation or layer not in network:
@@ -90,10 +104,24 @@ def apply(rewrites: Sequence[Rewrite], network: Network, context: Context) -> No
             context.trace.fire(candidate.name, layer, network)
             if (budget := budget - 1) < 0:
                 raise OptimizationError(f"the rewrites do not settle at {layer}; disable {candidate.name}")
-            again = [each for each in dict.fromkeys(touched) if each not in waiting]
-            waiting.update(again)
-            stack += reversed(again)
+            stale.update(edit.stale)
+            visit_again(touched)
             break
+
+
+def _refine_shapes(layer: Layer) -> list[Layer]:
+    """Infer the layer's shapes again. It returns the readers of those outputs of which more is known now."""
+
+    def unknowns(info: TensorInfo) -> float:
+        return math.inf if info.shape is None else info.shape.count(None)
+
+    readers = []
+    inputs, outputs = [t.info for t in layer.inputs], [t.info for t in layer.outputs]
+    for tensor, info in zip(layer.outputs, layer.infer(inputs, outputs), strict=True):
+        if unknowns(info) < unknowns(tensor.info):
+            tensor.info = info
+            readers += tensor.consumers
+    return readers
 
 
 def _attempt(candidate: Rewrite, edit: Edit, trace: Trace) -> list[Layer] | None:

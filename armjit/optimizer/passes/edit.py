@@ -34,7 +34,7 @@ def insist(condition: object, reason: str) -> None:
 class Edit:
     """One attempt to replace the layer `root`."""
 
-    __slots__ = ("_absorbed", "_created", "_hint", "_network", "_seen", "backends", "root")
+    __slots__ = ("_absorbed", "_created", "_hint", "_network", "_seen", "backends", "root", "stale")
 
     def __init__(
         self, network: Network, root: Layer, backends: Sequence[Backend], seen: dict[Hashable, Layer]
@@ -43,6 +43,8 @@ class Edit:
         self._created: list[Layer] = []
         self._absorbed: list[Layer] = []
         self._hint = root.hint
+        self.stale: list[Layer] = []
+        """The layers of whose inputs' shapes more is known after the commit."""
 
     def absorb(self, *layers: Layer, despite_watchers: bool = False) -> None:
         """Declare layers whose work the replacement takes over. It declines if that would be done twice.
@@ -129,7 +131,7 @@ class Edit:
             network.replace(old, new)
             readers += moved
             if new.info.shape != old.info.shape:
-                readers += _spread_shapes(moved)
+                self.stale += moved
         network.prune([self.root, *self._created])
         # A tensor that has lost a reader may now be absorbed by one that is left.
         for layer in (self.root, *self._absorbed):
@@ -163,21 +165,3 @@ def _agreed(old: TensorInfo, new: TensorInfo) -> TensorInfo:
         shape = tuple(a if b is None else b for a, b in extents)
     insist(fits, f"its replacement is invalid: {new} cannot stand for {old}")
     return new.with_shape(shape)
-
-
-def _spread_shapes(layers: Sequence[Layer]) -> list[Layer]:
-    """Infer shapes again from `layers` on, for as long as more becomes known. It returns those it saw."""
-    seen, ahead = [], list(layers)
-    while ahead:
-        layer = ahead.pop()
-        seen.append(layer)
-        inputs, outputs = [t.info for t in layer.inputs], [t.info for t in layer.outputs]
-        for tensor, info in zip(layer.outputs, layer.infer(inputs, outputs), strict=True):
-            if _unknowns(info) < _unknowns(tensor.info):
-                tensor.info = info
-                ahead += tensor.consumers
-    return seen
-
-
-def _unknowns(info: TensorInfo) -> float:
-    return np.inf if info.shape is None else info.shape.count(None)

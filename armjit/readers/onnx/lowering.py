@@ -19,6 +19,7 @@ from typing import Any, Literal, TypeAlias, TypeVar, Union, get_args, get_origin
 
 from onnx import AttributeProto, GraphProto, SparseTensorProto, TensorProto, helper
 
+from armjit._locks import uninterrupted
 from armjit.errors import ModelFormatError
 from armjit.graph import Tensor
 from armjit.tensors import Dims
@@ -132,7 +133,8 @@ def lowers(
 @cache
 def lowerings() -> dict[tuple[str, str], Lowering]:
     """Every lowering by domain and operator. A function in any module of `operators` is found."""
-    package = importlib.import_module("armjit.readers.onnx.operators")
-    for module in pkgutil.iter_modules(package.__path__):
-        importlib.import_module(f"{package.__name__}.{module.name}")
+    with uninterrupted():
+        package = importlib.import_module("armjit.readers.onnx.operators")
+        for module in pkgutil.iter_modules(package.__path__):
+            importlib.import_module(f"{package.__name__}.{module.name}")
     return _TABLE

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from armjit._limits import limits
+from armjit._locks import uninterrupted
 from armjit.backends.cpu_acc.instruction_sets import InstructionSet
 from armjit.backends.cpu_acc.kernels.kernel import Kernel
 from armjit.backends.cpu_acc.lowering.arena import plan_arena
@@ -30,11 +31,12 @@ def _compile(steps: Sequence[Step], isa: InstructionSet) -> list[str]:
     uses = [numbers.setdefault((step.kernel, tuple(step.arguments)), len(numbers)) for step in steps]
     functions = [(loader.symbol_of(key, isa), *key) for key in numbers]
     if missing := [function for function in functions if loader.find(function[0]) is None]:
-        from tqdm import tqdm
+        with uninterrupted():
+            from tqdm import tqdm
 
-        # tqdm shows itself on a terminal. A notebook's stream is none, but draws the same bar.
-        hidden = False if "ipykernel" in sys.modules else None
-        bar = tqdm(missing, "armjit: compiling", unit="kernel", delay=1, leave=False, disable=hidden)
+            # tqdm shows itself on a terminal. A notebook's stream is none, but draws the same bar.
+            hidden = False if "ipykernel" in sys.modules else None
+            bar = tqdm(missing, "armjit: compiling", unit="kernel", delay=1, leave=False, disable=hidden)
         for symbol, kernel, names in bar:
             loader.build(symbol, kernel, names, isa)
     return [functions[number][0] for number in uses]
