@@ -10,6 +10,9 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 MODELS = Path(__file__).resolve().parents[2] / "shared" / "models"
 
 
+posix_only = pytest.mark.skipif(os.name != "posix", reason="it needs fork, links or permission bits")
+
+
 def _finder(folder):
     def find(name):
         # A model may be named without its suffix.

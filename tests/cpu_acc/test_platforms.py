@@ -4,7 +4,6 @@ Code for this machine's architecture runs here even in Mach-O, since macOS has t
 """
 
 import ctypes
-import platform
 import sys
 from functools import cache
 
@@ -20,6 +19,7 @@ from armjit.backends.cpu_acc.lowering.packing import PackedWeights
 from armjit.backends.cpu_acc.lowering.plan import Plan
 from armjit.backends.cpu_acc.lowering.subgraph import lower
 from armjit.backends.cpu_acc.native import compiler, layout, linker, loader, objects, target
+from armjit.backends.cpu_acc.native.memory import address_of
 from armjit.backends.cpu_acc.native.walker import Walker, Worker
 from armjit.backends.cpu_acc.staging import I32
 from armjit.graph.evaluate import evaluate
@@ -93,7 +93,7 @@ def test_the_linker_refuses_a_function_that_calls_outside_libc(platform):
         loader.build("armjit_stray", Stray(), (), isa_for(platform))
 
 
-@pytest.mark.skipif(platform.system() == "Windows", reason="its calling convention differs")
+@pytest.mark.skipif(sys.platform == "win32", reason="its calling convention differs")
 def test_kernels_in_mach_o_give_the_right_results(monkeypatch):
     select, on_a_mac = host.select, host.platform()._replace(system=MACOS)
     armjit.compile(every_kind_of_kernel(), threads=1)  # the executor calls the system, so it stays ours
@@ -108,7 +108,6 @@ def test_kernels_in_mach_o_give_the_right_results(monkeypatch):
 
 
 def test_a_function_of_libm_is_reached_from_any_distance():
-    """Linked code is loaded twice, with 5 GiB of address space between the copies."""
     isa = host.select("portable")
     module = f"""
         target triple = "{target.target_machine(isa).triple}"
@@ -119,9 +118,12 @@ def test_a_function_of_libm_is_reached_from_any_distance():
             ret float %z
         }}"""
     code = linker.link(target.object_code(module, isa), "entry", isa.platform)
-    near, gap = loader.load(code).address, _system.new_pages(5 << 30)
-    far = loader.load(code._replace(image=code.image + bytes(64 << 20))).address  # too large for a hole
-    assert len(gap) and abs(far - _system.function_address("powf")) > 2**32
+    near, powf, ballast = loader.load(code).address, _system.function_address("powf"), []
+    # Untouched pages fill the address space near libm, and a copy of their size then lands beyond them.
+    while not ballast or abs(address_of(ballast[-1]) - powf) < 2**32 + 2**27:
+        ballast.append(np.frombuffer(_system.new_pages(2**25), np.uint8))
+    far = loader.load(code._replace(image=code.image.ljust(2**25, b"\0"))).address
+    assert abs(far - powf) > 2**32
     for address in (near, far):
         assert ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)(address)(4) == np.float32(33.2)
 

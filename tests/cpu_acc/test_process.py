@@ -8,6 +8,7 @@ import pytest
 
 import armjit
 from armjit.backends.cpu_acc import host
+from tests.conftest import posix_only
 
 PREAMBLE = """
 import os, signal, threading, time
@@ -32,6 +33,7 @@ def output_of(script):
     return done.stdout.split()
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="its CPU clock moves in steps as long as the limit")
 def test_idle_workers_sleep():
     (seconds,) = output_of("""
 model, x = chain(64, 2)
@@ -44,6 +46,7 @@ print(time.process_time() - before)
     assert float(seconds) < 0.02
 
 
+@posix_only
 def test_a_child_of_fork_has_workers_of_its_own():
     assert output_of("""
 model, x = chain(64, 2)

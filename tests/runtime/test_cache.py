@@ -13,6 +13,7 @@ from armjit import _cache, _mapped
 from armjit.backends.cpu_ref import CpuRef
 from armjit.runtime.planner import Planner
 from tests.backends.toys import sample
+from tests.conftest import posix_only
 
 
 @pytest.fixture(autouse=True)
@@ -49,6 +50,7 @@ def write_model(path, seed=0, rows=2, size=64, **saving):
     return is_right
 
 
+@posix_only
 @pytest.mark.parametrize("size", [0, 5, 2 << 20])
 def test_an_entry_comes_back_aligned_and_private(folder, size):
     _cache.store("kind", "../key", [b"head", np.arange(size, dtype=np.uint8)])
@@ -59,6 +61,23 @@ def test_an_entry_comes_back_aligned_and_private(folder, size):
     assert [path.stat().st_mode & 0o777 for path in (folder, entry.parent, entry)] == [0o700, 0o700, 0o600]
     entry.chmod(0o666)
     assert _cache.load("kind", "../key") is None
+
+
+def test_an_entry_that_is_in_use_may_be_stored_again_and_evicted():
+    """Windows refuses both while it is mapped."""
+    _cache.store("kind", "key", [payload := bytes(range(256)) * 8192])
+    in_use = _cache.load("kind", "key")
+    _cache.store("kind", "key", [payload])
+    assert _cache.load("kind", "key") == payload and _cache.usage()["kind"][0] == 1
+    _cache.evict()
+    assert in_use == payload
+
+
+def test_a_model_may_be_saved_over_its_own_file(tmp_path):
+    is_right = write_model(tmp_path / "m.onnx", rows="batch", size=600)
+    armjit.read(tmp_path / "m.onnx").save(path := tmp_path / "m.armjit")
+    (model := armjit.compile(path)).save(path)
+    assert is_right(model, 3) and is_right(armjit.compile(path))
 
 
 def test_any_damage_is_a_miss(folder):
@@ -86,7 +105,7 @@ def test_the_entries_used_longest_ago_are_evicted(folder, monkeypatch):
     assert entries(folder) == [foreign] and _cache.usage() == {}
 
 
-@pytest.mark.parametrize("fault", ["no folder", "no home", "full disk"])
+@pytest.mark.parametrize("fault", ["no folder", pytest.param("no home", marks=posix_only), "full disk"])
 def test_a_model_runs_with_nowhere_to_write(tmp_path, folder, monkeypatch, fault):
     def full(*arguments):
         raise OSError(errno.ENOSPC, "No space left on device")
@@ -187,6 +206,7 @@ def test_an_array_that_differs_anywhere_has_no_twin():
     assert _mapped.twin_of(other) is other
 
 
+@posix_only
 def test_a_large_file_may_go_but_not_change(tmp_path):
     is_right = write_model(path := tmp_path / "m.onnx", rows="batch", size=600)
     first, second, third = (armjit.compile(path, ["CpuRef"]) for _ in range(3))
