@@ -85,12 +85,15 @@ class While(Control, eq=False):
     """Runs `body` on the inputs for as long as `condition` gives true for them.
 
     The body's first `carried` outputs replace the first inputs, and the other inputs stay. Its further
-    outputs are stacked over the turns. The layer gives the carried values, then those stacks.
+    outputs are stacked over the turns, but the last `joined` are concatenated along their first axis. The
+    layer gives the carried values, then those further ones, which have `empty_shapes` after no turn.
     """
 
     condition: Network
     body: Network
     carried: int
+    joined: int = 0
+    empty_shapes: tuple[tuple[int, ...], ...] | None = None
 
     def elements(self, inputs: Infos) -> list[Element]:
         return [(info.data_type, info.quantization) for info in _results(self.body)]
@@ -103,28 +106,35 @@ class While(Control, eq=False):
         require(0 <= self.carried <= len(inputs), f"it cannot carry {self.carried} of {len(inputs)} inputs")
         _require_types("the carried values", _results(self.body)[: self.carried], inputs[: self.carried])
         _require_types("the body's outputs", _results(self.body), outputs)
+        further, shapes = len(outputs) - self.carried, self.empty_shapes
+        require(0 <= self.joined <= further, f"it cannot join {self.joined} of {further} further outputs")
+        empty = shapes is None or (len(shapes) == further and all(min(s, default=1) == 0 for s in shapes))
+        require(empty, f"{shapes} are not {further} shapes without elements")
 
     def run(self, arrays: Sequence[Array], runner: Runner) -> list[Array]:
         state = list(arrays)
-        turns: list[list[Array]] = []
+        infos = _results(self.body)[self.carried :]
+        stacked, turns = len(infos) - self.joined, 0
+        collected: list[list[Array]] = [[] for _ in infos]
+        rows = [0] * len(infos)
         while truth(runner(self.condition, state)[0]):
-            if len(turns) >= limits.loop_turns:
-                raise LimitError(
-                    f"it has not ended after {len(turns):,} turns; raise armjit.limits.loop_turns"
-                )
-            results = runner(self.body, state)
+            if turns >= limits.loop_turns:
+                raise LimitError(f"it has not ended after {turns:,} turns; raise armjit.limits.loop_turns")
+            results, turns = runner(self.body, state), turns + 1
             state[: self.carried] = results[: self.carried]
-            turns.append(results[self.carried :])
-            for part in turns[-1]:
-                check_size(TensorInfo((len(turns), *part.shape), part.dtype))
-        stacks = []
-        for i, info in enumerate(_results(self.body)[self.carried :]):
-            parts = [turn[i] for turn in turns]
-            require(len({part.shape for part in parts}) < 2, "a stacked output changes shape between turns")
-            stacks.append(
-                np.stack(parts) if parts else np.empty((0, *(n or 0 for n in info.shape or ())), info.dtype)
-            )
-        return state[: self.carried] + stacks
+            for i, (parts, result) in enumerate(zip(collected, results[self.carried :], strict=True)):
+                parts.append(part := result[None] if i < stacked else result)
+                require(part.ndim, "a joined output needs an axis")
+                require(part.shape[1:] == parts[0].shape[1:], "a stacked output changes shape between turns")
+                rows[i] += len(part)
+                check_size(TensorInfo((rows[i], *part.shape[1:]), part.dtype))
+        if turns:
+            return state[: self.carried] + [np.concatenate(parts) for parts in collected]
+        known = [[n or 0 for n in info.shape or ()][i >= stacked :] for i, info in enumerate(infos)]
+        shapes = self.empty_shapes or [(0, *extents) for extents in known]
+        return state[: self.carried] + [
+            np.empty(s, info.dtype) for s, info in zip(shapes, infos, strict=True)
+        ]
 
 
 class PreCompiled(Control, eq=False):

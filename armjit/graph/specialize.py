@@ -8,11 +8,12 @@ from armjit.graph.network import Network, check_assignments
 from armjit.layers.boundary import Input, Sink, Source
 from armjit.layers.late import Late
 from armjit.layers.reshaping import Shape
-from armjit.tensors import Array, Dims
+from armjit.tensors import Array
+from armjit.tensors import Shape as PartialShape
 
 
 def specialize(
-    network: Network, shapes: Mapping[str, Dims], values: Mapping[str, Array] | None = None
+    network: Network, shapes: Mapping[str, PartialShape], values: Mapping[str, Array] | None = None
 ) -> Network:
     """A copy in which the named inputs have these shapes, or even these values.
 

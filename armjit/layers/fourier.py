@@ -3,7 +3,7 @@
 import numpy as np
 
 from armjit.layers.operation import Infos, Operation, axis_of, require, require_real
-from armjit.tensors import Array, Dims, Shape
+from armjit.tensors import Array, Dims, Shape, TensorInfo
 
 
 class Dft(Operation):
@@ -30,7 +30,7 @@ class Dft(Operation):
         fits = axis < len(x) - 1 and x[-1] in ((1,) if forward_half else (1, 2))
         require(fits, f"shape {x} is no signal along axis {self.axis}, with its parts last")
         length = self._length(x[axis])
-        require(length > 0 and x[axis], f"it cannot transform {x[axis]} values at a length of {length}")
+        require(length >= 0, f"it cannot transform {x[axis]} values at a length of {length}")
         parts = 1 if self.inverse and self.onesided else 2
         return (*x[:axis], length // 2 + 1 if forward_half else length, *x[axis + 1 : -1], parts)
 
@@ -39,6 +39,8 @@ class Dft(Operation):
 
     def evaluate(self, *inputs: Array) -> Array:
         x, axis = inputs[0].astype(np.float64), self.axis % inputs[0].ndim
+        if not (x.size and self._length(x.shape[axis])):
+            return np.zeros(TensorInfo(self.shape(x.shape)).dims)
         signal = x[..., 0] + 1j * x[..., 1] if x.shape[-1] == 2 else x[..., 0]
         length = self._length(x.shape[axis])
         if self.inverse and self.onesided:

@@ -181,6 +181,11 @@ def axes_of(axes: Sequence[int], rank: int) -> tuple[int, ...]:
     return found
 
 
+def distinct_axes(axes: Sequence[int] | None, rank: int) -> tuple[int, ...]:
+    """`axes` from the front, in order and each once. None stands for all."""
+    return tuple(range(rank) if axes is None else sorted({axis_of(axis, rank) for axis in axes}))
+
+
 def broadcast(*shapes: Shape) -> Shape:
     """NumPy's broadcasting rule, with unknown extents."""
     known = [shape for shape in shapes if shape is not None]

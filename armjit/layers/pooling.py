@@ -34,6 +34,8 @@ class Pooling2d(Operation):
 
     `stride` defaults to `size`. `ceiling` keeps a last window that overhangs. With `count_padding`
     (Arm NN's IgnoreValue) the padding counts in a mean's divisor. Padding never wins a Max.
+    With `overhang`, a padded image that is less than a stride too small for the window still has one, and a
+    smaller one has none, as in ONNX Runtime. With `count_overhang`, every mean is over the whole window.
     """
 
     spatial_axes: ClassVar[int] = 2
@@ -45,6 +47,8 @@ class Pooling2d(Operation):
     ceiling: bool = False
     count_padding: bool = False
     layout: str = "NHWC"
+    overhang: bool = False
+    count_overhang: bool = False
 
     def check(self, inputs: Infos, outputs: Infos) -> None:
         require_choice("function", self.function, ("Max", "Average", "L2"))
@@ -59,7 +63,8 @@ class Pooling2d(Operation):
         for size, extent in zip(self.size, sizes, strict=True):
             # No weights vouch for this window, and a kernel would loop over all of it.
             require(size <= 2 * extent + 255, f"a window of {size} is far wider than an extent of {extent}")
-        return slide(sizes, self.size, self.stride or self.size, self.dilation, self.padding, self.ceiling)
+        stride = self.stride or self.size
+        return slide(sizes, self.size, stride, self.dilation, self.padding, self.ceiling, self.overhang)
 
     def shape(self, *inputs: Dims) -> Shape:
         return self.outline(*inputs)
@@ -86,12 +91,15 @@ class Pooling2d(Operation):
             x = np.moveaxis(totals, 0, axis)
         return in_layout(x, self.layout)
 
+    def _counted(self, s: Slide) -> tuple[int, int]:
+        """The indices, from and up to, that count in a mean."""
+        if self.count_overhang:
+            return -s.before, s.reach
+        return (-s.before, s.size + s.after) if self.count_padding else (0, s.size)
+
     def divisors(self, sizes: Dims) -> Array:
         """How many elements each window's mean is over, as float32 of the output's spatial shape."""
-        counts = [
-            s.counts_within(-s.before, s.size + s.after) if self.count_padding else s.counts_within(0, s.size)
-            for s in self.slides(sizes)
-        ]
+        counts = [s.counts_within(*self._counted(s)) for s in self.slides(sizes)]
         return np.asarray(np.maximum(reduce(np.multiply.outer, counts), 1), np.float32)
 
     def _divisors_like(self, x: Array) -> Array:

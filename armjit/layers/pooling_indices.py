@@ -22,11 +22,13 @@ class PoolingIndices(Operation):
     dilation: tuple[int, ...] = (1, 1)
     ceiling: bool = False
     column_major: bool = False
+    overhang: bool = False
 
     @property
     def pooling(self) -> Pooling2d:
         kind, layout = (Pooling3d, "NCDHW") if len(self.size) == 3 else (Pooling2d, "NCHW")
-        return kind("Max", self.size, self.stride, self.padding, self.dilation, self.ceiling, layout=layout)
+        window = self.size, self.stride, self.padding, self.dilation, self.ceiling
+        return kind("Max", *window, layout=layout, overhang=self.overhang)
 
     def elements(self, inputs: Infos) -> list[Element]:
         return [(DataType.Signed64, None)]

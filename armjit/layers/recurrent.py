@@ -58,6 +58,7 @@ class Recurrent(Composite, abstract=True):
 
     required: ClassVar[tuple[str, ...]]
     optional: ClassVar[tuple[str, ...]]
+    takes_no_steps: ClassVar[bool] = False
     given: tuple[str, ...] = ()
 
     def named(self, inputs: Sequence[T]) -> dict[str, T]:
@@ -76,7 +77,7 @@ class Recurrent(Composite, abstract=True):
         require(found == self.elements(inputs), "its outputs keep the types and quantizations of its state")
 
     def check_shapes(self, inputs: Sequence[Dims], **expected: Dims) -> None:
-        require(self.steps(inputs[0]), "its sequence is empty")
+        require(self.steps(inputs[0]) or self.takes_no_steps, "its sequence is empty")
         for name, shape in self.named(inputs).items():
             wanted = expected.get(name, shape)
             require(shape == wanted, f"its input {name} has shape {shape}; expected {wanted}")
@@ -88,11 +89,13 @@ class RnnSequence(Recurrent):
     x is [steps, batch, in], weights [directions, gates * hidden, in], and recurrent_weights
     [directions, gates * hidden, hidden]. The outputs are [steps, directions, batch, hidden] and the last
     states. `activations` lists (function, a, b) for each direction in turn. A `clip` of 0 means none.
+    The last states of a sequence without steps are zeros, as in ONNX Runtime.
     """
 
     arity = (3, 8)
     required = ("x", "weights", "recurrent_weights")
     optional: ClassVar[tuple[str, ...]] = ("bias", "lengths", "initial_h")
+    takes_no_steps = True
     gates: ClassVar[int] = 1
     states: ClassVar[tuple[str, ...]] = ("initial_h",)
     usual_activations: ClassVar[tuple[str, ...]] = ("TanH",)
@@ -153,6 +156,9 @@ class RnnSequence(Recurrent):
 
     def wire(self, apply: Apply, inputs: Sequence[Wire]) -> list[Wire]:
         named, element = self.named(inputs), inputs[0].info
+        if not element.dims[0]:
+            shapes = [TensorInfo(shape).dims for shape in self.shapes(*(x.info.dims for x in inputs))]
+            return [apply(Reshape(shape), np.zeros(shape, element.dtype)) for shape in shapes]
         lengths = named.pop("lengths", None)
         narrow = element.dtype.itemsize == 2  # rounding at every step would add up
         if narrow:
@@ -178,14 +184,21 @@ class RnnSequence(Recurrent):
         projected = apply(DENSE, x, own["weights"], bias)
         cell = self.cell(apply, own, self.functions(side))
         state, outputs = [own.get(name, zeros) for name in self.states], [zeros] * steps
+
+        def running(step: int) -> Wire:
+            assert lengths is not None
+            column = apply(Reshape((batch, 1)), lengths)
+            return apply(Comparison("Greater"), column, np.array(step).astype(lengths.info.dtype))
+
+        if lengths is not None:
+            state = [old if old is zeros else apply(Select(), running(0), old, zeros) for old in state]
         for step in reversed(range(steps)) if side or self.direction == "Reverse" else range(steps):
             new = cell(entry(apply, projected, step), *state)
             outputs[step] = new[0]
             if lengths is not None:
-                column = apply(Reshape((batch, 1)), lengths)
-                running = apply(Comparison("Greater"), column, np.array(step).astype(lengths.info.dtype))
-                outputs[step] = apply(Select(), running, new[0], zeros)
-                new = [apply(Select(), running, *pair) for pair in zip(new, state, strict=True)]
+                goes_on = running(step)
+                outputs[step] = apply(Select(), goes_on, new[0], zeros)
+                new = [apply(Select(), goes_on, *pair) for pair in zip(new, state, strict=True)]
             state = new
         return [stacked(apply, outputs, 0), *state]
 

@@ -10,8 +10,8 @@ from armjit.layers.operation import (
     Infos,
     Operation,
     SameShape,
-    axes_of,
     axis_of,
+    distinct_axes,
     per_tensor,
     requantize,
     require,
@@ -19,7 +19,7 @@ from armjit.layers.operation import (
     require_real,
     require_same_kind,
 )
-from armjit.tensors import Array, DataType, Dims, Shape
+from armjit.tensors import Array, DataType, Dims, Shape, TensorInfo
 
 REDUCTIONS = ("Sum", "Max", "Mean", "Min", "Prod")
 
@@ -27,16 +27,20 @@ REDUCTIONS = ("Sum", "Max", "Mean", "Min", "Prod")
 def _reduced(shape: Shape, axes: Sequence[int] | None, keep_dims: bool) -> Shape:
     if shape is None:
         return None
-    gone = range(len(shape)) if axes is None else axes_of(axes, len(shape))
+    gone = distinct_axes(axes, len(shape))
     return tuple(1 if i in gone else n for i, n in enumerate(shape) if keep_dims or i not in gone)
 
 
 class Reduce(Operation):
-    """One of `REDUCTIONS` over `axes` (all, by default). On Booleans, Max is any and Min is all."""
+    """One of `REDUCTIONS` over `axes` (all, by default). On Booleans, Max is any and Min is all.
+
+    An axis may be named twice. The mean of no elements is NaN, or 0 with `zero_if_empty`.
+    """
 
     axes: tuple[int, ...] | None = None
     keep_dims: bool = False
     function: str = "Sum"
+    zero_if_empty: bool = False
 
     def check(self, inputs: Infos, outputs: Infos) -> None:
         require_choice("function", self.function, REDUCTIONS)
@@ -52,34 +56,37 @@ class Reduce(Operation):
         return _reduced(inputs[0], self.axes, self.keep_dims)
 
     def follow(self, axis: int, *inputs: Dims) -> int | None:
-        gone = range(len(inputs[0])) if self.axes is None else axes_of(self.axes, len(inputs[0]))
+        gone = distinct_axes(self.axes, len(inputs[0]))
         return None if axis in gone else axis if self.keep_dims else axis - sum(i < axis for i in gone)
 
     def count(self, shape: Dims) -> int:
         """How many elements each result combines."""
-        return math.prod(shape if self.axes is None else [shape[axis] for axis in self.axes])
+        return math.prod(shape[axis] for axis in distinct_axes(self.axes, len(shape)))
 
     def evaluate(self, *inputs: Array) -> Array:
-        x = inputs[0]
+        x, axes = inputs[0], distinct_axes(self.axes, inputs[0].ndim)
         if self.function in ("Max", "Min"):
             if x.dtype.kind in "iu":
                 low, high = np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
             else:
                 low, high = np.array([-np.inf, np.inf] if x.dtype.kind == "f" else [0, 1], x.dtype)
             combine, start = (np.max, low) if self.function == "Max" else (np.min, high)
-            return np.asarray(combine(x, self.axes, keepdims=self.keep_dims, initial=start))
+            return np.asarray(combine(x, axes, keepdims=self.keep_dims, initial=start))
         x = x.astype(np.float64) if x.dtype.kind == "f" else x
-        total = (np.prod if self.function == "Prod" else np.sum)(x, self.axes, keepdims=self.keep_dims)
-        return np.asarray(total / np.float64(self.count(x.shape)) if self.function == "Mean" else total)
+        total = (np.prod if self.function == "Prod" else np.sum)(x, axes, keepdims=self.keep_dims)
+        if self.function != "Mean":
+            return np.asarray(total)
+        return np.asarray(total / np.float64(max(self.count(x.shape), self.zero_if_empty)))
 
     def compute(self, arrays: Sequence[Array], inputs: Infos, outputs: Infos) -> list[Array]:
         quantizations = per_tensor(*inputs, *outputs)
-        if not quantizations or self.function == "Prod":
+        if not quantizations or self.function == "Prod" or (self.zero_if_empty and not arrays[0].size):
             return super().compute(arrays, inputs, outputs)
         if self.function in ("Max", "Min"):
             return [requantize(self.evaluate(*arrays), inputs[0], outputs[0])]
         old, new = quantizations
-        sums = np.sum(old.centred(arrays[0]), self.axes, keepdims=self.keep_dims).astype(np.float32)
+        axes = distinct_axes(self.axes, arrays[0].ndim)
+        sums = np.sum(old.centred(arrays[0]), axes, keepdims=self.keep_dims).astype(np.float32)
         divisor = np.float32(self.count(arrays[0].shape) if self.function == "Mean" else 1)
         return [new.store(sums * (np.float32(old.scale) / np.float32(new.scale) / divisor), outputs[0].dtype)]
 
@@ -108,13 +115,16 @@ class ArgMinMax(Operation):
         require(index and not outputs[0].quantization, "its output must be Signed32 or Signed64")
 
     def shape(self, *inputs: Dims) -> Shape:
-        require(inputs[0][axis_of(self.axis, len(inputs[0]))], f"axis {self.axis} is empty")
-        return self.outline(*inputs)
+        result = self.outline(*inputs)
+        require(inputs[0][self.axis] or 0 in (result or ()), f"axis {self.axis} is empty")
+        return result
 
     def outline(self, *inputs: Shape) -> Shape:
         return _reduced(inputs[0], (self.axis,), self.keep_dims)
 
     def evaluate(self, *inputs: Array) -> Array:
+        if not inputs[0].size:
+            return np.empty(TensorInfo(self.shape(inputs[0].shape)).dims, np.int64)
         x = np.flip(inputs[0], self.axis) if self.last else inputs[0]
         found = (np.argmax if self.function == "Max" else np.argmin)(x, self.axis, keepdims=self.keep_dims)
         return np.asarray(x.shape[self.axis] - 1 - found if self.last else found)

@@ -4,8 +4,16 @@ import math
 
 import numpy as np
 
-from armjit.layers.operation import Infos, Operation, axes_of, require, require_choice, require_real
-from armjit.layers.resize import COORDINATES, ROUNDINGS, Resize
+from armjit.layers.operation import (
+    Infos,
+    Operation,
+    axes_of,
+    require,
+    require_choice,
+    require_real,
+    require_same_kind,
+)
+from armjit.layers.resize import COORDINATES, ROUNDINGS, Resize, check_target, nearest, real_type, target
 from armjit.tensors import Array, Dims, Shape
 
 
@@ -22,7 +30,8 @@ class Resample(Operation):
     `antialias` widens the filter where it shrinks. `exclude_outside` gives no weight to what lies outside,
     instead of repeating the edge. `fit` NotLarger or NotSmaller keeps the aspect ratio within or around
     `size`. The `coordinates` Crop spread over `region` (the starts, then the ends, as shares of each extent),
-    and give `outside` beyond the input.
+    and give `outside` beyond the input. `arithmetic` is Exact or OnnxRuntime, as for Resize. With
+    `antialias`, it takes plain integers too, and rounds them after each axis.
     """
 
     size: tuple[int, ...] | None = None
@@ -37,33 +46,41 @@ class Resample(Operation):
     fit: str = "Stretch"
     region: tuple[float, ...] = ()
     outside: float = 0.0
+    arithmetic: str = "Exact"
 
     def check(self, inputs: Infos, outputs: Infos) -> None:
         require_choice("method", self.method, ("NearestNeighbor", "Bilinear", "Bicubic"))
         require_choice("coordinates", self.coordinates, (*COORDINATES, "Crop"))
         require_choice("rounding", self.rounding, ROUNDINGS)
         require_choice("fit", self.fit, ("Stretch", "NotLarger", "NotSmaller"))
-        require(bool(self.size) != bool(self.scales), "it takes either size or scales")
-        require(all(0 < n < 2**31 for n in self.size or self.scales or ()), "its target must be positive")
+        require_choice("arithmetic", self.arithmetic, ("Exact", "OnnxRuntime"))
+        check_target(self.size, self.scales)
         require(all(map(math.isfinite, self.region)), f"the region {self.region} must be finite")
-        require_real(*inputs, *outputs)
+        if self.antialias and inputs[0].dtype.kind in "iu" and not inputs[0].quantization:
+            require_same_kind(*inputs, *outputs)
+        else:
+            require_real(*inputs, *outputs)
+
+    def _axes(self, rank: int) -> Dims:
+        return axes_of(self.axes or range(rank), rank)
 
     def targets(self, shape: Dims) -> dict[int, tuple[int, float]]:
-        """The new extent and the scale of each of `axes`."""
-        axes, given = axes_of(self.axes or range(len(shape)), len(shape)), self.size or self.scales or ()
-        old = [shape[axis] for axis in axes]
-        require(len(given) == len(axes) and all(old), f"{given} does not fit a tensor of shape {shape}")
+        """The new extent and the scale of each axis that is resampled."""
+        axes, given = self._axes(len(shape)), self.size or self.scales or ()
+        require(len(given) == len(axes), f"{given} does not fit a tensor of shape {shape}")
         if self.coordinates == "Crop":
             require(len(self.region) == 2 * len(axes), f"the region {self.region} does not fit shape {shape}")
-        pairs = list(zip(old, given, strict=True))
-        if self.scales:
-            found = [(math.floor(np.float32(n) * np.float32(scale)), scale) for n, scale in pairs]
-        elif self.fit == "Stretch":
-            found = [(int(new), new / n) for n, new in pairs]
-        else:
-            scale = (min if self.fit == "NotLarger" else max)(new / n for n, new in pairs)
-            found = [(int(n * scale + 0.5), scale) for n in old]
-        return dict(zip(axes, found, strict=True))
+        found = {axis: target(shape[axis], n, bool(self.size)) for axis, n in zip(axes, given, strict=True)}
+        if self.size and self.fit != "Stretch":
+            common = real_type(self.arithmetic)(
+                (min if self.fit == "NotLarger" else max)(scale for _, scale in found.values())
+            )
+            found = {axis: (int(float(shape[axis] * common) + 0.5), float(common)) for axis in axes}
+        if self.arithmetic == "OnnxRuntime" and all(new == shape[axis] for axis, (new, _) in found.items()):
+            return {}
+        # ONNX Runtime does not crop an axis that keeps its extent.
+        crops = self.coordinates == "Crop" and self.arithmetic == "Exact"
+        return {axis: (new, scale) for axis, (new, scale) in found.items() if scale != 1 or crops}
 
     def shape(self, *inputs: Dims) -> Shape:
         targets = self.targets(inputs[0])
@@ -74,13 +91,22 @@ class Resample(Operation):
 
     def places(self, old: int, new: int, scale: float) -> Array:
         """Where each output index lies in the input, unless it is cropped."""
-        return Resize(scales=(scale,), coordinates=self.coordinates).places(old, new, scale)
+        plain = Resize(scales=(scale,), coordinates=self.coordinates, arithmetic=self.arithmetic)
+        return plain.places(old, new, scale)
+
+    def _cropped_places(self, entry: int, old: int, new: int) -> Array:
+        real = real_type(self.arithmetic)
+        start, end = map(real, self.region[entry :: len(self.region) // 2])
+        if new == 1:
+            return np.array([(start + end) / 2 * (old - 1)], np.float64)
+        index = np.arange(new, dtype=real)
+        return np.asarray(start * (old - 1) + index * (end - start) * (old - 1) / (new - 1), np.float64)
 
     def taps(self, places: Array, old: int, scale: float) -> tuple[Array, Array]:
         """For each place, a row of input indices and a row of their weights."""
         if self.method == "NearestNeighbor":
-            nearest = ROUNDINGS[self.rounding](places)[:, None]
-            return np.clip(nearest, 0, old - 1).astype(np.int64), np.ones_like(nearest)
+            picked = nearest(places, self.rounding, self.arithmetic)[:, None]
+            return np.clip(picked, 0, old - 1).astype(np.int64), np.ones_like(picked)
         squeeze = min(scale, 1) if self.antialias else 1
         reach = math.ceil((2 if self.method == "Bicubic" else 1) / squeeze)
         indices = np.floor(places)[:, None] + np.arange(1 - reach, reach + 1)
@@ -94,22 +120,21 @@ class Resample(Operation):
         return np.clip(indices, 0, old - 1).astype(np.int64), weights / np.where(totals == 0, 1, totals)
 
     def evaluate(self, *inputs: Array) -> Array:
-        x, targets = inputs[0].astype(np.float64), self.targets(inputs[0].shape)
+        x, shape, dtype = inputs[0].astype(np.float64), inputs[0].shape, inputs[0].dtype
+        targets, outside = self.targets(shape), np.False_
         if not all(new for new, _ in targets.values()):
-            return np.empty(self.shape(x.shape))
-        for i, (axis, (new, scale)) in enumerate(targets.items()):
-            old, beyond = x.shape[axis], np.zeros(new, bool)
+            return np.empty(self.shape(shape))
+        for axis, (new, scale) in sorted(targets.items(), reverse=True):
+            old = shape[axis]
             if self.coordinates == "Crop":
-                start, end = self.region[i], self.region[i + len(targets)]
-                places = (np.linspace(start, end, new) if new > 1 else np.array([(start + end) / 2])) * (
-                    old - 1
-                )
+                places = self._cropped_places(self._axes(x.ndim).index(axis), old, new)
                 beyond = (places < 0) | (places > old - 1)
-            elif scale == 1:
-                continue
+                outside = outside | beyond.reshape(new, *[1] * (x.ndim - 1 - axis))
             else:
                 places = self.places(old, new, scale)
             x, (indices, weights) = np.moveaxis(x, axis, -1), self.taps(places, old, scale)
             mixed = sum(x[..., tap] * weight for tap, weight in zip(indices.T, weights.T, strict=True))
-            x = np.moveaxis(np.where(beyond, self.outside, mixed), -1, axis)
-        return x
+            x = np.moveaxis(np.asarray(mixed), -1, axis)
+            if dtype.kind in "iu":
+                x = np.clip(np.floor(x + 0.5), np.iinfo(dtype).min, np.iinfo(dtype).max)
+        return np.where(outside, self.outside, x)

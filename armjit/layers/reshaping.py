@@ -5,7 +5,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from armjit.layers.operation import Element, Infos, Movement, Operation, axes_of, broadcast, require
+from armjit.layers.operation import (
+    Element,
+    Infos,
+    Movement,
+    Operation,
+    axes_of,
+    broadcast,
+    distinct_axes,
+    require,
+)
 from armjit.tensors import MAX_RANK, Array, DataType, Dims, TensorInfo, check_permutation, inverse
 from armjit.tensors import Shape as PartialShape
 
@@ -35,10 +44,12 @@ class Reshape(Reshaping):
 
     def shape(self, *inputs: Dims) -> PartialShape:
         x, target = inputs[0], list(self.target)
-        if self.zero_keeps:
-            target = [x[i] if n == 0 and i < len(x) else n for i, n in enumerate(target)]
-        if target.count(-1) == 1 and (rest := -math.prod(target)) > 0:
-            target[target.index(-1)] = math.prod(x) // rest
+        kept = {i for i, n in enumerate(target[: len(x)]) if n == 0 and self.zero_keeps}
+        # The axes that are kept cancel, so that a -1 has a value even if they are empty.
+        old, new = (math.prod(n for i, n in enumerate(shape) if i not in kept) for shape in (x, target))
+        if target.count(-1) == 1 and new < 0:
+            target[target.index(-1)] = old // -new
+        target = [x[i] if i in kept else n for i, n in enumerate(target)]
         fits = min(target, default=0) >= 0 and math.prod(target) == math.prod(x)
         require(fits, f"a tensor of shape {x} cannot take the shape {self.target}")
         return tuple(target)
@@ -75,7 +86,7 @@ class Squeeze(Reshaping):
         x = inputs[0]
         if x is None or self.axes is None:
             return None
-        dropped = axes_of(self.axes, len(x))
+        dropped = distinct_axes(self.axes, len(x))
         require(all(x[axis] in (1, None) for axis in dropped), f"axes {self.axes} of {x} are not all 1")
         return tuple(n for axis, n in enumerate(x) if axis not in dropped)
 

@@ -1,7 +1,7 @@
 """Resampling."""
 
-from collections.abc import Callable, Sequence
-from typing import ClassVar
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -27,12 +27,36 @@ COORDINATES = (
     "HalfPixelSymmetric",
     "TfHalfPixel",
 )
-ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "Floor": np.floor,
-    "Ceil": np.ceil,
-    "HalfUp": lambda place: np.floor(place + 0.5),
-    "HalfDown": lambda place: np.ceil(place - 0.5),
-}
+ROUNDINGS = ("Floor", "Ceil", "HalfUp", "HalfDown")
+ARITHMETICS = ("Exact", "OnnxRuntime", "LiteRT", "LiteRTFixedPoint")
+_NEARLY_HALF = 1e-6
+"""ONNX Runtime takes a place that is this close to a half for a tie."""
+
+
+def real_type(arithmetic: str) -> Any:
+    return np.float32 if arithmetic in ("OnnxRuntime", "LiteRT") else np.float64
+
+
+def nearest(places: Array, rounding: str, arithmetic: str) -> Array:
+    if rounding in ("Floor", "Ceil"):
+        return np.asarray(np.floor(places) if rounding == "Floor" else np.ceil(places))
+    half = 0.5 + _NEARLY_HALF * (arithmetic == "OnnxRuntime")
+    return np.asarray(np.floor(places + half) if rounding == "HalfUp" else np.ceil(places - half))
+
+
+def check_target(size: Dims | None, scales: tuple[float, ...] | None) -> None:
+    require(bool(size) != bool(scales), "it takes either size or scales")
+    fits = all(0 <= n < 2**31 for n in size or ()) and all(0 < n < 2**31 for n in scales or ())
+    require(fits, "its target must be positive")
+
+
+def target(old: int, n: float, is_size: bool) -> tuple[int, float]:
+    """The new extent and the scale of an axis, given one of them."""
+    if not is_size:
+        # In float32, as ONNX Runtime multiplies: 10 * 0.7 is then 7.
+        return int(np.float32(old) * np.float32(n)), n
+    require(bool(old) == bool(n), f"an extent of {old} cannot become {n}")
+    return int(n), n / old if old else 1.0
 
 
 class Resize(Operation):
@@ -40,6 +64,9 @@ class Resize(Operation):
 
     Without `axes`, two values are for the height and width in `layout`, and more are for every axis.
     `coordinates` says where an output element lies in the input, and `rounding` picks its neighbour.
+    `arithmetic` finds that place exactly, or in float32 as OnnxRuntime or LiteRT does, which often picks
+    another pixel. With OnnxRuntime, a tensor whose shape does not change is left as it is. LiteRTFixedPoint
+    has steps of 2 ** -16, as LiteRT's plain nearest neighbour for 8-bit tensors has.
     """
 
     spatial_axes: ClassVar[int] = 2
@@ -50,14 +77,15 @@ class Resize(Operation):
     layout: str = "NHWC"
     scales: tuple[float, ...] | None = None
     axes: tuple[int, ...] | None = None
+    arithmetic: str = "Exact"
 
     def check(self, inputs: Infos, outputs: Infos) -> None:
         require_choice("method", self.method, ("NearestNeighbor", "Bilinear"))
         require_choice("coordinates", self.coordinates, COORDINATES)
         require_choice("rounding", self.rounding, ROUNDINGS)
         require_choice("layout", self.layout, ("NHWC", "NCHW"))
-        require(bool(self.size) != bool(self.scales), "it takes either size or scales")
-        require(all(0 < n < 2**31 for n in self.size or self.scales or ()), "its target must be positive")
+        require_choice("arithmetic", self.arithmetic, ARITHMETICS)
+        check_target(self.size, self.scales)
         require_same_kind(*inputs, *outputs)
         if self.method == "Bilinear":
             require_real(*inputs)
@@ -69,13 +97,11 @@ class Resize(Operation):
         if not self.axes and (len(given), len(shape)) == (2, 4):
             axes = (self.layout.index("H"), self.layout.index("W"))
         require(len(axes) == len(given), f"{given} does not fit a tensor of shape {shape}")
-        found = {}
-        for axis, n in sorted(zip(axes_of(axes, len(shape)), given, strict=True)):
-            old = shape[axis]
-            require(old or not self.size, f"axis {axis} is empty")
-            # In float32, as ONNX Runtime multiplies: 10 * 0.7 is then 7.
-            found[axis] = (int(n), n / old) if self.size else (int(np.float32(old) * np.float32(n)), n)
-        return {axis: target for axis, target in found.items() if target[1] != 1}
+        pairs = sorted(zip(axes_of(axes, len(shape)), given, strict=True))
+        found = {axis: target(shape[axis], n, bool(self.size)) for axis, n in pairs}
+        if self.arithmetic == "OnnxRuntime" and all(new == shape[axis] for axis, (new, _) in found.items()):
+            return {}
+        return {axis: (new, scale) for axis, (new, scale) in found.items() if scale != 1}
 
     def shape(self, *inputs: Dims) -> Shape:
         shape = list(inputs[0])
@@ -91,30 +117,45 @@ class Resize(Operation):
         return None if inputs[0] is None else (None,) * len(inputs[0])
 
     def places(self, old: int, new: int, scale: float) -> Array:
-        # Whole numbers stay whole this way round, so that rounding down is exact.
-        top, bottom = (old, new) if self.size else (1, scale)
-        index = np.arange(new, dtype=np.float64)
-        if self.coordinates == "AlignCorners":
-            return index * (old - 1) / max(new - 1, 1)
-        if self.coordinates == "Asymmetric" or (self.coordinates == "PytorchHalfPixel" and new == 1):
-            return index * top / bottom
-        centres = (index + 0.5) * top / bottom
+        """Where each output index lies in the input, as float64."""
+        real = real_type(self.arithmetic)
+        corners, index = self.coordinates == "AlignCorners", np.arange(new, dtype=real)
+        # The distance between two places is top / bottom. Whole numbers stay whole if the division is last.
+        if corners:
+            top, bottom = real(old - 1), real(max(new - 1, 1))
+        elif self.size and self.arithmetic != "OnnxRuntime":
+            top, bottom = real(old), real(new)
+        else:
+            top, bottom = real(1), real(scale)
+        if self.arithmetic == "LiteRT":
+            top, bottom = top / bottom, real(1)
+        elif self.arithmetic == "LiteRTFixedPoint":
+            top, bottom = top * 2**16 // bottom + 1, real(2**16)
+        if (
+            corners
+            or self.coordinates == "Asymmetric"
+            or (self.coordinates == "PytorchHalfPixel" and new == 1)
+        ):
+            return np.asarray(index * top / bottom, np.float64)
         if self.coordinates == "HalfPixelSymmetric" and old:
-            centres += old / 2 * (1 - new / (old * scale))
-        return centres if self.coordinates == "TfHalfPixel" else centres - 0.5
+            # ONNX Runtime has only the offset in float32 here.
+            offset = real(old / 2) * (1 - real(new) / (real(old) * real(scale)))
+            return np.asarray((offset + (np.arange(new) + 0.5) * top / bottom - 0.5).astype(real), np.float64)
+        centres = (index + 0.5) * top / bottom
+        return np.asarray(centres if self.coordinates == "TfHalfPixel" else centres - 0.5, np.float64)
 
     def neighbours(self, old: int, new: int, scale: float) -> tuple[Array, Array, Array]:
         """For each output index: the two input indices around it, and the float32 share of the second."""
         places = np.clip(self.places(old, new, scale), 0, old - 1)
         if self.method == "NearestNeighbor":
-            places = ROUNDINGS[self.rounding](places)
+            places = nearest(places, self.rounding, self.arithmetic)
         low = np.floor(places).astype(np.int64)
         return low, np.minimum(low + 1, old - 1), (places - low).astype(np.float32)
 
     def evaluate(self, *inputs: Array) -> Array:
         x = inputs[0]
-        for axis, target in reversed(self.targets(x.shape).items()):
-            low, high, share = self.neighbours(x.shape[axis], *target)
+        for axis, (new, scale) in reversed(self.targets(x.shape).items()):
+            low, high, share = self.neighbours(x.shape[axis], new, scale)
             first = x.take(low, axis)
             if self.method == "Bilinear":
                 first = first + (x.take(high, axis) - first) * share.reshape(-1, *[1] * (x.ndim - 1 - axis))

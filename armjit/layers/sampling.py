@@ -50,7 +50,7 @@ class GridSample(Operation):
     def _taps(self, shares: Array, extent: int) -> Iterator[tuple[Array, Array]]:
         """The indices and the weights of each neighbour along one axis."""
         places = (shares + 1) / 2 * (extent - 1) if self.align_corners else ((shares + 1) * extent - 1) / 2
-        if self.padding != "Zeros" and self.method != "Bicubic":
+        if self.padding != "Zeros" and self.method == "Bilinear":
             places = self._inside(places, extent)
         first = np.rint(places) if self.method == "NearestNeighbor" else np.floor(places)
         for step in {"NearestNeighbor": [0], "Bilinear": [0, 1], "Bicubic": [-1, 0, 1, 2]}[self.method]:

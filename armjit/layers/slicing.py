@@ -150,7 +150,7 @@ class ReverseV2(Slicing):
 
 
 class Concat(Movement):
-    """The inputs, joined along `axis`."""
+    """The inputs, joined along `axis`. One that has nothing along it may have any other extents."""
 
     arity = (1, MANY)
     data_inputs = MANY
@@ -165,20 +165,25 @@ class Concat(Movement):
             return None
         axis, result = axis_of(self.axis, len(known[0])), []
         require(len(set(map(len, known))) == 1, f"shapes {inputs} differ in rank")
-        for i, column in enumerate(zip(*known, strict=True)):
-            extents = [n for n in column if n is not None]
+        filled = [shape for shape in known if shape[axis]]
+        undecided = [shape for shape in inputs if shape is None or shape[axis] is None]
+        for i in range(len(known[0])):
             if i == axis:
-                result.append(sum(extents) if len(extents) == len(inputs) else None)
-            else:
-                require(len(set(extents)) < 2, f"shapes {inputs} differ outside axis {axis}")
-                result.append(extents[0] if extents else None)
+                result.append(None if undecided else sum(shape[axis] or 0 for shape in known))
+            elif filled:
+                extents = {shape[i] for shape in filled} - {None}
+                require(len(extents) < 2, f"shapes {inputs} differ outside axis {axis}")
+                result.append(extents.pop() if extents else None)
+            else:  # the first that turns out to have something decides, or else the very first
+                extents = {None if shape is None else shape[i] for shape in (inputs[0], *undecided)}
+                result.append(extents.pop() if len(extents) == 1 else None)
         return tuple(result)
 
     def follow(self, axis: int, *inputs: Dims) -> int | None:
         return None if axis == self.axis % len(inputs[0]) else axis
 
     def evaluate(self, *inputs: Array) -> Array:
-        return np.concatenate(inputs, self.axis)
+        return np.concatenate([x for x in inputs if x.shape[self.axis]] or inputs[:1], self.axis)
 
 
 PAD_MODES = {
@@ -191,7 +196,8 @@ PAD_MODES = {
 
 
 class Pad(Movement):
-    """(before, after) elements on each of `axes` (all, by default). A negative number crops.
+    """(before, after) elements on each of `axes` (all, by default). A negative number crops: in
+    the Constant mode, even into the padding at the other end.
 
     `value` is a real value: 0 pads a quantized tensor with its zero point.
     """
@@ -214,8 +220,16 @@ class Pad(Movement):
         given = dict(zip(axes, self.padding, strict=True))
         return [given.get(axis, (0, 0)) for axis in range(rank)]
 
-    def padded(self, shape: Dims) -> Dims:
+    def fitted_pairs(self, shape: Dims) -> list[tuple[int, int]]:
+        """`pairs`, where a crop that reaches through the tensor takes its rest from the other end."""
         pairs = self.pairs(len(shape))
+        for axis, (extent, (before, after)) in enumerate(zip(shape, pairs, strict=True)):
+            if min(before, after) < -extent and extent + before + after >= 0:
+                pairs[axis] = (-extent, extent + before + after)
+        return pairs
+
+    def padded(self, shape: Dims) -> Dims:
+        pairs = self.fitted_pairs(shape)
         for extent, pair in zip(shape, pairs, strict=True):
             kept = extent + sum(min(n, 0) for n in pair)
             least = int(self.mode != "Constant" and max(pair) > 0)
@@ -234,7 +248,7 @@ class Pad(Movement):
         return tuple(None if n is None else n + sum(p) for n, p in zip(x, self.pairs(len(x)), strict=True))
 
     def _pad(self, x: Array, value: object) -> Array:
-        pairs = self.pairs(x.ndim)
+        pairs = self.fitted_pairs(x.shape)
         if not pairs:
             return x
         x = x[*(slice(max(-a, 0), n + min(b, 0)) for n, (a, b) in zip(x.shape, pairs, strict=True))]

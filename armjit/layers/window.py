@@ -80,17 +80,27 @@ def pad_pair(padding: Padding, axis: int, total: int) -> tuple[int, int]:
 
 
 def slide(
-    sizes: Dims, kernel: Dims, stride: Dims, dilation: Dims, padding: Padding, ceiling: bool = False
+    sizes: Dims,
+    kernel: Dims,
+    stride: Dims,
+    dilation: Dims,
+    padding: Padding,
+    ceiling: bool = False,
+    overhang: bool = False,
 ) -> list[Slide]:
+    """`ceiling` and `overhang` are as for Pooling2d."""
     slides = []
     for axis, (size, k, s, d) in enumerate(zip(sizes, kernel, stride, dilation, strict=True)):
         span = (k - 1) * d + 1
         before, after = pad_pair(padding, axis, (-(-size // s) - 1) * s + span - size)
         room = size + before + after - span
         count = (-(-room // s) if ceiling else room // s) + 1
+        if overhang:
+            count = max(count, -(-min(room, 0) // s) + 1)
         if ceiling and (count - 1) * s >= size + before:
             count -= 1  # the last window must start inside the image
-        require(k > 0 and (count > 0 or size == 0), f"a window of {span} does not fit an extent of {size}")
+        fits = count > 0 or size == 0 or (overhang and count == 0)
+        require(k > 0 and fits, f"a window of {span} does not fit an extent of {size}")
         slides.append(Slide(size, k, s, d, before, after, max(count, 0)))
     require_within_limit("its padded image", [s.before + s.size + s.after for s in slides])
     return slides

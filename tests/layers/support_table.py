@@ -32,7 +32,7 @@ COLUMNS = (
 # A letter for each input, where they are not all of the column's type (x): integers, floats, Booleans,
 # weights and a bias (sums).
 OPERANDS = {
-    **dict.fromkeys(("Gather", "GatherNd", "GatherElements"), "xi"),
+    **dict.fromkeys(("Gather", "GatherNd", "GatherElements", "ConcatPacked"), "xi"),
     **dict.fromkeys(("ScatterNd", "ScatterElements"), "xix"),
     **dict.fromkeys(("Convolution2d", "Convolution3d", "DepthwiseConvolution2d"), "xw"),
     **dict.fromkeys(("TransposeConvolution2d", "FullyConnected"), "xw"),

@@ -79,7 +79,7 @@ def _is_mostly_padding(layer: Layer, operation: Convolution | Pooling2d) -> bool
     axes, shape = operation.spatial_axes, layer.inputs[0].shape
     sizes = [n or 1 for n in split_layout(shape, operation.layout)[1]] if shape else [1] * axes
     if isinstance(operation, Pooling2d):
-        kernel, overhangs = operation.size, operation.ceiling
+        kernel, overhangs = operation.size, operation.ceiling or operation.overhang
     else:
         kernel = tuple(layer.inputs[1].info.dims[axis] for axis in operation.weight_axes()[1:-1])
         overhangs = isinstance(operation, TransposeConvolution2d)

@@ -145,9 +145,8 @@ def _pool(kind: type[pooling.Pooling2d], s: Sketch, x: Tensor) -> Layer:
     function = (
         s.pick("Max", "Average", "Max", "Average", "L2") if kind_of(x.info.data_type) in "fq" else "Max"
     )
-    return s.add(
-        kind(function, size, ceiling=s.one_in(4), count_padding=s.one_in(3), layout=layout, **steps), x
-    )
+    steps |= {"ceiling": s.one_in(4), "count_padding": s.one_in(3), "count_overhang": s.one_in(6)}
+    return s.add(kind(function, size, layout=layout, **steps), x)
 
 
 @recipe("Pooling2d", "fqi", [4], weight=6)
@@ -170,6 +169,7 @@ def _resize(s: Sketch, x: Tensor) -> Layer:
         coordinates=s.pick(*resize.COORDINATES),
         rounding=s.pick(*resize.ROUNDINGS),
         layout=s.layout(4),
+        arithmetic=s.pick(*resize.ARITHMETICS),
         **target,
     )
     return s.add(operation, x)

@@ -97,8 +97,6 @@ def resample(steps: Steps, operation: Resample, x: Tensor) -> Tensor:
     """One axis at a time, the last first: picking single elements costs most, so it sees the least."""
     x = steps.widen(x)
     for axis, (new, scale) in sorted(operation.targets(x.info.dims).items(), reverse=True):
-        if scale == 1:
-            continue
         old, after = x.info.dims[axis], [1] * (len(x.info.dims) - 1 - axis)
         indices, weights = operation.taps(operation.places(old, new, scale), old, scale)
         terms = []
@@ -132,7 +130,11 @@ def resize(steps: Steps, operation: Resize, x: Tensor) -> Tensor:
 def _resizes_a_volume(layer: Layer) -> bool:
     operation, x, y = layer.operation, layer.inputs[0].info, layer.outputs[0].info
     assert isinstance(operation, Resize)
-    return x.is_static and y.is_static and len(operation.targets(x.dims)) > 2 and floats(layer)
+    if not (x.is_static and y.is_static and floats(layer)):
+        return False
+    # A pair of axes that keep their extents might be left as it is.
+    targets = operation.targets(x.dims)
+    return len(targets) > 2 and all(x.dims[axis] != y.dims[axis] for axis in targets)
 
 
 RULES = {

@@ -124,10 +124,11 @@ def pooling3d(steps: Steps, operation: Pooling3d, x: Tensor) -> Tensor:
     def pool(x: Tensor, slides: Sequence[Slide]) -> Tensor:
         size, stride, dilation = zip(*((s.kernel, s.stride, s.dilation) for s in slides), strict=True)
         function = "Max" if operation.function == "Max" else "Average"
-        ceiling, count_padding = operation.ceiling, operation.count_padding
-        return steps.add(
-            Pooling2d(function, size, stride, _pairs(slides), dilation, ceiling, count_padding), x
-        )
+        flags = {
+            name: getattr(operation, name)
+            for name in ("ceiling", "count_padding", "overhang", "count_overhang")
+        }
+        return steps.add(Pooling2d(function, size, stride, _pairs(slides), dilation, **flags), x)
 
     x = _channels_last(steps, steps.widen(x), operation.layout)
     x = steps.binary("Mul", x, x) if operation.function == "L2" else x

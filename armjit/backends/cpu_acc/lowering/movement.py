@@ -64,7 +64,7 @@ def lower_pad(context: Context, layer: Layer) -> None:
     assert isinstance(operation, Pad)
     (x,), (result,) = layer.inputs, layer.outputs
     view = context.view(x)
-    pairs = operation.pairs(len(view.shape))
+    pairs = operation.fitted_pairs(view.shape)
     added = [(max(before, 0), max(after, 0)) for before, after in pairs]
     whole = context.views[result] = context.whole(result, view.order)
     with np.errstate(all="ignore"):

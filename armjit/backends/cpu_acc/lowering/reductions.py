@@ -135,7 +135,7 @@ def lower_as_reduce(context: Context, group: Group, function: str, axes: Sequenc
     """A layer that amounts to this function of Reduce's, over these axes or all."""
     layer = group.first
     x, y, kind = layer.inputs[0].info, layer.outputs[0].info, _whole_kind(layer)
-    axes = range(len(x.dims)) if axes is None else [axis % len(x.dims) for axis in axes]
+    axes = range(len(x.dims)) if axes is None else list(dict.fromkeys(axis % len(x.dims) for axis in axes))
     count = math.prod([x.dims[axis] for axis in axes])
     divisor = np.float32(count if function == "Mean" else 1)
     if x.quantization and function in ("Max", "Min"):
