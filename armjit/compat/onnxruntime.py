@@ -4,6 +4,7 @@ import armjit.compat.onnxruntime as onnxruntime
 """
 
 import os
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,8 +14,11 @@ from typing import Any
 
 import numpy as np
 
-import armjit
+from armjit._locks import uninterrupted
+from armjit._source import Source
 from armjit.errors import DataTypeError, InvalidArgumentError, UnknownNameError, UnsupportedError
+from armjit.optimizer.options import DEFAULT_BACKENDS, check_options
+from armjit.runtime.model import Model
 from armjit.tensors import Array
 
 __all__ = [
@@ -30,7 +34,12 @@ __all__ = [
     "set_default_logger_severity",
 ]
 
+__version__ = "1.32.0"
+"""The release of ONNX Runtime that this module stands in for. Scripts compare it to choose their calls."""
+
 _CPU = "CPUExecutionProvider"
+_PORT_NAME = re.compile(r"(?P<name>.*?)( \(listing \d+\))?( \((?P<part>values|shapes)\))?", re.DOTALL)
+"""How the reader names an output that is listed again, and the two tensors of a sequence."""
 _TYPE_NAMES = {"float32": "float", "float64": "double"}
 Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
 
@@ -131,6 +140,41 @@ class ModelMetadata:
     custom_metadata_map: dict[str, str]
 
 
+def _by_name(ports: Sequence[Any]) -> list[tuple[str, Any]]:
+    """Each input or output of the file with its port, which for a sequence is that of its values."""
+    matches = [(_PORT_NAME.fullmatch(port.name), port) for port in ports]
+    return [(match["name"], port) for match, port in matches if match and match["part"] != "shapes"]
+
+
+def _array(port: Any, value: Any) -> Any:
+    """As in ONNX Runtime, nested lists take the input's type, and a scalar may come with any rank."""
+    if isinstance(value, list):
+        try:
+            value = np.array(value, port.dtype)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise InvalidArgumentError(f"the list for input {port.name!r} is no tensor: {error}") from None
+    single = isinstance(value, np.ndarray) and value.size == 1
+    return value.reshape(()) if single and port.info.shape == () else value
+
+
+def _packed(port: Any, value: Any) -> tuple[Array, Array]:
+    with uninterrupted():
+        from armjit.layers.packed import pack
+
+    if not isinstance(value, list) or not all(
+        isinstance(x, np.ndarray) and x.dtype == port.dtype for x in value
+    ):
+        raise DataTypeError(f"input {port.name.removesuffix(' (values)')!r} is a list of {port.dtype} arrays")
+    return pack(value, port.dtype)
+
+
+def _unpacked(name: str, results: Mapping[str, Array]) -> list[Array]:
+    with uninterrupted():
+        from armjit.layers.packed import unpack
+
+    return unpack(results[f"{name} (values)"], results[f"{name} (shapes)"])
+
+
 class InferenceSession:
     """A compiled model. Whatever `providers` asks for, it runs on the CPU."""
 
@@ -140,8 +184,10 @@ class InferenceSession:
         sess_options: SessionOptions | None = None,
         providers: Providers | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
+        **tuning: Any,
     ) -> None:
-        self._source, self._options = path_or_bytes, sess_options or SessionOptions()
+        """Further keywords, such as `disabled_optimizers` and `enable_fallback`, have no effect."""
+        self._options = sess_options or SessionOptions()
         if not isinstance(self._options, SessionOptions):
             raise DataTypeError(f"sess_options is a SessionOptions, not {sess_options!r}; name `providers=`")
         if self._options.enable_profiling or self._options.optimized_model_filepath:
@@ -150,47 +196,52 @@ class InferenceSession:
                 "use the methods profile and save of armjit.compile's result"
             )
         self.set_providers(providers, provider_options)
-        self._model = armjit.compile(path_or_bytes, threads=self._options.intra_op_num_threads or None)
-        self._input_types = {port.name: port.dtype for port in self._model.inputs}
+        threads = self._options.intra_op_num_threads
+        self._source = Source(path_or_bytes)
+        self._model = Model(
+            self._source, check_options(DEFAULT_BACKENDS, threads if threads > 0 else None, {})
+        )
+        self._inputs, outputs = dict(_by_name(self._model.inputs)), _by_name(self._model.outputs)
+        self._outputs, self._output_names = dict(outputs), [name for name, _ in outputs]
 
     def run(
         self,
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, Any],
         run_options: RunOptions | None = None,
-    ) -> list[Array]:
-        """The named outputs, or all of them."""
+    ) -> list[Any]:
+        """The named outputs, or all of them. A sequence is a list of arrays."""
         if not isinstance(input_feed, Mapping):
-            raise DataTypeError(f"input_feed is a dict with the keys {list(self._input_types)}")
-        results = self._model.run({name: self._array(name, value) for name, value in input_feed.items()})
-        if unknown := [name for name in output_names or () if name not in results]:
-            raise UnknownNameError(f"the model has no output {unknown[0]!r}; it has {list(results)}")
-        return [results[name] for name in output_names or results]
-
-    def _array(self, name: str, value: Any) -> Any:
-        """Nested lists take the input's type, as in ONNX Runtime."""
-        if not isinstance(value, list):
-            return value
-        try:
-            return np.array(value, self._input_types.get(name))
-        except (TypeError, ValueError, OverflowError) as error:
-            raise InvalidArgumentError(f"the list for input {name!r} is no tensor: {error}") from None
+            raise DataTypeError(f"input_feed is a dict with the keys {list(self._inputs)}")
+        if unknown := [name for name in output_names or () if name not in self._outputs]:
+            raise UnknownNameError(f"the model has no output {unknown[0]!r}; it has {list(self._outputs)}")
+        feed = dict(input_feed)
+        for name, value in input_feed.items():
+            if (port := self._inputs.get(name)) is None:
+                continue
+            if port.name == name:
+                feed[name] = _array(port, value)
+            else:
+                feed[port.name], feed[f"{name} (shapes)"] = _packed(port, feed.pop(name))
+        results, names = self._model.run(feed), output_names or self._output_names
+        return [results[name] if name in results else _unpacked(name, results) for name in names]
 
     def get_inputs(self) -> list[NodeArg]:
-        return self._described(self._model.inputs)
+        return [self._described(name, port) for name, port in self._inputs.items()]
 
     def get_outputs(self) -> list[NodeArg]:
-        return self._described(self._model.outputs)
+        return [self._described(name, self._outputs[name]) for name in self._output_names]
 
-    def _described(self, ports: Sequence[Any]) -> list[NodeArg]:
-        described = []
-        for port in ports:
-            shape = (
-                port.info.shape if port.info.is_static else self._declared_shapes.get(port.name, port.shape)
-            )
-            kind = _TYPE_NAMES.get(port.dtype.name, port.dtype.name)
-            described.append(NodeArg(port.name, f"tensor({kind})", list(shape or ())))
-        return described
+    def _described(self, name: str, port: Any) -> NodeArg:
+        """An extent is a number if it follows from the inputs' declared ones, and else what the file says."""
+        kind = f"tensor({_TYPE_NAMES.get(port.dtype.name, port.dtype.name)})"
+        if port.name.endswith(" (values)"):
+            return NodeArg(name, f"seq({kind})", [])
+        inferred = port.info.shape
+        declared = None if port.info.is_static else self._declared_shapes.get(name)
+        if inferred is None or declared is None or len(inferred) != len(declared):
+            return NodeArg(name, kind, list(declared or inferred or ()))
+        return NodeArg(name, kind, [m if n is None else n for m, n in zip(declared, inferred, strict=True)])
 
     @cached_property
     def _declared_shapes(self) -> dict[str, tuple[int | str | None, ...]]:
@@ -201,11 +252,10 @@ class InferenceSession:
         return []
 
     def get_modelmeta(self) -> ModelMetadata:
-        import onnx
+        with uninterrupted():
+            import onnx
 
-        from armjit._source import Source
-
-        model = onnx.ModelProto.FromString(Source(self._source).read())
+        model = onnx.ModelProto.FromString(self._source.read())
         return ModelMetadata(
             model.producer_name,
             model.graph.name,
@@ -215,6 +265,11 @@ class InferenceSession:
             model.model_version,
             {entry.key: entry.value for entry in model.metadata_props},
         )
+
+    def disable_fallback(self) -> None:
+        """Has no effect: there is no other provider to fall back from."""
+
+    enable_fallback = disable_fallback
 
     def get_session_options(self) -> SessionOptions:
         return self._options

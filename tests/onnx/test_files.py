@@ -179,7 +179,7 @@ def test_all_that_is_not_implemented_is_in_one_error():
         (Case("y = Cast<to=8>(x)", X), "STRING"),
         (Case("y = Dropout(x, r, t)", X, {"r": 0.5, "t": True}), "training_mode"),
         (Case("y, m = BatchNormalization(x, g, g, g, g)", X, {"g": floats(3)}, 9), "training"),
-        (Case("s = SplitToSequence(x) y = Identity(s)", X), "sequence"),
+        (Case("y = Optional(x)", X), "Optional"),
         (Case("y = RandomNormalLike<seed=1.0>(x)", X), "seed"),
         (Case("y = Mish<beta=2.0>(x)", X), "Mish with attribute beta"),
         (Case('y = Swish<alpha=2.0>(x) z = GeGLU<approximate="other">(x, x)', X, opset=29), "approximate"),

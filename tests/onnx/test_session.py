@@ -83,6 +83,60 @@ def test_a_wrong_call_names_the_culprit(path, names, feed, culprit):
         stand_in.InferenceSession(path).run(names, feed)
 
 
+@pytest.fixture(params=["real", "stand-in"])
+def ort(request):
+    return stand_in if request.param == "stand-in" else pytest.importorskip("onnxruntime")
+
+
+def session_of(ort, graph, **keywords):
+    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 17]> g {graph}')
+    return ort.InferenceSession(model.SerializeToString(), **keywords)
+
+
+def test_metadata_is_that_of_the_loaded_file(ort, path):
+    session = ort.InferenceSession(path)
+    onnx.save(onnx.parser.parse_model(MODEL.replace('"tests"', '"others"')), path)
+    assert session.get_modelmeta().producer_name == "tests"
+    path.unlink()
+    assert session.get_modelmeta().producer_name == "tests"
+
+
+def test_output_shapes_have_the_extents_that_follow(ort):
+    session = session_of(ort, "(float[batch, 3] x) => (float[batch, unknown] y) { y = Relu(x) }")
+    assert session.get_outputs()[0].shape == ["batch", 3]
+
+
+def test_an_output_may_be_listed_twice(ort):
+    session = session_of(
+        ort, "(float[1] x) => (float[1] y, float[1] z, float[1] y) { y = Neg(x) z = Abs(x) }"
+    )
+    assert [port.name for port in session.get_outputs()] == ["y", "z", "y"]
+    assert np.ravel(session.run(None, {"x": np.float32([2])})).tolist() == [-2, 2, -2]
+
+
+def test_a_scalar_may_come_as_a_vector_of_one(ort):
+    session = session_of(ort, "(int64[2] x, int64 rate) => (int64[2] y) { y = Mul(x, rate) }")
+    assert session.run(None, {"x": np.int64([1, 2]), "rate": np.int64([8])})[0].tolist() == [8, 16]
+
+
+def test_a_sequence_is_a_list_of_arrays(ort):
+    session = session_of(ort, "(seq(float[]) s, float[1] x) => (seq(float[]) t) { t = SequenceInsert(s, x) }")
+    ports = [(port.name, port.type) for port in (*session.get_inputs(), *session.get_outputs())]
+    assert ports == [("s", "seq(tensor(float))"), ("x", "tensor(float)"), ("t", "seq(tensor(float))")]
+    arrays = [FEED["x"], np.float32([]), np.float32([7])]
+    assert_agree(session.run(["t"], {"s": arrays[:2], "x": arrays[2]})[0], arrays)
+
+
+def test_keywords_and_thread_counts_that_only_tune(ort):
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = -1
+    graph = "(float[1] x) => (float[1] y) { y = Neg(x) }"
+    session = session_of(ort, graph, sess_options=options, disabled_optimizers=["ConstantFolding"])
+    session.disable_fallback()
+    assert session.run(None, {"x": [1]})[0].tolist() == [-1]
+    assert tuple(map(int, ort.__version__.split(".")[:2])) >= (1, 20)
+
+
 def test_another_provider_falls_back_with_a_warning(path):
     with pytest.warns(UserWarning, match="CUDAExecutionProvider"):
         session = stand_in.InferenceSession(path, providers=["CUDAExecutionProvider"])

@@ -1,14 +1,21 @@
 """The ONNX reader. `scope` walks the graphs, and the functions in `operators` turn nodes into layers."""
 
+from collections import Counter
+
+import numpy as np
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
-from onnx import ModelProto, ValueInfoProto
+from onnx import ModelProto, TypeProto, ValueInfoProto
 
 from armjit._source import Source
 from armjit.errors import ArmjitError, ModelFormatError, UnsupportedError
-from armjit.graph import Network
-from armjit.readers.onnx.constants import Constants, data_type_of
+from armjit.graph import Network, Tensor
+from armjit.readers.onnx.constants import Constants, data_type_of, declared_shape, known_extents
+from armjit.readers.onnx.float16 import compute_in_float32
 from armjit.readers.onnx.functions import Functions, opsets_of
+from armjit.readers.onnx.operators.sequences import packed
 from armjit.readers.onnx.scope import MALFORMED, Reading, RefusalError, Scope, UndefinedError
+from armjit.readers.onnx.values import Packed, TensorSequence, Value
+from armjit.tensors import MAX_RANK
 
 __all__ = ["read_onnx"]
 
@@ -47,7 +54,7 @@ def _read(model: ModelProto, source: Source) -> Network:
         raise UnsupportedError(
             f"armjit does not implement {'; '.join(sorted({str(error), *others}))}"
         ) from None
-    scope.network.prune()
+    compute_in_float32(scope.network)
     return scope.network
 
 
@@ -57,33 +64,41 @@ def _read_graph(scope: Scope, model: ModelProto) -> None:
     weights = {t.name for t in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
     inputs = [value for value in graph.input if value.name not in weights]
     for value in (*graph.output, *inputs):
-        kind = value.type.WhichOneof("value")
-        if kind not in ("tensor_type", None):
-            raise UnsupportedError(f"a {kind.removesuffix('_type')} as input or output ({value.name!r})")
         if not value.name or not isinstance(value.name, str):
             raise ModelFormatError(f"{value.name!r} is no name for an input or an output")
-        if (declared := _declared_shape(value)) is not None:
+        if (kind := _element_type(value).WhichOneof("value")) not in ("tensor_type", None):
+            raise UnsupportedError(f"a {kind.removesuffix('_type')} as input or output ({value.name!r})")
+        if (declared := declared_shape(value)) is not None:
             network.declared_shapes[value.name] = declared
     for value in inputs:
-        declared = _declared_shape(value)
-        shape = None if declared is None else [n if isinstance(n, int) else None for n in declared]
-        data_type = data_type_of(value.type.tensor_type.elem_type)
-        scope.tensors[value.name] = network.input(value.name, shape, data_type)
-    for value, tensor in zip(graph.output, scope.read(graph), strict=True):
-        code = value.type.tensor_type.elem_type
-        if code and data_type_of(code) is not tensor.info.data_type:
+        scope.tensors[value.name] = _input(network, value)
+    listings: Counter[str] = Counter()
+    for value, result in zip(graph.output, scope.read(graph), strict=True):
+        dtype = result.info.dtype if isinstance(result, Tensor) else result.dtype
+        if (code := _element_type(value).tensor_type.elem_type) and data_type_of(code).dtype != dtype:
             raise ModelFormatError(
-                f"output {value.name!r} is declared as {data_type_of(code)}, but is {tensor.info.data_type}"
+                f"output {value.name!r} is declared as {data_type_of(code)}, but is {dtype}"
             )
-        network.output(tensor, value.name)
+        # armjit.compat.onnxruntime knows an output by these names.
+        listings[value.name] += 1
+        name = value.name if listings[value.name] == 1 else f"{value.name} (listing {listings[value.name]})"
+        if isinstance(result, Tensor):
+            network.output(result, name)
+        else:
+            store = packed(scope, result, name)
+            network.output(store.values, f"{name} (values)")
+            network.output(store.shapes, f"{name} (shapes)")
 
 
-def _declared_shape(value: ValueInfoProto) -> tuple[int | str | None, ...] | None:
-    """Some exporters write -1 for an extent that is not fixed."""
-    tensor = value.type.tensor_type
-    if not tensor.HasField("shape"):
-        return None
-    return tuple(
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else str(dim.dim_param) or None
-        for dim in tensor.shape.dim
-    )
+def _element_type(value: ValueInfoProto) -> TypeProto:
+    """A sequence's is that of its elements."""
+    return value.type.sequence_type.elem_type if value.type.HasField("sequence_type") else value.type
+
+
+def _input(network: Network, value: ValueInfoProto) -> Value:
+    data_type = data_type_of(_element_type(value).tensor_type.elem_type)
+    if not value.type.HasField("sequence_type"):
+        return network.input(value.name, known_extents(value), data_type)
+    values = network.input(f"{value.name} (values)", (None,), data_type)
+    shapes = network.input(f"{value.name} (shapes)", (None, MAX_RANK), np.int64)
+    return TensorSequence(data_type.dtype, (Packed(values, shapes),))

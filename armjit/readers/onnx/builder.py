@@ -11,7 +11,7 @@ from armjit.graph import Layer, Network, Tensor
 from armjit.layers import reshaping
 from armjit.layers.activation import Activation, ElementwiseUnary
 from armjit.layers.arithmetic import Comparison, ElementwiseBinary, Select
-from armjit.layers.conversion import Cast, Dequantize, Quantize, Reinterpret
+from armjit.layers.conversion import Cast, ConvertFp32ToFp16, Dequantize, Quantize, Reinterpret
 from armjit.layers.counting import Range
 from armjit.layers.gathering import Gather
 from armjit.layers.operation import Movement, Operation, SameShape
@@ -125,7 +125,13 @@ class Builder:
 
     def _operands(self, *operands: Operand) -> list[Tensor]:
         dtype = next((x.info.dtype for x in operands if isinstance(x, Tensor)), np.int64)
-        return [x if isinstance(x, Tensor) else self.constant(x, dtype) for x in operands]
+        return [x if isinstance(x, Tensor) else self._number(x, dtype) for x in operands]
+
+    def _number(self, value: float, dtype: Any) -> Tensor:
+        if dtype != np.float16 or value in (0, 1):
+            return self.constant(value, dtype)
+        # It is left unfolded, so that the layer gets the number unrounded when it is made float32.
+        return self.network.add(ConvertFp32ToFp16(), self.constant(value, np.float32))
 
     def binary(self, function: str, a: Operand, b: Operand) -> Tensor:
         return self.layer(ElementwiseBinary(function), *self._operands(a, b))
@@ -155,7 +161,11 @@ class Builder:
         return self.layer(Activation(function, a, b), x)
 
     def cast(self, x: Tensor, dtype: Any) -> Tensor:
-        return x if x.info.dtype == DataType.of(dtype).dtype else self.layer(Cast(), x, like=dtype)
+        """A step within an operator. It does not round to float16 if the next one can do without."""
+        if x.info.dtype == DataType.of(dtype).dtype:
+            return x
+        narrows = x.info.data_type is DataType.Float32 and DataType.of(dtype) is DataType.Float16
+        return self.layer(ConvertFp32ToFp16() if narrows else Cast(), x, like=dtype)
 
     def floating(self, x: Tensor) -> Tensor:
         return x if x.info.data_type.is_float else self.widened(x)

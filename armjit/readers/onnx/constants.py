@@ -1,15 +1,15 @@
-"""ONNX's element types, and its stored tensors as read-only arrays."""
+"""ONNX's element types and declared shapes, and its stored tensors as read-only arrays."""
 
 import math
 from typing import Any
 
 import numpy as np
-from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
+from onnx import SparseTensorProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from armjit._source import Source
 from armjit.errors import FileAccessError, ModelFormatError, UnsupportedError
 from armjit.graph.layer import check_size
-from armjit.tensors import Array, DataType, TensorInfo
+from armjit.tensors import Array, DataType, Shape, TensorInfo
 
 _TYPES: dict[int, DataType] = {
     TensorProto.FLOAT: DataType.Float32,
@@ -41,6 +41,22 @@ def data_type_of(code: int) -> DataType:
 
 def code_of(dtype: np.dtype[Any]) -> int:
     return int(helper.np_dtype_to_tensor_dtype(dtype))
+
+
+def declared_shape(value: ValueInfoProto) -> tuple[int | str | None, ...] | None:
+    """Some exporters write -1 for an extent that is not fixed."""
+    tensor = value.type.tensor_type
+    if not tensor.HasField("shape"):
+        return None
+    return tuple(
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else str(dim.dim_param) or None
+        for dim in tensor.shape.dim
+    )
+
+
+def known_extents(value: ValueInfoProto) -> Shape:
+    declared = declared_shape(value)
+    return None if declared is None else tuple(n if isinstance(n, int) else None for n in declared)
 
 
 class Constants:

@@ -22,6 +22,7 @@ from onnx import AttributeProto, GraphProto, SparseTensorProto, TensorProto, hel
 from armjit._locks import uninterrupted
 from armjit.errors import ModelFormatError
 from armjit.graph import Tensor
+from armjit.readers.onnx.values import Value
 from armjit.tensors import Dims
 
 MICROSOFT = "com.microsoft"
@@ -96,14 +97,17 @@ class Lowering:
                 found = AttributeProto.AttributeType.Name(attribute.type)
                 raise ModelFormatError(f"attribute {attribute.name} cannot be of type {found}")
 
-    def check_inputs(self, inputs: list[Tensor | None], attributes: dict[str, Any]) -> None:
-        """Refuse surplus inputs, and gaps where an input is required."""
+    def check_inputs(self, inputs: list[Value | None], attributes: dict[str, Any]) -> None:
+        """Refuse surplus inputs, missing ones, and a sequence or a tensor where the other belongs."""
         for i, tensor in enumerate(inputs):
             parameter = self.inputs[min(i, len(self.inputs) - 1)] if self.inputs else None
             if parameter is None or (i >= len(self.inputs) and parameter.kind != parameter.VAR_POSITIONAL):
                 raise ModelFormatError(f"it has {len(inputs)} inputs, but takes {len(self.inputs)} at most")
             if tensor is None and type(None) not in _alternatives(parameter.annotation):
                 raise ModelFormatError(f"its input {parameter.name} is missing")
+            if not isinstance(tensor, _alternatives(parameter.annotation)):
+                found = "a tensor" if isinstance(tensor, Tensor) else "a sequence"
+                raise ModelFormatError(f"its input {parameter.name} cannot be {found}")
         try:
             self.signature.bind(None, *inputs, **attributes)
         except TypeError as error:

@@ -1,7 +1,7 @@
 """The walk over a graph: its names, its nodes in order, nested graphs and function calls."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -21,6 +21,7 @@ from armjit.readers.onnx.functions import (
     opsets_of,
 )
 from armjit.readers.onnx.lowering import Lowering, lowerings, value_of
+from armjit.readers.onnx.values import TensorSequence, Value
 from armjit.tensors import Array, TensorInfo
 
 # What a lowering raises on tensors and attributes of a length or a value that ONNX does not allow.
@@ -44,16 +45,12 @@ class Reading:
     extents: dict[Tensor, Array] = field(default_factory=dict)
     nibbles: set[Tensor] = field(default_factory=set)
     """The constants that the file stores in 4 bits."""
-    sequences: dict[Tensor, Callable[["Node", Tensor], Tensor]] = field(default_factory=dict)
-    """Placeholders for sequences, and how to get the part at a position."""
     nodes: int = 0
 
-    def check_use(self, tensor: Tensor | None, operator: str = "") -> None:
+    def check_use(self, tensor: Value | None, operator: str = "") -> None:
         """Refuse a tensor that is not what it seems, unless it meets the one operator that knows."""
-        if tensor in self.nibbles and operator != "DequantizeLinear":
+        if isinstance(tensor, Tensor) and tensor in self.nibbles and operator != "DequantizeLinear":
             raise UnsupportedError("a 4-bit tensor that is not dequantized")
-        if tensor in self.sequences and operator != "SequenceAt":
-            raise UnsupportedError("a sequence that is not only indexed")
 
 
 @dataclass
@@ -64,32 +61,37 @@ class Scope:
     network: Network
     opsets: Mapping[str, int]
     outer: "Scope | None" = None
+    sees_outer_names: bool = True
+    """A function does not."""
     depth: int = 0
     prefix: str = ""
     """Sets the layers of one call of a function apart from those of another."""
     arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
     """The attributes that the enclosing function was called with."""
-    tensors: dict[str, Tensor | None] = field(default_factory=dict)
+    tensors: dict[str, Value | None] = field(default_factory=dict)
     initializers: dict[str, TensorProto | SparseTensorProto] = field(default_factory=dict)
     captured: dict[Tensor, Tensor] = field(default_factory=dict)
     """For the graph of an If or a loop: the outer tensors that it reads, and the inputs for them."""
 
     def nested(self, network: Network) -> "Scope":
         check_nesting(self.depth + 1)
-        return replace(
-            self, network=network, outer=self, depth=self.depth + 1, tensors={}, initializers={}, captured={}
-        )
+        inner = replace(self, network=network, outer=self, sees_outer_names=True, depth=self.depth + 1)
+        inner.tensors, inner.initializers, inner.captured = {}, {}, {}
+        return inner
 
-    def find(self, name: str) -> Tensor | None:
+    def builder(self, name: str) -> Builder:
+        return Builder(self.network, self.reading.extents, name)
+
+    def find(self, name: str) -> Value | None:
         """None stands for an optional input that is left out."""
         if not name:
             return None
         if name not in self.tensors:
             if name in self.initializers:
                 self.tensors[name] = self.stored(self.initializers[name], str(name))
-            elif self.outer is not None:
+            elif self.outer is not None and self.sees_outer_names:
                 found = self.outer.find(name)
-                self.tensors[name] = found and self.capture(found)
+                self.tensors[name] = self.capture(found) if isinstance(found, Tensor) else found
             else:
                 raise UndefinedError(name)
         return self.tensors[name]
@@ -101,11 +103,11 @@ class Scope:
         return tensor
 
     def capture(self, tensor: Tensor) -> Tensor:
-        """What stands for a tensor of the enclosing graph in this one."""
+        """What stands for a tensor of an enclosing graph in this one."""
+        if tensor.producer not in self.network and self.outer is not None:
+            tensor = self.outer.capture(tensor)
         if tensor.producer in self.network:
             return tensor
-        if tensor in self.reading.sequences:
-            raise UnsupportedError("a sequence from outside its graph")
         if tensor.value is not None:
             twin = self.network.constant(tensor.value, tensor.info.quantization, tensor.name)
             if tensor in self.reading.nibbles:
@@ -120,7 +122,7 @@ class Scope:
             )
         return self.captured[tensor]
 
-    def read(self, graph: GraphProto) -> list[Tensor]:
+    def read(self, graph: GraphProto) -> list[Value]:
         """Lower a graph whose inputs are in `tensors`, and give its outputs."""
         self.initializers |= {proto.name: proto for proto in graph.initializer}
         self.initializers |= {proto.values.name: proto for proto in graph.sparse_initializer}
@@ -131,8 +133,8 @@ class Scope:
             if tensor is None:
                 raise ModelFormatError(f"the graph's output {output.name!r} is no tensor")
             self.reading.check_use(tensor)
-            builder = Builder(self.network, self.reading.extents, str(output.name))
-            outputs.append(builder.reinterpret(tensor, None))
+            builder = self.builder(str(output.name))
+            outputs.append(builder.reinterpret(tensor, None) if isinstance(tensor, Tensor) else tensor)
         return outputs
 
     def lower_all(self, nodes: Iterable[NodeProto]) -> None:
@@ -211,7 +213,7 @@ class Node(Builder):
                 f"{label(self.proto)} node {self.name!r}: its inputs and attributes do not fit ({error})"
             ) from error
 
-    def lower(self, inputs: list[Tensor | None]) -> Sequence[Tensor | None]:
+    def lower(self, inputs: list[Value | None]) -> Sequence[Value | None]:
         attributes = self._attributes()
         lowering = lowerings().get((self.domain, self.operator))
         for tensor in inputs:
@@ -235,8 +237,8 @@ class Node(Builder):
         return attributes
 
     def _apply(
-        self, lowering: Lowering, inputs: list[Tensor | None], attributes: list[AttributeProto]
-    ) -> Sequence[Tensor | None]:
+        self, lowering: Lowering, inputs: list[Value | None], attributes: list[AttributeProto]
+    ) -> Sequence[Value | None]:
         for refusal in lowering.refusals(attributes):
             raise UnsupportedError(refusal)
         values = {attribute.name: value_of(attribute) for attribute in attributes}
@@ -248,19 +250,19 @@ class Node(Builder):
                 )
         lowering.check_inputs(inputs, values)
         for i, tensor in enumerate(inputs):
-            if tensor is not None and not lowering.takes_as_it_is(i, tensor):
+            if isinstance(tensor, Tensor) and not lowering.takes_as_it_is(i, tensor):
                 inputs[i] = self.reinterpret(tensor, None)
         results = lowering.function(self, *inputs, **values)
-        return [results] if isinstance(results, Tensor) else list(results)
+        return [results] if isinstance(results, Tensor | TensorSequence) else list(results)
 
-    def _call(self, inputs: list[Tensor | None], attributes: list[AttributeProto]) -> list[Tensor | None]:
+    def _call(self, inputs: list[Value | None], attributes: list[AttributeProto]) -> list[Value | None]:
         """Expand the function that defines this operator."""
-        infos = [tensor.info if tensor else None for tensor in inputs]
+        infos = [tensor.info if isinstance(tensor, Tensor) else None for tensor in inputs]
         function, arguments = self.scope.reading.functions.find(self.proto, attributes, infos, self.opset)
         if len(inputs) > len(function.input):
             raise ModelFormatError(f"it has {len(inputs)} inputs, but takes {len(function.input)} at most")
         body = self.scope.nested(self.network)
-        body.outer, body.prefix, body.arguments = None, f"{self.name}/", arguments
+        body.sees_outer_names, body.prefix, body.arguments = False, f"{self.name}/", arguments
         body.opsets = {**self.scope.opsets, **opsets_of(function.opset_import)}
         body.tensors = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
         try:
@@ -268,13 +270,13 @@ class Node(Builder):
             results = [body.find(name) if self.wants(i) else None for i, name in enumerate(function.output)]
         except UndefinedError as error:
             raise ModelFormatError(f"nothing in its function gives tensor {error.args[0]!r}") from None
-        self.added |= {t.producer for t in results if t is not None and t not in inputs}
+        self.added |= {t.producer for t in results if isinstance(t, Tensor) and t not in inputs}
         return results
 
-    def name_results(self, results: Sequence[Tensor | None]) -> None:
+    def name_results(self, results: Sequence[Value | None]) -> None:
         """The new tensors get the file's names, and the layers that give them get the node's."""
         for name, tensor in zip(self.outputs, results, strict=False):
-            if name and tensor is not None and tensor.producer in self.added:
+            if name and isinstance(tensor, Tensor) and tensor.producer in self.added:
                 tensor.name, tensor.producer.name = f"{self.scope.prefix}{name}", self.name
 
 

@@ -7,31 +7,66 @@ import numpy as np
 
 from armjit.errors import UnsupportedError
 from armjit.graph import Tensor
+from armjit.layers.arithmetic import LogicalBinary
 from armjit.layers.contraction import BatchMatMul
 from armjit.layers.gathering import Gather
 from armjit.layers.normalization import LayerNormalization
 from armjit.layers.reduction import Reduce, Softmax
 from armjit.layers.reshaping import ExpandDims, Transpose
 from armjit.layers.slicing import Splitter
-from armjit.readers.onnx.lowering import MICROSOFT, Flag, Floats, lowers
+from armjit.readers.onnx.builder import END
+from armjit.readers.onnx.lowering import MICROSOFT, Flag, Floats, lowerings, lowers
 from armjit.readers.onnx.operators.contrib_quantized import mat_mul_integer_to_float
 from armjit.readers.onnx.operators.normalization import normalize_rows
 from armjit.readers.onnx.operators.products import gemm, multiply, scaled
-from armjit.readers.onnx.operators.sources import diagonals
 from armjit.readers.onnx.operators.windows import AutoPad, Window, convolve
 from armjit.readers.onnx.scope import Node
 from armjit.tensors import Dims
 
 fused = partial(lowers, domains=[MICROSOFT])
-Fusable = Literal["", "Relu", "Tanh", "Sigmoid", "LeakyRelu", "HardSigmoid", "Clip"]
+ConvActivation = Literal["", "Relu", "Tanh", "Sigmoid", "LeakyRelu", "HardSigmoid", "HardSwish", "Clip"]
+GemmActivation = Literal[
+    ConvActivation,
+    "Elu",
+    "Celu",
+    "Selu",
+    "Softplus",
+    "Softsign",
+    "ThresholdedRelu",
+    "ScaledTanh",
+    "ParametricSoftplus",
+]
+_PLAIN = {
+    "Relu": "ReLu",
+    "Sigmoid": "Sigmoid",
+    "Tanh": "TanH",
+    "Softplus": "SoftReLu",
+    "HardSwish": "HardSwish",
+}
+_WITH_COEFFICIENTS = {
+    "LeakyRelu": "LeakyReLu",
+    "HardSigmoid": "HardSigmoid",
+    "Elu": "Elu",
+    "ScaledTanh": "TanH",
+}
 
 
 def _activate(node: Node, x: Tensor, function: str, a: float | None = None, b: float | None = None) -> Tensor:
+    """`a` and `b` are the function's first and second coefficient."""
+    if function in _PLAIN:
+        return node.activation(_PLAIN[function], x)
+    if function in _WITH_COEFFICIENTS:
+        return node.activation(_WITH_COEFFICIENTS[function], x, a, b)
     if function == "Clip":
         return node.activation("BoundedReLu", x, b, a)
-    if function in ("LeakyRelu", "HardSigmoid"):
-        return node.activation(function.replace("Relu", "ReLu"), x, a, b)
-    return node.activation({"Relu": "ReLu", "Tanh": "TanH"}.get(function, function), x) if function else x
+    if function == "ParametricSoftplus":
+        return node.activation("Linear", node.activation("SoftReLu", node.activation("Linear", x, b)), a)
+    if not function:
+        return x
+    lowering = lowerings()["", function]
+    given = {name: n for name, n in (("alpha", a), ("gamma", b)) if n is not None and name in lowering.kinds}
+    y: Tensor = lowering.function(node, x, **given)
+    return y
 
 
 def _plus(node: Node, x: Tensor, term: Tensor | None) -> Tensor:
@@ -46,7 +81,7 @@ def conv(
     bias: Tensor | None = None,
     residual: Tensor | None = None,
     *,
-    activation: Fusable = "",
+    activation: ConvActivation = "",
     activation_params: Floats = (),
     group: int = 1,
     kernel_shape: Dims = (),
@@ -70,12 +105,15 @@ def activated_gemm(
     beta: float = 1.0,
     transA: Flag = 0,
     transB: Flag = 0,
-    activation: Fusable = "",
+    activation: GemmActivation = "",
     activation_alpha: float | None = None,
     activation_beta: float | None = None,
+    activation_gamma: float | None = None,
 ) -> Tensor:
     y = gemm(node, a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
-    return _activate(node, y, activation, activation_alpha, activation_beta)
+    return _activate(
+        node, y, activation, activation_alpha, activation_gamma if activation == "Selu" else activation_beta
+    )
 
 
 @fused("FusedMatMul")
@@ -179,19 +217,37 @@ def _attend(
     factor = scale or node.unary("Rsqrt", node.cast(node.extent(queries, 3), scores.info.dtype))
     scores = _plus(node, node.mul(scores, factor), score_bias)
     if mask is not None:
-        if (rank := node.known_rank(mask)) == 1:
-            # A length for each sequence. The form that holds starts too fails to take this shape.
-            lengths = node.reshape(node.cast(mask, np.int64), node.extent(queries, 0), 1, 1, 1)
-            allowed = node.compare("Less", node.range(node.extent(keys, 2)), lengths)
-        elif rank in (2, 3):
-            allowed = node.compare("Greater", node.layer(ExpandDims((1, 2)[: 4 - rank]), mask), 0)
-        else:
-            raise UnsupportedError(f"a mask of rank {rank}")
+        allowed = _allowed(node, mask, node.extent(queries, 0), node.extent(keys, 2))
         scores = node.add(scores, node.select(allowed, node.constant(0, scores.info.dtype), masked))
     if causal:
-        scores = node.select(node.compare("Greater", diagonals(node, scores), 0), -np.inf, scores)
+        # Each query sees the keys up to its own index. The last sees them all, however many there are.
+        count = node.extent(queries, 2)
+        rows = node.layer(ExpandDims((1,)), node.range(count))
+        last_seen = node.select(node.compare("Less", rows, node.sub(count, 1)), rows, END)
+        scores = node.select(
+            node.compare("Greater", node.range(node.extent(keys, 2)), last_seen), -np.inf, scores
+        )
     mixed = node.layer(BatchMatMul(), node.layer(Softmax(), scores), values)
     return node.reshape(node.layer(Transpose((0, 2, 1, 3)), mixed), 0, 0, -1, zero_keeps=True)
+
+
+def _allowed(node: Node, mask: Tensor, batch: Tensor, keys: Tensor) -> Tensor:
+    """Which keys the mask lets through, shaped to broadcast against the scores."""
+    if (rank := node.known_rank(mask)) == 1:
+        # Where each sequence ends and then, if there are twice as many entries, where each starts.
+        has_starts = node.cast(node.compare("Equal", node.extent(mask, 0), node.mul(batch, 2)), np.int64)
+        bounds, entries = node.cast(mask, np.int64), node.layer(ExpandDims((1, 2, 3)), node.range(batch))
+        ends = node.layer(Gather(), bounds, entries)
+        starts = node.layer(Gather(), bounds, node.add(entries, node.mul(batch, has_starts)))
+        places = node.range(keys)
+        started = node.compare("GreaterOrEqual", places, node.mul(starts, has_starts))
+        return node.layer(LogicalBinary("LogicalAnd"), started, node.compare("Less", places, ends))
+    if rank not in (2, 3):
+        raise UnsupportedError(f"a mask of rank {rank}")
+    # A mask with a single column stands for none.
+    least = node.select(node.compare("Equal", node.extent(mask, -1), 1), -(2**31), 1)
+    flags = node.layer(ExpandDims((1, 2)[: 4 - rank]), mask)
+    return node.compare("GreaterOrEqual", flags, node.cast(least, mask.info.dtype))
 
 
 def _refuse_past(*states: Tensor | None) -> None:

@@ -12,7 +12,7 @@ from armjit.layers.arithmetic import ElementwiseBinary, Select
 from armjit.layers.contraction import FullyConnected
 from armjit.layers.conversion import DynamicQuantize
 from armjit.layers.reduction import Mean
-from armjit.layers.reshaping import Transpose
+from armjit.layers.reshaping import Squeeze, Transpose
 from armjit.layers.slicing import Concat
 from armjit.readers.onnx.lowering import MICROSOFT, Flag, lowers
 from armjit.readers.onnx.operators.products import is_bias
@@ -137,7 +137,7 @@ def average_pool(
 
     def build(x: Tensor, like: TensorInfo | None) -> Tensor:
         x = node.layer(Transpose(inverse(last)), x) if channels_last else x
-        y = average(node, window, x, ceil_mode, count_include_pad, like)
+        y = average(node, window, x, ceil_mode, count_include_pad, count_include_pad, like)
         return node.layer(Transpose(last), y) if channels_last else y
 
     return on_integers(node, build, Scaling(y_scale, y_zero), (x, Scaling(x_scale, x_zero)))
@@ -187,9 +187,12 @@ def mat_mul_integer_to_float(
     bias: Tensor | None = None,
 ) -> Tensor:
     sums = node.cast(mat_mul_integer(node, a, b, a_zero, b_zero), np.float32)
+    if a.info.rank == 1 and (b_scale.info.rank or 0) > 1:  # the product of a vector has no axis for rows
+        b_scale = node.layer(Squeeze((-2,)), b_scale)
     y = node.mul(sums, node.mul(node.cast(a_scale, np.float32), node.cast(b_scale, np.float32)))
     y = node.cast(y, a_scale.info.dtype)
-    return y if bias is None else node.add(y, bias)
+    y = y if bias is None else node.add(y, bias)
+    return node.scalar(y) if sums.shape == () else y
 
 
 @lowers("DynamicQuantizeMatMul", domains=[MICROSOFT])

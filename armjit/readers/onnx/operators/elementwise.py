@@ -9,10 +9,12 @@ import numpy as np
 from armjit.errors import UnsupportedError
 from armjit.graph import Tensor
 from armjit.layers.arithmetic import LogicalBinary, Prelu
-from armjit.layers.conversion import Reinterpret
+from armjit.layers.conversion import Cast, Reinterpret
+from armjit.readers.onnx.builder import Operand
 from armjit.readers.onnx.constants import data_type_of
 from armjit.readers.onnx.lowering import MICROSOFT, Flag, lowers
 from armjit.readers.onnx.scope import Node
+from armjit.readers.onnx.values import Value
 from armjit.tensors import DataType
 
 _ACTIVATIONS = {
@@ -124,15 +126,22 @@ def where(node: Node, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 @lowers("Clip")
 def clip(node: Node, x: Tensor, min: Tensor | None = None, max: Tensor | None = None) -> Tensor:
-    """A missing bound is the type's finite limit, so infinities do not pass."""
+    """A missing bound is the type's finite limit, so infinities do not pass. Float16 has float32's."""
+    bounds: list[Operand | None] = [bound and node.scalar(bound) for bound in (min, max)]
     if x.info.data_type.is_float and x.info.data_type is not DataType.BFloat16:
-        limit = np.finfo(x.info.dtype if node.opset >= 11 else np.float32).max
+        wide = x.info.data_type is DataType.Float64 and node.opset >= 11
+        limit = float(np.finfo(np.float64 if wide else np.float32).max)
         low, high = -limit if min is None else min.value, limit if max is None else max.value
-        if low is not None and high is not None and not np.isnan([low.item(), high.item()]).any():
-            return node.activation("BoundedReLu", x, high.item(), low.item())
-    for function, bound in (("Maximum", min), ("Minimum", max)):
+        if low is not None and high is not None:
+            # A bound that is NaN limits nothing, in ONNX Runtime.
+            low, high = np.fmax(low, -np.inf).item(), np.fmin(high, np.inf).item()
+            return node.activation("BoundedReLu", x, high, low)
+        bounds = [bounds[0] or -limit, bounds[1] or limit]
+    for function, bound in zip(("Maximum", "Minimum"), bounds, strict=True):
         if bound is not None:
-            x = node.binary(function, x, node.cast(node.scalar(bound), x.info.dtype))
+            x = node.binary(
+                function, x, node.cast(bound, x.info.dtype) if isinstance(bound, Tensor) else bound
+            )
     return x
 
 
@@ -156,6 +165,14 @@ def elu(node: Node, x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return node.activation("Elu", x, alpha)
 
 
+@lowers("Celu")
+def celu(node: Node, x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    if alpha > 0:
+        return node.mul(node.activation("Elu", node.div(x, alpha)), alpha)
+    below = node.mul(expm1(node, node.div(x, alpha)), alpha)
+    return node.select(node.compare("Less", x, 0), below, x)
+
+
 @lowers("Selu")
 def selu(node: Node, x: Tensor, *, alpha: float = 1.67326319, gamma: float = 1.05070102) -> Tensor:
     return node.mul(node.activation("Elu", x, alpha), gamma)
@@ -175,9 +192,9 @@ def softsign(node: Node, x: Tensor) -> Tensor:
 def shrink(node: Node, x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
     real = node.widened(x)
     upper = node.select(node.compare("Greater", real, lambd), node.sub(real, bias), 0)
-    return node.cast(
-        node.select(node.compare("Less", real, -lambd), node.add(real, bias), upper), x.info.dtype
-    )
+    y = node.select(node.compare("Less", real, -lambd), node.add(real, bias), upper)
+    # An integer that leaves its type's range wraps, in ONNX Runtime.
+    return node.cast(y if x.info.data_type.is_float else node.cast(y, np.int64), x.info.dtype)
 
 
 @lowers("Gelu", domains=("", MICROSOFT))
@@ -188,14 +205,19 @@ def gelu(node: Node, x: Tensor, *, approximate: Literal["none", "tanh"] = "none"
 @lowers("Cast")
 def cast(node: Node, x: Tensor, *, to: int, saturate: Flag = 1, round_mode: RoundMode = "up") -> Tensor:
     """`saturate` and `round_mode` concern only the 8-bit floats, which are refused."""
-    return node.cast(x, data_type_of(to))
+    return _converted(node, x, data_type_of(to))
+
+
+def _converted(node: Node, x: Tensor, data_type: DataType) -> Tensor:
+    """Unlike `node.cast`, it rounds to float16 even if the next node is a Cast back."""
+    return x if x.info.data_type is data_type else node.layer(Cast(), x, like=data_type)
 
 
 @lowers("CastLike")
 def cast_like(
     node: Node, x: Tensor, like: Tensor, *, saturate: Flag = 1, round_mode: RoundMode = "up"
 ) -> Tensor:
-    return node.cast(x, like.info.data_type)
+    return _converted(node, x, like.info.data_type)
 
 
 @lowers("BitCast")
@@ -206,7 +228,7 @@ def bit_cast(node: Node, x: Tensor, *, to: int) -> Tensor:
 
 
 @lowers("Identity", moves=True)
-def identity(node: Node, x: Tensor) -> Tensor:
+def identity(node: Node, x: Value) -> Value:
     return x
 
 
@@ -218,5 +240,6 @@ def dropout(
         raise UnsupportedError("training_mode=True")
     if not node.wants(1):
         return [x]
-    kept = node.constant(1, np.bool_ if node.opset >= 10 else x.info.dtype)
+    # Before opset 12 the mask has no meaning outside training, and ONNX Runtime fills it with zeros.
+    kept = node.constant(node.opset >= 12, np.bool_ if node.opset >= 10 else x.info.dtype)
     return [x, node.broadcast(kept, node.shape(x))]

@@ -1,14 +1,19 @@
 """Operators that resample images."""
 
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
 from armjit.errors import ModelFormatError
 from armjit.graph import Tensor
+from armjit.layers.contraction import BatchMatMul
+from armjit.layers.counting import CumProd
 from armjit.layers.resampling import Resample
+from armjit.layers.reshaping import ExpandDims
 from armjit.layers.resize import Resize
 from armjit.layers.sampling import GridSample, RoiAlign
+from armjit.layers.slicing import Pad, ReverseV2
 from armjit.readers.onnx.lowering import MICROSOFT, Flag, lowers
 from armjit.readers.onnx.scope import Node
 from armjit.tensors import Dims
@@ -43,11 +48,13 @@ def _camel_case(name: str) -> str:
 
 
 def _resize(node: Node, operation: Resize | Resample, x: Tensor, **late: Tensor | None) -> Tensor:
+    operation = replace(operation, arithmetic="OnnxRuntime")
     if isinstance(operation, Resize) and operation.method == "NearestNeighbor":
         y = node.layer(operation, x, **late)
     else:
-        x = node.reinterpret(x, None)
-        real = x if x.info.data_type.is_float else node.cast(x, np.float32)
+        # Blended integers are cut towards zero. Only against aliasing are they rounded, which the layer does.
+        x, rounds = node.reinterpret(x, None), isinstance(operation, Resample) and operation.antialias
+        real = x if x.info.data_type.is_float or rounds else node.cast(x, np.float32)
         y = node.cast(node.layer(operation, real, **late), x.info.dtype)
     return node.expect_rank(y, x.info.rank)
 
@@ -119,6 +126,25 @@ def grid_sample(
     align_corners: Flag = 0,
 ) -> Tensor:
     return node.layer(GridSample(_METHODS[mode], padding_mode.title(), bool(align_corners)), x, grid)
+
+
+@lowers("AffineGrid")
+def affine_grid(node: Node, theta: Tensor, size: Tensor, *, align_corners: Flag = 0) -> Tensor:
+    """ONNX's own function counts the pixels in floats, and so may be off by one."""
+    sizes = node.slice(size, 0, 2)
+    extents = node.layer(ReverseV2(), sizes)  # a grid has x before y
+    pixels = node.layer(ExpandDims((1,)), node.range(node.product(sizes)))
+    indices = node.binary("FloorMod", node.div(pixels, node.layer(CumProd(exclusive=True), extents)), extents)
+    real = node.widened(theta)
+    indices, extents = (node.cast(n, real.info.dtype) for n in (indices, extents))
+    if align_corners:
+        # A single pixel lies at the far corner, in ONNX Runtime.
+        shares = node.select(node.compare("Equal", extents, 1), 1, node.div(indices, node.sub(extents, 1)))
+    else:
+        shares = node.div(node.add(indices, 0.5), extents)
+    places = node.layer(Pad(((0, 0), (0, 1)), 1), node.activation("Linear", shares, 2, -1))
+    grid = node.cast(node.layer(BatchMatMul(transpose_y=True), places, real), theta.info.dtype)
+    return node.reshape(grid, node.extent(theta, 0), sizes, node.extent(theta, 1))
 
 
 @lowers("RoiAlign")

@@ -8,8 +8,9 @@ import numpy as np
 from armjit.graph import Tensor
 from armjit.layers.elements import GatherElements, ScatterElements
 from armjit.layers.gathering import Gather, GatherNd, ScatterNd
-from armjit.layers.reshaping import Reshape, Transpose
+from armjit.layers.reshaping import BroadcastTo, Reshape, Transpose
 from armjit.layers.searching import NonMaxSuppression, NonZero, TopK, Unique
+from armjit.layers.slicing import StridedSlice
 from armjit.readers.onnx.lowering import Flag, lowers
 from armjit.readers.onnx.scope import Node
 
@@ -80,12 +81,16 @@ def reverse_sequence(
 
 @lowers("Compress", moves=True)
 def compress(node: Node, x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
-    kept = node.pick(node.layer(NonZero(), condition), 0, axis=1)
-    return node.layer(Gather(axis or 0), node.layer(Reshape((-1,)), x) if axis is None else x, kept)
+    """What a condition says beyond the end of the axis is ignored."""
+    x = node.layer(Reshape((-1,)), x) if axis is None else x
+    condition = node.layer(StridedSlice((0,)), condition, end=node.integers(node.extent(x, axis or 0)))
+    return node.layer(Gather(axis or 0), x, node.pick(node.layer(NonZero(), condition), 0, axis=1))
 
 
 @lowers("NonZero")
 def non_zero(node: Node, x: Tensor) -> Tensor:
+    """ONNX Runtime takes a scalar for a vector of one."""
+    x = x if x.shape else node.layer(BroadcastTo((1,)), x)
     return node.layer(Transpose((1, 0)), node.layer(NonZero(), x))
 
 

@@ -6,11 +6,14 @@ import numpy as np
 
 from armjit.errors import ModelFormatError
 from armjit.graph import Tensor
+from armjit.layers.arithmetic import LogicalBinary
 from armjit.layers.blocks import DepthToSpace, SpaceToDepth
 from armjit.layers.conversion import Dequantize
+from armjit.layers.gathering import Gather
 from armjit.layers.repeating import Tile
 from armjit.layers.reshaping import ExpandDims, Reshape, Squeeze, Transpose
 from armjit.layers.slicing import Concat, Pad, Splitter, StridedSlice
+from armjit.readers.onnx.builder import END
 from armjit.readers.onnx.lowering import Flag, lowers
 from armjit.readers.onnx.scope import Node
 from armjit.tensors import Dims
@@ -103,6 +106,16 @@ def slice_out(
 ) -> Tensor:
     begin, end = node.integers(starts), node.integers(ends)
     axes, stride = axes and node.integers(axes), steps and node.integers(steps)
+    if stride is not None and (stride.value is None or (stride.value < 0).any()):
+        # Going backwards, Python's slice would be empty if it began before the first element.
+        if begin.value is None or (begin.value < -1).any():
+            extents = node.layer(Gather(), node.shape(x), axes or node.range(node.extent(begin, 0)))
+            begin = node.binary("Maximum", begin, node.unary("Neg", extents))
+        # ONNX Runtime takes the largest int32 or int64 for "all the way", in either direction.
+        endless = node.layer(
+            LogicalBinary("LogicalOr"), *(node.compare("Equal", end, n) for n in (2**31 - 1, END))
+        )
+        end = node.select(endless, node.mul(node.unary("Sign", stride), END), end)
     return node.layer(StridedSlice(), x, begin=begin, end=end, stride=stride, axes=axes)
 
 

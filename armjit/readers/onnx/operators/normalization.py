@@ -17,6 +17,7 @@ from armjit.readers.onnx.constants import data_type_of
 from armjit.readers.onnx.lowering import Flag, lowers
 from armjit.readers.onnx.operators.reduction import reduce
 from armjit.readers.onnx.scope import Node
+from armjit.tensors import Dims
 
 
 @lowers("BatchNormalization")
@@ -35,8 +36,9 @@ def batch_normalization(
 ) -> Tensor:
     if any(node.outputs[1:]):
         raise UnsupportedError("the outputs for training")
-    if not spatial:
+    if not spatial or x.info.rank == 1:
         # The statistics have the shape of one sample.
+        scale, bias, mean, variance = (node.cast(t, x.info.dtype) for t in (scale, bias, mean, variance))
         factor = node.div(scale, node.unary("Sqrt", node.add(variance, epsilon)))
         return node.add(node.mul(node.sub(x, mean), factor), bias)
     return node.layer(BatchNormalization(epsilon, "NCHW"), x, mean, variance, bias, scale)
@@ -118,6 +120,15 @@ def lp_normalization(node: Node, x: Tensor, *, axis: int = -1, p: Literal[1, 2] 
     total = reduce(node, "Sum", terms, node.constant([axis], np.int64), 1)
     norm = node.select(node.compare("Equal", total, 0), 1, total if p == 1 else node.unary("Sqrt", total))
     return node.cast(node.div(real, norm), x.info.dtype)
+
+
+@lowers("MeanVarianceNormalization")
+def mean_variance(node: Node, x: Tensor, *, axes: Dims = (0, 2, 3), epsilon: float = 1e-9) -> Tensor:
+    """ONNX's own function takes the variance as a difference of squares, which loses a small one."""
+    chosen = node.constant(axes, np.int64) if axes else None
+    centred = node.sub(x, reduce(node, "Mean", x, chosen, 1))
+    deviation = node.unary("Sqrt", reduce(node, "Mean", node.mul(centred, centred), chosen, 1))
+    return node.div(centred, node.add(deviation, epsilon))
 
 
 @lowers("LRN")

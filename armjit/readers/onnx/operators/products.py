@@ -120,6 +120,13 @@ def _arranged(node: Node, term: Term, order: str) -> Tensor:
     return term.tensor if order == term.labels else node.layer(Transpose(axes), term.tensor)
 
 
+def _stretched(node: Node, x: Tensor, own: Tensor, wanted: Tensor, after: int) -> Tensor:
+    """`x` with its extents `own`, which `after` more axes follow, broadcast against `wanted`."""
+    if own.value is not None and 1 not in own.value:
+        return x
+    return node.broadcast(x, node.integers(wanted, *[1] * after))
+
+
 def _contract(node: Node, a: Term, b: Term, kept: str) -> Term:
     """One matrix product: [batch..., rows, inner] times [batch..., inner, columns]."""
     a, b = _summed(node, a, kept + b.labels), _summed(node, b, kept + a.labels)
@@ -132,6 +139,14 @@ def _contract(node: Node, a: Term, b: Term, kept: str) -> Term:
         _arranged(node, b, batch + inner + columns),
         len(batch),
     )
+
+    if inner:
+        # A label that is summed may have an extent of 1 on one side.
+        depths = node.shape(x, start + len(rows)), node.shape(y, start, start + len(inner))
+        x, y = (
+            _stretched(node, x, depths[0], depths[1], 0),
+            _stretched(node, y, depths[1], depths[0], len(columns)),
+        )
 
     def matrices(tensor: Tensor, height: int, width: int) -> Tensor:
         if height == width == 1:

@@ -59,7 +59,14 @@ class Scaling:
             return node.layer(Gather(self.axis), values, blocks)
         if values.shape in ((), (1,)):
             return node.scalar(values)
-        return values if (values.info.rank or 0) > 1 else node.per_channel(values, x, self.axis)
+        if (values.info.rank or 0) > 1:
+            return values
+        if values.info.is_static:
+            return node.per_channel(values, x, self.axis)
+        # There may turn out to be one value, and then `x` need not have the axis.
+        axes = node.range(node.rank(x))
+        axes = axes if self.axis >= 0 else node.sub(axes, node.rank(x))
+        return node.reshape(values, node.select(node.compare("Equal", axes, self.axis), -1, 1))
 
     def typed(self, node: Node, x: Tensor) -> Tensor | None:
         """The integers `x` with this quantization in their type, if that can be."""
@@ -206,7 +213,11 @@ def mat_mul_integer(
 ) -> Tensor:
     a_zero, b_zero = a_zero or node.constant(0, a.info.dtype), b_zero or node.constant(0, b.info.dtype)
     if a_zero.info.rank == 1:
-        a_zero = node.scalar(a_zero) if a_zero.shape == (1,) else node.layer(ExpandDims((1,)), a_zero)
+        a_zero = (
+            node.scalar(a_zero)
+            if a_zero.shape == (1,) or a.info.rank == 1
+            else node.layer(ExpandDims((1,)), a_zero)
+        )
     return node.layer(MatMulInteger(), a, b, a_zero, b_zero)
 
 

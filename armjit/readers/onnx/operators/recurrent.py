@@ -12,7 +12,7 @@ from armjit.readers.onnx.scope import Node
 
 Direction = Literal["forward", "reverse", "bidirectional"]
 
-# Each gate function's layer, and the defaults of the alpha and the beta that it takes.
+# Each gate function's layer, and ONNX Runtime's defaults of the alpha and the beta that it takes.
 _GATES: dict[str, tuple[str, tuple[float, ...]]] = {
     "relu": ("ReLu", ()),
     "tanh": ("TanH", ()),
@@ -20,8 +20,8 @@ _GATES: dict[str, tuple[str, tuple[float, ...]]] = {
     "softplus": ("SoftReLu", ()),
     "leakyrelu": ("LeakyReLu", (0.01,)),
     "elu": ("Elu", (1.0,)),
-    "affine": ("Linear", (1.0, 0.0)),
-    "scaledtanh": ("TanH", (1.0, 1.0)),
+    "affine": ("Linear", (0.0, 0.0)),
+    "scaledtanh": ("TanH", (0.0, 0.0)),
     "hardsigmoid": ("HardSigmoid", (0.2, 0.5)),
 }
 

@@ -8,13 +8,15 @@ from armjit.graph import Tensor
 from armjit.layers.counting import CumProd, CumSum, OneHot
 from armjit.layers.operation import axis_of
 from armjit.layers.reduction import ArgMinMax, LogSoftmax, Mean, Reduce, Softmax
+from armjit.layers.slicing import Pad
 from armjit.readers.onnx.lowering import Flag, lowers
 from armjit.readers.onnx.scope import Node
 
 
 def reduce(node: Node, function: str, x: Tensor, axes: Tensor | None, keep_dims: int) -> Tensor:
-    kind = Mean if function == "Mean" else Reduce
-    y = node.layer(kind(keep_dims=bool(keep_dims), function=function), x, axes=axes)
+    keep = bool(keep_dims)
+    operation = Mean(None, keep, zero_if_empty=True) if function == "Mean" else Reduce(None, keep, function)
+    y = node.layer(operation, x, axes=axes)
     return node.expect_rank(y, x.info.rank if keep_dims else None)
 
 
@@ -90,7 +92,8 @@ def along_rows(
             rows = node.reshape(x, node.shape(x, 0, axis), node.product(node.shape(x, axis)))
             return node.reshape(along_rows(node, operator, rows, -1, opset, like), node.shape(x))
     if operator == "Hardmax":
-        winners = node.layer(ArgMinMax("Max", axis), x)
+        # One more element, which never wins, lets the axis be empty.
+        winners = node.layer(ArgMinMax("Max", axis), node.layer(Pad(((0, 1),), -math.inf, axes=(axis,)), x))
         on, off = (node.constant(value, x.info.dtype) for value in (1, 0))
         return node.expect(
             node.layer(OneHot(axis=axis), winners, on, off, depth=node.extent(x, axis)), x.shape

@@ -55,8 +55,10 @@ def stft(
     *,
     onesided: Flag = 1,
 ) -> Tensor:
-    if node.known_rank(signal) == 2:  # PyTorch leaves out the axis of a real signal's one part
-        signal = node.layer(ExpandDims((2,)), signal)
+    if signal.info.rank != 3:  # PyTorch leaves out the axis of a real signal's one part
+        signal = node.reshape(
+            signal, node.extent(signal, 0), node.extent(signal, 1), node.product(node.shape(signal, 2))
+        )
     samples, step = node.extent(signal, 1), node.cast(node.scalar(step), np.int64)
     length = node.cast(node.scalar(length or (node.extent(window, 0) if window else samples)), np.int64)
     starts = node.mul(node.range(node.add(node.binary("FloorDiv", node.sub(samples, length), step), 1)), step)

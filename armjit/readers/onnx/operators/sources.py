@@ -123,7 +123,6 @@ def one_hot(node: Node, indices: Tensor, depth: Tensor, values: Tensor, *, axis:
     if values.shape not in ((2,), (None,), None):
         raise ModelFormatError(f"its values are [off, on], not {values.info}")
     indices, depth = node.cast(indices, np.int64), node.cast(node.scalar(depth), np.int64)
-    if node.opset >= 11:
-        indices = node.select(node.compare("Less", indices, 0), node.add(indices, depth), indices)
+    indices = node.select(node.compare("Less", indices, 0), node.add(indices, depth), indices)
     y = node.layer(OneHot(axis=axis), indices, node.pick(values, 1), node.pick(values, 0), depth=depth)
     return node.expect_rank(y, None if indices.shape is None else len(indices.shape) + 1)

@@ -8,6 +8,7 @@ import numpy as np
 
 from armjit.errors import ModelFormatError, UnsupportedError
 from armjit.graph import Tensor
+from armjit.graph.layer import compatible
 from armjit.layers.convolution import (
     Convolution,
     Convolution2d,
@@ -18,6 +19,7 @@ from armjit.layers.convolution import (
 from armjit.layers.elements import ScatterElements
 from armjit.layers.pooling import Pooling2d, Pooling3d
 from armjit.layers.pooling_indices import PoolingIndices
+from armjit.layers.repeating import Stack
 from armjit.layers.reshaping import ExpandDims, Squeeze, Transpose
 from armjit.layers.slicing import Pad, ReverseV2
 from armjit.layers.window import Padding
@@ -43,13 +45,14 @@ class Window:
     def fitted(self, weights: Tensor) -> "Window":
         """With the kernel's shape, which the weights tell too. An extent that they do not know is 0."""
         if weights.shape is None:
-            if not self.kernel:
+            count = len(self.strides or self.dilations) or len(self.pads) // 2
+            if not (self.kernel or count):
                 raise UnsupportedError("no kernel_shape, and weights of unknown rank")
-            return self
+            return replace(self, kernel=self.kernel or (0,) * count)
         found = tuple(n or 0 for n in weights.shape[2:])
-        if self.kernel and all(found) and found != self.kernel:
+        if self.kernel and not compatible(self.kernel, weights.shape[2:]):
             raise ModelFormatError(f"kernel_shape {self.kernel} does not fit weights {weights.info}")
-        return replace(self, kernel=found)
+        return replace(self, kernel=self.kernel or found)
 
     @property
     def is_flat(self) -> bool:
@@ -82,6 +85,32 @@ class Window:
             **others,
         }
 
+    def vector(self, node: Node, values: Dims, default: int = 1) -> Tensor:
+        return node.constant(self.steps(values, default), np.int64)
+
+    def spans(self, node: Node, weights: Tensor | None) -> Tensor:
+        """How far the window of lifted `weights` reaches along each axis."""
+        kernel = (
+            node.shape(weights, 2) if weights and not all(self.kernel) else self.vector(node, self.kernel)
+        )
+        return node.add(node.mul(node.sub(kernel, 1), self.vector(node, self.dilations)), 1)
+
+    def halves(self, node: Node, total: Tensor) -> Tensor:
+        """Pairs (before, after) that share `total`. The odd one goes after for SAME_UPPER, else before."""
+        before = node.div(node.add(total, int(self.auto_pad != "SAME_UPPER")), 2)
+        return node.layer(Stack(1), before, node.sub(total, before))
+
+    def cropped(self, node: Node, x: Tensor, weights: Tensor | None = None) -> Tensor:
+        """Where SAME needs less than no padding, ONNX Runtime crops `x`. It and `weights` are lifted."""
+        steps = zip(self.steps(self.kernel), self.steps(self.strides), strict=True)
+        # It takes a surplus of 2 to move the first window.
+        if not self.auto_pad.startswith("SAME") or all(stride < max(size, 1) + 2 for size, stride in steps):
+            return x
+        last = node.binary("FloorMod", node.sub(node.shape(x, 2), 1), self.vector(node, self.strides))
+        needed = node.sub(node.sub(self.spans(node, weights), 1), last)
+        crop = Pad(axes=tuple(range(2, 2 + len(self.steps(())))))
+        return node.layer(crop, x, padding=self.halves(node, node.binary("Minimum", needed, 0)))
+
     def lift(self, node: Node, x: Tensor) -> Tensor:
         return node.rearrange(ExpandDims((2,)), node.expect_rank(x, 3)) if self.is_flat else x
 
@@ -104,6 +133,7 @@ def convolve(
     x, weights = window.lift(node, x), window.lift(node, weights)
     operation: Convolution = Convolution2d(groups=group, **parameters)
     channels = x.shape[1] if x.shape and len(x.shape) > 1 else None
+    x = window.cropped(node, x, weights)
     if len(window.kernel) == 3:
         operation = Convolution3d(groups=group, **parameters)
         weights = node.rearrange(Transpose((2, 3, 4, 1, 0)), weights)
@@ -148,11 +178,16 @@ def conv_transpose(
 ) -> Tensor:
     window = Window(kernel_shape, strides, dilations, pads, auto_pad).fitted(weights)
     parameters = window.parameters(groups=group, output_padding=window.steps(output_padding, 0))
+    x, weights = window.lift(node, x), window.lift(node, weights)
+    steps, extra = window.vector(node, strides), window.vector(node, output_padding, 0)
+    spans, padding = window.spans(node, weights), None
     if output_shape:
         # Some files give the batch and the channels too.
         parameters["output_size"] = window.steps(output_shape[-len(window.kernel) :])
         parameters["padding"] = "Same" if auto_pad == "SAME_UPPER" else "SameLower"
-    x, weights = window.lift(node, x), window.lift(node, weights)
+    elif auto_pad.startswith("SAME"):
+        # ONNX Runtime only crops: a window that is shorter than its stride leaves the result short.
+        padding = window.halves(node, node.binary("Maximum", node.sub(node.add(spans, extra), steps), 0))
     # The file has [in, out / groups, ...], and the layers take [out, in / groups, ...].
     spatial = range(2, 2 + len(parameters["stride"]))
     if group == 1:
@@ -162,33 +197,45 @@ def conv_transpose(
         swapped = node.layer(Transpose((0, 2, 1, *(axis + 1 for axis in spatial))), split)
         weights = node.reshape(swapped, -1, node.shape(swapped, 2))
     if len(spatial) < 3:
-        y = node.layer(TransposeConvolution2d(**parameters), x, weights, *filter(None, [bias]))
-        return window.drop(node, y)
-    if isinstance(parameters["padding"], str) or not all(window.kernel):
-        raise UnsupportedError("3 spatial axes, but no explicit pads and kernel")
+        operation = TransposeConvolution2d(**parameters)
+        return window.drop(node, node.layer(operation, x, weights, *filter(None, [bias]), padding=padding))
     # No layer has three axes: spread the input out with zeros, and convolve with the mirrored kernel.
-    for i, axis in enumerate(spatial):
-        stride, (before, after) = parameters["stride"][i], parameters["padding"][i]
-        reach = (window.kernel[i] - 1) * parameters["dilation"][i]
+    if output_shape:
+        full = node.add(node.mul(node.sub(node.shape(x, 2), 1), steps), node.add(spans, extra))
+        surplus = node.sub(full, node.integers(*parameters["output_size"]))
+        before = node.pick(window.halves(node, node.binary("Maximum", surplus, 0)), 0, axis=1)
+        padding = node.layer(Stack(1), before, node.sub(surplus, before))
+    elif padding is None:
+        padding = node.constant(((0, 0),) * 3 if auto_pad == "VALID" else parameters["padding"], np.int64)
+    for axis, stride in zip(spatial, parameters["stride"], strict=True):
         spread = node.layer(Pad(((0, stride - 1),), axes=(axis + 1,)), node.layer(ExpandDims((axis + 1,)), x))
-        x = node.reshape(spread, node.shape(spread, 0, axis), -1, node.shape(spread, axis + 2))
-        border = reach - before, reach - after + parameters["output_padding"][i] + 1 - stride
-        x = node.layer(Pad((border,), axes=(axis,)), x)
+        x = node.reshape(
+            spread, node.shape(x, 0, axis), node.mul(node.extent(x, axis), stride), node.shape(x, axis + 1)
+        )
+    reaches = node.layer(Stack(1), node.sub(spans, 1), node.sub(node.add(spans, extra), steps))
+    x = node.layer(Pad(axes=tuple(spatial)), x, padding=node.sub(reaches, padding))
     mirrored = node.layer(ReverseV2(tuple(spatial)), weights)
     return convolve(node, Window(window.kernel, dilations=dilations), group, x, mirrored, bias)
 
 
-def _pooling(window: Window, function: str, ceil_mode: int, count_padding: int = 0) -> Pooling2d:
+def _pooling(window: Window, function: str, ceil_mode: int, **flags: bool) -> Pooling2d:
     kind = Pooling3d if len(window.kernel) == 3 else Pooling2d
-    parameters = window.parameters(ceiling=bool(ceil_mode), count_padding=bool(count_padding))
+    parameters = window.parameters(ceiling=bool(ceil_mode), overhang=True, **flags)
     return kind(function, window.steps(window.kernel), **parameters)
 
 
 def average(
-    node: Node, window: Window, x: Tensor, ceil_mode: int, count_padding: int, like: TensorInfo | None = None
+    node: Node,
+    window: Window,
+    x: Tensor,
+    ceil_mode: int,
+    count_padding: int,
+    count_overhang: int,
+    like: TensorInfo | None = None,
 ) -> Tensor:
-    operation = _pooling(window, "Average", ceil_mode, count_padding)
-    return window.drop(node, node.layer(operation, window.lift(node, x), like=like))
+    flags = {"count_padding": bool(count_padding), "count_overhang": bool(count_overhang)}
+    x = window.cropped(node, window.lift(node, x))
+    return window.drop(node, node.layer(_pooling(window, "Average", ceil_mode, **flags), x, like=like))
 
 
 @lowers("AveragePool")
@@ -209,7 +256,9 @@ def average_pool(
         # ONNX's reference counts what overhangs the padding, and ONNX Runtime does not. Without dilations
         # PyTorch, whose exports rely on it, settles the matter for ONNX Runtime. With them nothing does.
         raise UnsupportedError("dilations, ceil_mode and count_include_pad together")
-    return average(node, window, x, ceil_mode, count_include_pad)
+    # Before opset 19, ONNX Runtime divides by the whole window unless it rounds up.
+    whole = count_include_pad and not ceil_mode and node.opset < 19
+    return average(node, window, x, ceil_mode, count_include_pad, whole)
 
 
 @lowers("MaxPool", moves=True)
@@ -230,7 +279,7 @@ def max_pool(
     results = [node.layer(pooling, x)]
     if node.wants(1):
         geometry = pooling.size, window.steps(strides), pooling.padding, pooling.dilation, pooling.ceiling
-        results.append(node.layer(PoolingIndices(*geometry, column_major=bool(storage_order)), x))
+        results.append(node.layer(PoolingIndices(*geometry, bool(storage_order), overhang=True), x))
     return [window.drop(node, y) for y in results]
 
 
@@ -269,11 +318,11 @@ def lp_pool(
     dilations: Dims = (),
     pads: Dims = (),
     auto_pad: AutoPad = "NOTSET",
-    ceil_mode: Literal[0] = 0,
+    ceil_mode: Flag = 0,
     p: int = 2,
 ) -> Tensor:
     window = Window(kernel_shape, strides, dilations, pads, auto_pad)
-    sums = node.mul(average(node, window, _powers(node, x, p), 0, 1), math.prod(kernel_shape))
+    sums = node.mul(average(node, window, _powers(node, x, p), ceil_mode, 1, 1), math.prod(kernel_shape))
     return node.cast(node.binary("Power", sums, 1 / p), x.info.dtype)
 
 
