@@ -1,0 +1,7 @@
+"""Models of one ONNX operator, drawn by Hypothesis and held against ONNX Runtime.
+
+`drawing` has what the recipes are written in, `verdict` runs a model, and `differences` knows those that the
+manual lists. `python -m properties.onnx_operators` runs them long.
+"""
+
+from properties.onnx_operators import control, elementwise, fused, movement, quantized, sums, windows  # noqa: F401
