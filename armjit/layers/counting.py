@@ -1,6 +1,7 @@
 """Layers that count: progressions, running totals and one-hot codes."""
 
 import math
+from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -12,18 +13,25 @@ from armjit.layers.operation import (
     SameShape,
     axis_of,
     require,
+    require_choice,
     require_same_kind,
 )
 from armjit.tensors import Array, DataType, Dims, Shape
 
 
 class Range(Operation):
-    """start, start + delta, ... short of `limit`, as Signed32 unless the output is declared otherwise."""
+    """start, start + delta, ... short of `limit`, as Signed32 unless the output is declared otherwise.
+
+    Floats are counted in the arithmetic of `count_type`. With `running_sum`, each is the one before it plus
+    `delta`, rounded to the output's type, so that the roundings add up as they do in the formats' runtimes.
+    """
 
     arity = (0, 0)
     start: float = 0
     limit: float = 0
     delta: float = 1
+    running_sum: bool = False
+    count_type: str = "Float64"
 
     def elements(self, inputs: Infos) -> list[Element]:
         return [(DataType.Signed32, None)]
@@ -32,17 +40,32 @@ class Range(Operation):
         finite = all(map(math.isfinite, (self.start, self.limit, self.delta)))
         require(finite and self.delta, f"it cannot count from {self.start} to {self.limit} by {self.delta}")
         require(outputs[0].dtype.kind not in "bc", f"it cannot give {outputs[0].data_type}")
+        require_choice("count_type", self.count_type, [kind.name for kind in DataType if kind.is_float])
 
     def count(self) -> int:
         span = self.limit - self.start
-        whole = isinstance(span, int) and isinstance(self.delta, int)
-        return max(int(-(-span // self.delta)) if whole else math.ceil(span / self.delta), 0)
+        if isinstance(span, int) and isinstance(self.delta, int):
+            return max(-(-span // self.delta), 0)
+        with np.errstate(all="ignore"):
+            start, limit, delta = np.array(
+                [self.start, self.limit, self.delta], DataType[self.count_type].dtype
+            )
+            steps = float((limit - start) / delta)
+        require(math.isfinite(steps), f"{self.count_type} cannot count its steps of {self.delta}")
+        return max(math.ceil(steps), 0)
 
     def shape(self, *inputs: Dims) -> Shape:
         return (self.count(),)
 
     def evaluate(self, *inputs: Array) -> Array:
         return np.asarray(self.start + np.arange(self.count()) * self.delta)
+
+    def compute(self, arrays: Sequence[Array], inputs: Infos, outputs: Infos) -> list[Array]:
+        if not (self.running_sum and outputs[0].data_type.is_float):
+            return super().compute(arrays, inputs, outputs)
+        terms = np.full(self.count(), self.delta, outputs[0].dtype)
+        terms[:1] = self.start
+        return [np.add.accumulate(terms, dtype=terms.dtype)]
 
 
 class Cumulative(SameShape, abstract=True):

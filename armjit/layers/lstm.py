@@ -15,6 +15,7 @@ from armjit.tensors import Array, DataType, Dims, Quantization, Shape, TensorInf
 CELL_ACTIVATIONS = {
     "None": Activation("Linear"),
     **{function: Activation(function) for function in ("ReLu", "BoundedReLu", "TanH", "Sigmoid")},
+    "ReLuN1To1": Activation("BoundedReLu", 1.0, -1.0),
 }
 
 # The fixed-point formats of an integer cell's gates, before and after their activation.

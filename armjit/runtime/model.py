@@ -11,7 +11,7 @@ from numpy import ndarray
 from armjit._source import ModelSource, Source
 from armjit.backends.interface import Workload
 from armjit.backends.registry import BackendChoice
-from armjit.errors import DataTypeError, InvalidArgumentError
+from armjit.errors import DataTypeError, InvalidArgumentError, LayerValidationError
 from armjit.optimizer.options import DEFAULT_BACKENDS, Keywords, Options, check_count, check_options
 from armjit.runtime.compiler import Compiler
 from armjit.runtime.plan import Placement, Plan, Run, is_plain
@@ -44,13 +44,15 @@ class Model:
         self._state = State(signature.variables)
         self._shortcut = _NO_SHORTCUT
         self._output_names = [port.name for port in self.outputs]
-        self._aliases = {
-            alias: name for alias, name in signature.aliases.items() if name in self._output_names
-        }
+        self._aliases = signature.aliases_of(self.outputs, "output")
         self._probe: Probe | None = None
         self._debug_callback: Callable[[Layer, int, Array], object] | None = None
         if request := compiler.first_request():
-            self._selector.select(request)
+            try:
+                self._selector.select(request)
+            except LayerValidationError:
+                if signature.is_static:  # else a file's stand-in for an open extent is what does not fit
+                    raise
 
     def __repr__(self) -> str:
         return f"<Model from {list(self.inputs)} to {list(self.outputs)}>"

@@ -48,17 +48,24 @@ class Signature(NamedTuple):
         """Whether one plan serves every call."""
         return not self.deciders and all(port.info.is_static for port in self.inputs)
 
+    def aliases_of(self, ports: Sequence[Port], role: str) -> dict[str, str]:
+        """The other names of the inputs or outputs. One that both use is listed as "output:name" too."""
+        names, prefix = {port.name for port in ports}, f"{role}:"
+        own = {alias: name for alias, name in self.aliases.items() if name in names}
+        return own | {
+            alias.removeprefix(prefix): name for alias, name in own.items() if alias.startswith(prefix)
+        }
+
     def keys_for(self, ports: Sequence[Port], given: Mapping[str, Any], role: str) -> dict[str, str]:
         """The key that the caller has used for each port, be it the name or an alias."""
         names = [port.name for port in ports]
         if not isinstance(given, Mapping):
             raise DataTypeError(f"the {role}s are a dict with the keys {names}, not {type(given).__name__}")
         keys: dict[str, str] = {}
+        aliases = self.aliases_of(ports, role)
         for key in given:
-            name = key if key in names else self.aliases.get(key)
-            if name is None or name not in names:
-                others = [alias for alias, target in self.aliases.items() if target in names]
-                also = f", also known as {others}" if others else ""
+            if (name := key if key in names else aliases.get(key)) is None:
+                also = f", also known as {list(aliases)}" if aliases else ""
                 raise UnknownNameError(f"the model has no {role} {key!r}; it has {names}{also}")
             if keys.setdefault(name, key) != key:
                 raise InvalidArgumentError(f"{key!r} and {keys[name]!r} are the same {role}; give it once")

@@ -1,44 +1,38 @@
 """Holds armjit's results for a written model against LiteRT's."""
 
 import numpy as np
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 import armjit
+from tests.tflite.litert_process import litert_runs
 
-
-def litert_runs(data, feeds, kernels):
-    """The outputs by name for each feed in turn, so that state carries over."""
-    engine = Interpreter(model_content=data, experimental_op_resolver_type=OpResolverType[kernels])
-    inputs = {detail["name"]: detail for detail in engine.get_input_details()}
-    for name, array in feeds[0].items():
-        if array.shape != tuple(inputs[name]["shape"]):
-            engine.resize_tensor_input(inputs[name]["index"], array.shape, strict=True)
-    engine.allocate_tensors()
-    runs = []
-    for feed in feeds:
-        for name, array in feed.items():
-            engine.set_tensor(inputs[name]["index"], array)
-        engine.invoke()
-        runs.append({d["name"]: engine.get_tensor(d["index"]) for d in engine.get_output_details()})
-    return runs
+TURNS = 3
+"""How often a model runs, so that its state shows."""
 
 
 def assert_like_litert(model, feed=None, backends=("CpuRef",)):
-    """Over three runs, within the model's `steps` and `error`. Plain integers must be equal."""
-    data, feeds = model.bytes(), [feed or model.feed] * 3
+    data, feeds = model.bytes(), [feed or model.feed] * TURNS
+    wanted = litert_runs(data, feeds, model.kernels)
     ours = armjit.compile(data, backends=list(backends), threads=1)
-    quantized = {end.name for end in ours.outputs if end.quantization}
-    for feed, wanted in zip(feeds, litert_runs(data, feeds, model.kernels), strict=True):
-        found = ours.run(feed)
+    assert_same_runs(model, [ours.run(feed) for feed in feeds], wanted)
+    return ours
+
+
+def assert_same_runs(model, found_runs, wanted_runs):
+    """Within the model's `steps` and `error`. Plain integers must be equal."""
+    graph = model.record.subgraphs[0]
+    quantized = {graph.tensors[i].name for i in graph.outputs if graph.tensors[i].quantization}
+    for found, wanted in zip(found_runs, wanted_runs, strict=True):
         assert list(found) == list(wanted)
         for name, want in wanted.items():
             got = found[name]
-            assert (got.shape, got.dtype) == (want.shape, want.dtype)
+            assert got.dtype == want.dtype, f"the type is {got.dtype}, not {want.dtype}"
+            assert got.shape == want.shape, f"the shape is {got.shape}, not {want.shape}"
             if name in quantized:
                 np.testing.assert_allclose(got.astype(int), want, rtol=0, atol=model.steps)
             elif want.dtype.kind in "fc":
-                size = np.abs(want[np.isfinite(want)]).max(initial=1)
-                np.testing.assert_allclose(got, want, rtol=0, atol=model.error * size)
+                size = float(np.abs(want[np.isfinite(want)]).max(initial=1))
+                # LiteRT rounds to float16 after each step of an operator, and armjit once.
+                error = model.error and max(model.error, 4 * float(np.finfo(want.dtype).eps))
+                np.testing.assert_allclose(got, want, rtol=0, atol=error * size)
             else:
                 np.testing.assert_array_equal(got, want)
-    return ours

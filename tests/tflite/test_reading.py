@@ -178,13 +178,13 @@ def test_one_error_lists_all_that_is_unsupported():
     g = new_graph()
     x = g.operator("FlexErf", [g.input([1, 3])])
     x = g.operator("LSH_PROJECTION", [x])
-    x = g.operator("ADD", [x, x], table=options("Add", fusedActivationFunction=5))
+    x = g.operator("ADD", [x, x], table=options("Add", fusedActivationFunction=9))
     table = options("FullyConnected", weightsFormat=1)
     x = g.operator("FULLY_CONNECTED", [x, np.ones((3, 3), np.float32)], table=table)
     x = g.operator("RESHAPE", [g.input([3], "STRING"), [3]])
     with pytest.raises(UnsupportedError) as caught:
         armjit.read(g.output(x).bytes())
-    for part in ("'FlexErf'", "LSH_PROJECTION", "SIGN_BIT", "WeightsFormat = 1", "STRING"):
+    for part in ("'FlexErf'", "LSH_PROJECTION", "FusedActivationFunction = 9", "WeightsFormat = 1", "STRING"):
         assert part in str(caught.value)
 
 
@@ -204,14 +204,45 @@ def test_signatures_give_other_names_and_other_entry_points():
         armjit.read(content, signature="other")
 
 
+def test_a_signature_s_name_may_serve_an_input_and_an_output(tmp_path):
+    g = dense()
+    g.signature("decode", {"cache": 0}, {"cache": 1})
+    armjit.read(g.model.bytes()).save(tmp_path / "saved.armjit")
+    for source in (g.model.bytes(), tmp_path / "saved.armjit"):
+        model, out = armjit.compile(source, ["CpuRef"]), np.zeros((1, 2), np.float32)
+        assert model.run({"cache": np.ones((1, 3), np.float32)}, {"cache": out})["cache"] is out
+        assert out.tolist() == [[3, 3]]
+
+
+def test_inner_tensors_of_one_name_are_numbered():
+    g = new_graph()
+    x = g.fed(np.float32(1))
+    for _ in range(3):
+        x = g.operator("ADD", [x, x], g.tensor(name="sum"))
+    found = armjit.compile(g.output(x).bytes(), ["CpuRef"]).intermediates(g.model.feed)
+    assert found.pop("sum") == 8
+    assert sorted(found.values()) == [2, 4]
+
+
+def test_a_variable_tensor_keeps_what_an_operator_writes_to_it():
+    g = new_graph()
+    total = g.tensor(isVariable=True)
+    g.operator("ADD", [total, g.input()], total)
+    model = armjit.compile(g.output(total).bytes(), ["CpuRef"])
+    assert [model(np.float32(2)) for _ in range(3)] == [2, 4, 6]
+
+
 @pytest.mark.parametrize("name", ["resource_variable", "loop-stateful", "rnn-RNN"])
 def test_reset_brings_back_the_first_run(name):
-    written = RECIPES[name](new_graph(), np.random.default_rng(0))
-    model = armjit.compile(written.bytes(), ["CpuRef"])
-    first, second = (list(model.run(written.feed).values())[-1] for _ in range(2))
-    model.reset()
-    np.testing.assert_array_equal(list(model.run(written.feed).values())[-1], first)
-    assert not np.array_equal(first, second)
+    moved_on = []
+    for seed in range(6):  # some loops have no turns
+        written = RECIPES[name](new_graph(), np.random.default_rng(seed))
+        model = armjit.compile(written.bytes(), ["CpuRef"])
+        first, second = (list(model.run(written.feed).values())[:2][-1] for _ in range(2))
+        model.reset()
+        np.testing.assert_array_equal(list(model.run(written.feed).values())[:2][-1], first)
+        moved_on.append(not np.array_equal(first, second))
+    assert any(moved_on)
 
 
 def test_every_operator_has_a_recipe_and_is_in_the_manual():
@@ -219,5 +250,6 @@ def test_every_operator_has_a_recipe_and_is_in_the_manual():
     used = {operator.name for file in files for graph in file.subgraphs for operator in graph.operators}
     assert used == set(CONVERTERS)
     manual = (Path(__file__).parents[2] / "docs" / "tflite.md").read_text()
+    manual = manual.partition("## Operators")[2].partition("\n## ")[0]
     listed = set(re.findall(r"`(\w+)`", "".join(re.findall(r"^\|.*", manual, re.MULTILINE))))
     assert listed == {name.split()[-1].strip("'") for name in CONVERTERS}

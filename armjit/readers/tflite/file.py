@@ -1,5 +1,6 @@
 """A .tflite flatbuffer as plain records, with every index checked. Nothing else touches the flatbuffer."""
 
+import ast
 import inspect
 import struct
 from collections.abc import Callable
@@ -27,6 +28,9 @@ _OPERATOR_CODE_BUILTIN = 10
 _BLOCKWISE_SCALES, _BLOCKWISE_ZERO_POINTS, _BLOCKWISE_SIZE, _BLOCKWISE_SHAPE = 4, 6, 8, 10
 _BLOCKWISE = 2  # in the union QuantizationDetails
 
+_NEWER_TYPES = {19: "INT2", 20: "UINT4", 21: "FLOAT8_E4M3FN", 22: "FLOAT8_E5M2"}
+
+_CUSTOM = "custom operator "
 _OTHER_QUANTIZATION = "custom, multi-axis or asymmetric blockwise quantization"
 
 
@@ -55,19 +59,24 @@ class TensorRecord:
     sparsity: Sparsity | None
     unsupported: str | None
     """A feature of this tensor that cannot be read."""
-    blocks: "tuple[int, TensorRecord] | None" = None
-    """With a scale for each run of the last axis: the runs' length, and the tensor of the scales."""
+    blocks: "tuple[Dims, TensorRecord] | None" = None
+    """With a scale for each block of elements: the blocks' shape, and the tensor of the scales."""
 
 
 @dataclass(slots=True)
 class OperatorRecord:
     name: str
-    """A builtin's name in the schema, or a custom operator's own."""
+    """A builtin's name in the schema, or "custom operator" and its code in quotes."""
     inputs: Dims
     outputs: Dims
     intermediates: Dims
     options: dict[str, Any]
     custom_options: bytes
+
+    @property
+    def custom_code(self) -> str | None:
+        quoted = self.name.removeprefix(_CUSTOM)
+        return None if quoted == self.name else str(ast.literal_eval(quoted))
 
 
 @dataclass(slots=True)
@@ -187,7 +196,7 @@ class _Decoder:
         # BuiltinCode() misreads the latter.
         code = max(_int_field(table._tab, _OPERATOR_CODE_BUILTIN), table.DeprecatedBuiltinCode())
         name = enum_names("BuiltinOperator").get(code, f"builtin operator {code}")
-        return f"custom operator {self.text(table.CustomCode())!r}" if name == "CUSTOM" else name
+        return f"{_CUSTOM}{self.text(table.CustomCode())!r}" if name == "CUSTOM" else name
 
     def subgraph(self, table: Any, buffers: list[Array], codes: list[str]) -> Subgraph:
         tables = self.tables(table, "Tensors")
@@ -210,7 +219,7 @@ class _Decoder:
             unsupported = _OTHER_QUANTIZATION
         return TensorRecord(
             name=self.text(table.Name()),
-            type=enum_names("TensorType").get(kind, f"number {kind}"),
+            type=enum_names("TensorType").get(kind) or _NEWER_TYPES.get(kind, f"number {kind}"),
             shape=shape,
             signature=self.numbers(table.ShapeSignatureAsNumpy()) or shape,
             data=buffers[_check_index("buffer", buffer, len(buffers))] if buffer else _array(0),
@@ -224,11 +233,15 @@ class _Decoder:
 
     def link_block_scales(self, quantization: Any, record: TensorRecord, tensors: list[TensorRecord]) -> None:
         details = quantization.Details()
-        if quantization.DetailsType() != _BLOCKWISE or details is None or details.Offset(_BLOCKWISE_SHAPE):
+        if quantization.DetailsType() != _BLOCKWISE or details is None:
             return
         if _int_field(details, _BLOCKWISE_ZERO_POINTS) == ABSENT:
             scales = tensors[_check_index("tensor", _int_field(details, _BLOCKWISE_SCALES), len(tensors))]
-            record.blocks, record.unsupported = (_int_field(details, _BLOCKWISE_SIZE), scales), None
+            # A block's shape takes precedence over its size, which is a run of the last axis.
+            place = details.Offset(_BLOCKWISE_SHAPE)
+            shape = self.numbers(details.GetVectorAsNumpy(Int32Flags, place) if place else 0)
+            run = (*[1] * (len(record.shape) - 1), _int_field(details, _BLOCKWISE_SIZE))
+            record.blocks, record.unsupported = (shape or run, scales), None
 
     def sparsity(self, table: Any) -> Sparsity:
         levels: list[int | tuple[Array, Array]] = []

@@ -8,11 +8,13 @@ import numpy as np
 from armjit.errors import ModelFormatError, UnsupportedError
 from armjit.graph import Tensor
 from armjit.layers.activation import Activation
+from armjit.layers.arithmetic import Comparison, ElementwiseBinary, Select
 from armjit.layers.conversion import Cast, Dequantize, Reinterpret
+from armjit.layers.gathering import Gather
 from armjit.layers.operation import Element, Operation
 from armjit.layers.reshaping import Reshape, Shape
 from armjit.readers.tflite.file import ABSENT, OperatorRecord, TensorRecord, enum_names
-from armjit.readers.tflite.tensors import tensor_info
+from armjit.readers.tflite.tensors import scaled_info, tensor_info
 from armjit.tensors import Array, Dims, TensorInfo
 
 if TYPE_CHECKING:
@@ -31,6 +33,9 @@ ACTIVATIONS = {
     "RELU6": Activation("BoundedReLu", 6.0, 0.0),
     "TANH": Activation("TanH"),
 }
+
+# Most kernels know their fused activation only as a range to clamp to, and so ignore the others.
+_CLAMPS = ACTIVATIONS | {"TANH": None, "SIGN_BIT": None}
 
 _SHAPE_ELEMENTS = 4096
 """The most elements of a tensor that holds parameters."""
@@ -121,10 +126,13 @@ class Node:
         require(small, f"input {position} is too long for a list of parameters: {tensor.info}")
         return self.add(Reshape(shape), tensor)
 
+    def declared_result(self, position: int = 0) -> TensorRecord:
+        require(position < len(self.record.outputs), f"it lacks output {position}")
+        return self.scope.subgraph.tensors[self.record.outputs[position]]
+
     def result(self, position: int = 0) -> TensorInfo:
         """What the file declares an output to be."""
-        require(position < len(self.record.outputs), f"it lacks output {position}")
-        return tensor_info(self.scope.subgraph.tensors[self.record.outputs[position]])
+        return tensor_info(self.declared_result(position))
 
     def option(self, key: str) -> Any:
         """An option by its name in the bindings. Without a table of options all are zero, as in LiteRT."""
@@ -177,12 +185,23 @@ class Node:
         ]
         return self.add_layer(operation, inputs, [like] if like else [], late)[0]
 
+    def binary(self, function: str, a: Operand, b: Operand) -> Tensor:
+        return self.add(ElementwiseBinary(function), a, b)
+
+    def clamped(self, x: Operand, lowest: Operand, highest: Operand) -> Tensor:
+        """`lowest` wins if the bounds cross."""
+        return self.binary("Maximum", self.binary("Minimum", x, highest), lowest)
+
+    def where_negative(self, x: Tensor, replacement: Operand) -> Tensor:
+        return self.add(Select(), self.add(Comparison("Less"), x, 0), replacement, x)
+
     def finish(self, operation: Operation, *operands: Operand, **late: Tensor) -> Tensor:
         """Add the layer that computes the first output, and then the operator's fused activation."""
         return self.activated(self.add(operation, *operands, like=self.result(), **late))
 
     def activated(self, tensor: Tensor) -> Tensor:
-        activation = self.choice("FusedActivationFunction", "ActivationFunctionType", ACTIVATIONS)
+        known = ACTIVATIONS if self.record.name in ("FULLY_CONNECTED", "SVDF") else _CLAMPS
+        activation = self.choice("FusedActivationFunction", "ActivationFunctionType", known)
         if activation and activation.function == "TanH" and tensor.info.quantization:
             raise UnsupportedError("FusedActivationFunction = TANH on quantized values")
         return self.add(activation, tensor) if activation else tensor
@@ -190,6 +209,20 @@ class Node:
     def plain(self, tensor: Tensor) -> Tensor:
         """The stored values, without their quantization."""
         return self.reinterpreted(tensor, TensorInfo(None, tensor.info.dtype))
+
+    def weights(self, position: int) -> Tensor:
+        """An input that is meant to have a scale, so that one of 0 does not mark plain integers."""
+        tensor, record = self[position], self.declared(position)
+        if tensor.info.quantization or not (like := scaled_info(record)).quantization:
+            return tensor
+        if tensor.value is None:
+            return self.reinterpreted(tensor, like)
+        return self.network.constant(tensor.value, like.quantization, tensor.name)
+
+    def unscaled(self, position: int) -> Tensor:
+        """An input under the output's quantization, for the kernels that pay no heed to scales."""
+        tensor, result = self[position], self.result()
+        return self.reinterpreted(tensor, result) if tensor.info.dtype == result.dtype else tensor
 
     def reinterpreted(self, tensor: Tensor, like: TensorInfo) -> Tensor:
         same = (tensor.info.data_type, tensor.info.quantization) == (like.data_type, like.quantization)
@@ -215,9 +248,12 @@ class Node:
             return self.network.constant(np.array(tensor.info.dims, np.int64).astype(dtype))
         return self.add(Shape(), tensor, like=TensorInfo(None, dtype))
 
+    def extent_of(self, tensor: Tensor, axis: int) -> Tensor:
+        return self.add(Gather(), self.shape_of(tensor), np.array(axis, np.int32))
+
 
 def _could_be_parameters(tensor: Tensor) -> bool:
     info = tensor.info
     return (
-        info.dtype.kind == "i" and not info.quantization and info.is_static and info.size <= _SHAPE_ELEMENTS
+        info.dtype.kind in "ib" and not info.quantization and info.is_static and info.size <= _SHAPE_ELEMENTS
     )

@@ -10,7 +10,7 @@ from armjit.graph import Network, Tensor
 from armjit.layers.boundary import Constant
 from armjit.readers.tflite.file import ModelFile, OperatorRecord
 from armjit.readers.tflite.node import CONVERTERS, Node, require
-from armjit.readers.tflite.state import Handle, State
+from armjit.readers.tflite.state import Handle, State, unique_name
 from armjit.readers.tflite.tensors import tensor_info, tensor_value
 from armjit.tensors import TensorInfo
 
@@ -25,6 +25,8 @@ class Reading:
     unsupported: dict[str, None] = field(default_factory=dict)
     """Reading goes on past these, so that one error can list them all."""
     steps: int = 0
+    names: set[str] = field(default_factory=set)
+    """Those that tensors have been given."""
 
     def step(self, count: int) -> None:
         """Subgraphs that call each other can multiply the work without adding a layer to any one network."""
@@ -46,7 +48,7 @@ class Scope:
             raise LimitError(f"subgraphs nest over {limits.nesting} deep; raise armjit.limits.nesting")
         self.reading, self.index, self.network, self.state = reading, index, network, state
         self.subgraph = reading.file.subgraphs[index]
-        self._callers = callers
+        self._callers, self._outputs = callers, set(self.subgraph.outputs)
         self._values: dict[int, Value] = {}
 
     def callee(self, index: int, network: Network, state: State) -> "Scope":
@@ -93,8 +95,21 @@ class Scope:
                 if result in node.added or (
                     isinstance(result.producer.operation, Constant) and not result.name
                 ):
-                    result.name = self.subgraph.tensors[index].name
+                    result.name = self._name(index)
+                if self.subgraph.tensors[index].is_variable:
+                    self.state.current[self.handle(index)] = result
             self._values[index] = result
+
+    def _name(self, index: int) -> str:
+        """The file's name for a tensor. Its outputs keep theirs; any other that repeats gets a number."""
+        name = self.subgraph.tensors[index].name
+        is_output = not self._callers and index in self._outputs
+        return unique_name(name, self.reading.names) if name and not is_output else name
+
+    def computed(self) -> dict[int, Tensor]:
+        """The outputs of the operators so far."""
+        indices = [index for record in self.subgraph.operators for index in record.outputs]
+        return {i: value for i in indices if isinstance(value := self._values.get(i), Tensor)}
 
     def _stand_in(self, record: OperatorRecord) -> None:
         """Tensors without values, in a network that will be thrown away."""
@@ -117,7 +132,9 @@ class Scope:
         constant = record.data.size or record.sparsity or not info.size
         require(constant, f"tensor {record.name!r} is read, but has no data and nothing has computed it")
         values = tensor_value(record, info)
-        self._values[index] = self.network.constant(values, info.quantization, record.name, info.data_type)
+        self._values[index] = self.network.constant(
+            values, info.quantization, self._name(index), info.data_type
+        )
         return self._values[index]
 
     def tensor(self, index: int) -> Tensor:

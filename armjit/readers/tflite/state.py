@@ -16,6 +16,7 @@ class Handle:
 
     name: str
     owner: str | tuple[int, int]
+    """A container's name, or the indices of a subgraph and of its tensor."""
 
 
 class State:
@@ -31,16 +32,9 @@ class State:
         self._names: set[str] = set()
 
     def read(self, handle: Handle, info: TensorInfo, initial: Array | None = None) -> Tensor:
-        """A variable that nothing has set starts as `initial`, or else as zero: as in LiteRT, that
-        is the zero point for int8, and a stored 0 for any other type.
-        """
+        """A variable that nothing has set starts as `initial`, or else as zero."""
         if handle not in self.current and handle not in self.initial:
-            if initial is None:
-                zero = np.zeros((), info.dtype)
-                if info.dtype == np.int8 and info.quantization and not info.quantization.per_axis:
-                    zero = info.quantization.quantize(zero, info.dtype)
-                initial = np.broadcast_to(zero, check_size(info).dims)
-            self.initial[handle] = initial, info.quantization
+            self.initial[handle] = zero_of(info) if initial is None else initial, info.quantization
         return self._latest(handle)
 
     def everything(self) -> dict[Handle, Tensor]:
@@ -51,17 +45,31 @@ class State:
         if handle not in self.current:
             if self.nested:
                 raise UnsupportedError("a variable that is first used inside IF or WHILE")
-            name = unique_name(handle.name or "variable", self._names)
-            self.current[handle] = self._variables[handle] = self.network.variable(
-                name, *self.initial[handle]
-            )
+            self.current[handle] = self._variables[handle] = self._before_the_run(handle)
         return self.current[handle]
+
+    def _before_the_run(self, handle: Handle) -> Tensor:
+        return self.network.variable(
+            unique_name(handle.name or "variable", self._names), *self.initial[handle]
+        )
+
+    def changes(self) -> dict[Handle, Tensor]:
+        """The last value of each variable that has been assigned to."""
+        return {h: value for h, value in self.current.items() if value is not self._variables.get(h)}
 
     def keep(self) -> None:
         """Carry the last value of each variable over to the next run."""
-        for handle, variable in self._variables.items():
-            if self.current[handle] is not variable:
-                self.network.assign(variable, self.current[handle])
+        for handle, value in self.changes().items():
+            if handle in self._variables:
+                self.network.assign(self._variables[handle], value)
+
+
+def zero_of(info: TensorInfo) -> Array:
+    """As in LiteRT, that is the zero point for int8, and a stored 0 for any other type."""
+    zero = np.zeros((), info.dtype)
+    if info.dtype == np.int8 and info.quantization and not info.quantization.per_axis:
+        zero = info.quantization.quantize(zero, info.dtype)
+    return np.broadcast_to(zero, check_size(info).dims)
 
 
 def unique_name(name: str, taken: set[str]) -> str:

@@ -8,28 +8,40 @@ import numpy as np
 from armjit.errors import InvalidArgumentError, ModelFormatError, UnsupportedError
 from armjit.graph.layer import check_size
 from armjit.readers.tflite.file import Sparsity, TensorRecord
-from armjit.tensors import Array, DataType, Dims, Quantization, TensorInfo
+from armjit.tensors import Array, DataType, Dims, Quantization, Shape, TensorInfo
 
 DATA_TYPES = {
     "BOOL": DataType.Boolean,
     "BFLOAT16": DataType.BFloat16,
     "COMPLEX64": DataType.Complex64,
+    "INT2": DataType.Signed8,
     "INT4": DataType.Signed8,
+    "UINT4": DataType.Unsigned8,
     **{f"FLOAT{bits}": DataType[f"Float{bits}"] for bits in (16, 32, 64)},
     **{f"INT{bits}": DataType[f"Signed{bits}"] for bits in (8, 16, 32, 64)},
     **{f"UINT{bits}": DataType[f"Unsigned{bits}"] for bits in (8, 16, 32, 64)},
 }
+
+_PACKED_BITS = {"INT2": 2, "INT4": 4, "UINT4": 4}
 
 # Converters give a channel of all-zero weights the scale 0. This one has the same effect, and is valid.
 _VANISHING_SCALE = 2.0**-64
 
 
 def tensor_info(record: TensorRecord) -> TensorInfo:
-    """The tensor at its stored shape. Weights with a scale for each block count as floats."""
+    """The tensor at its stored shape. Some converters give plain integers the one scale 0."""
+    plain = record.scales.size == 1 and not record.scales.any()
+    return scaled_info(replace(record, scales=record.scales[:0]) if plain else record)
+
+
+def scaled_info(record: TensorRecord) -> TensorInfo:
+    """`tensor_info`, with a scale of 0 taken at its word. Blockwise weights count as floats."""
     if record.unsupported or record.type not in DATA_TYPES:
         raise UnsupportedError(f"tensors with {record.unsupported or f'the type {record.type}'}")
-    if (record.type == "INT4" or record.blocks) and not record.data.size:
-        raise UnsupportedError("INT4 or blockwise tensors that are not constant")
+    if (record.type in _PACKED_BITS or record.blocks) and not record.data.size and all(record.shape):
+        raise UnsupportedError(
+            f"{'blockwise' if record.blocks else record.type} tensors that are not constant"
+        )
     data_type = DataType.Float32 if record.blocks else DATA_TYPES[record.type]
     try:
         with np.errstate(invalid="ignore"):  # a damaged scale may be a signalling NaN
@@ -43,10 +55,18 @@ def tensor_info(record: TensorRecord) -> TensorInfo:
         raise ModelFormatError(f"tensor {record.name!r}: {error}") from None
 
 
+def admitted_shape(record: TensorRecord) -> Shape:
+    """The stored shape, with None where the signature leaves an extent open."""
+    dims = tensor_info(record).dims
+    if len(record.signature) != len(dims):
+        return dims
+    return tuple(None if s == -1 else n for s, n in zip(record.signature, dims, strict=True))
+
+
 def _quantization(record: TensorRecord, data_type: DataType) -> Quantization | None:
     """Wide integers with a scale are biases, whose scale follows from their operator's other inputs."""
     scales, zero_points = record.scales, record.zero_points
-    if data_type.dtype.kind not in "iu" or data_type.dtype.itemsize > 2 or not scales.any():
+    if data_type.dtype.kind not in "iu" or data_type.dtype.itemsize > 2 or not scales.size:
         return None
     axis = None if scales.size == 1 else 0 if len(record.shape) == 1 else record.quantized_axis
     scales = np.where(scales == 0, _VANISHING_SCALE, scales)
@@ -60,34 +80,39 @@ def tensor_value(record: TensorRecord, info: TensorInfo) -> Array:
         return _from_blocks(record, *record.blocks)
     places = None if record.sparsity is None else _sparse_places(record, record.sparsity)
     count = info.size if places is None else len(places)
-    needed = (count + 1) // 2 if record.type == "INT4" else count * info.dtype.itemsize
+    needed = -(-count * _PACKED_BITS.get(record.type, 8 * info.dtype.itemsize) // 8)
     if record.data.size < needed or (record.data.size > needed and places is not None):
         raise ModelFormatError(
             f"tensor {record.name!r} is {info} and needs {needed:,} bytes, but has {record.data.size:,}"
         )
     data = record.data[:needed]  # as in LiteRT, a dense tensor's buffer may be padded
-    if record.type == "INT4":
-        values = (np.stack([data << 4, data], -1).view(np.int8) >> 4).ravel()[:count]
+    if bits := _PACKED_BITS.get(record.type):
+        # Each value goes to the top of a byte and back, which extends its sign.
+        raised = np.stack([data << shift for shift in range(8 - bits, -1, -bits)], -1)
+        values = (raised.view(info.dtype) >> 8 - bits).ravel()[:count]
     else:
         values = data != 0 if record.type == "BOOL" else data.view(info.dtype)
     if places is not None:
         stored, values = values, np.zeros(info.size, info.dtype)
         values[places] = stored
     values.flags.writeable = False
-    return values.reshape(info.dims)
+    return np.reshape(values, info.dims)
 
 
-def _from_blocks(record: TensorRecord, size: int, scales: TensorRecord) -> Array:
-    fits = size > 0 and record.shape and record.shape[-1] % size == 0 and not scales.blocks
-    fits = fits and record.type in ("INT4", "INT8") and scales.type in ("FLOAT16", "FLOAT32")
-    if not fits or math.prod(scales.shape) * size != math.prod(record.shape):
+def _from_blocks(record: TensorRecord, block: Dims, scales: TensorRecord) -> Array:
+    """The last block of an axis may be short."""
+    fits = len(block) == len(record.shape) and min(block) > 0 and not scales.blocks
+    fits = fits and record.type in ("INT2", "INT4", "INT8") and scales.type in ("FLOAT16", "FLOAT32")
+    counts = [-(-n // size) for n, size in zip(record.shape, block, strict=True)] if fits else []
+    if not fits or math.prod(scales.shape) != math.prod(counts):
         raise ModelFormatError(f"the block scales of tensor {record.name!r} do not fit {record.shape}")
-    steps = tensor_value(replace(record, blocks=None), TensorInfo(record.shape, np.int8))
-    factors = tensor_value(scales, tensor_info(scales)).astype(np.float32)
+    values = np.asarray(tensor_value(scales, tensor_info(scales)), np.float32).reshape(counts)
+    for axis, (extent, size) in enumerate(zip(record.shape, block, strict=True)):
+        values = values.take(np.arange(extent) // size, axis)
     with np.errstate(all="ignore"):
-        values: Array = steps.reshape(-1, size) * factors.reshape(-1, 1)
+        values *= tensor_value(replace(record, blocks=None), TensorInfo(record.shape, np.int8))
     values.flags.writeable = False
-    return values.reshape(record.shape)
+    return values
 
 
 def _sparse_places(record: TensorRecord, sparsity: Sparsity) -> Array:

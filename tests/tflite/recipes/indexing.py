@@ -1,193 +1,183 @@
-"""Operators that move, select and place elements."""
+"""Operators that select, place and count by index."""
 
 import numpy as np
 from flatbuffers import flexbuffers
 
-from tests.tflite.recipes.drawing import between, data, flip, movable, pick, recipe, shape, twin, values
-from tests.tflite.writer import options
+from tests.tflite.recipes.drawing import (
+    QUANTIZED,
+    axis_in,
+    between,
+    data,
+    data_type,
+    extent,
+    flip,
+    movable,
+    moved,
+    parameter,
+    pick,
+    rarely,
+    recipe,
+    shape,
+    twin,
+    values,
+)
+from tests.tflite.writer import options, packed
 
 
-@recipe("option", "constant", "computed")
-def reshape(g, rng, form):
-    dims = shape(rng, 2)
-    x, target = movable(g, rng, dims), [-1, dims[0]]
-    if form == "option":
-        return g.output(g.operator("RESHAPE", [x], table=options("Reshape", newShape=target)))
-    if form == "computed":
-        extents = g.operator("SHAPE", [x], g.tensor([len(dims)], np.int32), options("Shape", outType=2))
-        table = options("StridedSlice", shrinkAxisMask=1)
-        first = g.operator("STRIDED_SLICE", [extents, [0], [1], [1]], g.tensor((), np.int32), table)
-        table = options("Pack", valuesCount=2)
-        target = g.operator("PACK", [np.int32(-1), first], g.tensor([2], np.int32), table)
-    return g.output(g.operator("RESHAPE", [x, target]))
-
-
-@recipe()
-def axes(g, rng):
-    dims = shape(rng)
-    x, axis = movable(g, rng, dims), between(rng, -len(dims), len(dims))
-    raised = g.operator("EXPAND_DIMS", [x, np.int32(axis)])
-    squeezed = g.operator("SQUEEZE", [raised], table=options("Squeeze", squeezeDims=pick(rng, [], [axis])))
-    order = rng.permutation(len(dims)).astype(np.int32)
-    rank = g.operator("RANK", [x], g.tensor((), np.int32))
-    return g.output(squeezed, g.operator("TRANSPOSE", [x, order]), g.operator("REVERSE_V2", [x, [-1]]), rank)
+def indices(rng, extents, dims, *dtypes):
+    return np.asarray(rng.integers(0, np.maximum(extents, 1), dims), pick(rng, np.int32, *dtypes))
 
 
 @recipe()
-def repeats(g, rng):
-    dims = shape(rng, 1, 3)
-    x = data(g, rng, dims)
-    target = g.operator("BROADCAST_ARGS", [dims, [2, *[1] * len(dims)]], g.tensor([len(dims) + 1], np.int32))
-    tiled = g.operator("TILE", [x, between(rng, 1, 3, len(dims))])
-    filled = g.operator("FILL", [dims, data(g, rng, [])], g.tensor())
-    return g.output(g.operator("BROADCAST_TO", [x, target]), tiled, filled)
+def gather(g, rng):
+    dims = shape(rng, 1, 4)
+    x, axis = movable(g, rng, dims), axis_in(rng, len(dims))
+    shared = between(rng, 0, axis % len(dims))
+    own = shape(rng, 0, 2)
+    picks = g.fed(indices(rng, dims[axis], dims[:shared] + own, np.int64, np.int16))
+    table = options("Gather", axis=axis, batchDims=-len(own) if own and flip(rng) else shared)
+    return g.output(g.operator("GATHER", [x, picks], moved(g, rng, x), table))
 
 
 @recipe()
-def joins_and_splits(g, rng):
-    dims = shape(rng)
-    x, axis = movable(g, rng, dims), between(rng, -len(dims), len(dims) - 1)
-    pair = [x, twin(g, rng, x)]
-    joined = g.operator("CONCATENATION", pair, table=options("Concatenation", axis=axis))
-    packed = g.operator("PACK", pair, table=options("Pack", valuesCount=2, axis=axis))
-    halves, parts, unpacked = ([g.like(x), g.like(x)] for _ in range(3))
-    g.operator("SPLIT", [np.int32(axis), joined], halves, options("Split", numSplits=2))
-    g.operator("SPLIT_V", [joined, [-1, 1], np.int32(axis)], parts, options("SplitV", numSplits=2))
-    g.operator("UNPACK", [packed], unpacked, options("Unpack", num=2, axis=axis))
-    return g.output(packed, *halves, *parts, *unpacked)
+def gather_nd(g, rng):
+    dims = shape(rng, 1, 4)
+    x, depth = movable(g, rng, dims), between(rng, 0 if rarely(rng) else 1, len(dims))
+    picks = g.fed(indices(rng, dims[:depth], [*shape(rng, 0, 2), depth], np.int64, np.int16))
+    return g.output(g.operator("GATHER_ND", [x, picks], moved(g, rng, x)))
 
 
-@recipe("constant", "fed")
-def slice_(g, rng, form):
-    dims = shape(rng)
-    begin = np.array([between(rng, 0, n - 1) for n in dims], np.int32)
-    size = [pick(rng, -1, between(rng, 1, n - first)) for n, first in zip(dims, begin, strict=True)]
-    x = movable(g, rng, dims)
-    y = g.like(
-        x, [n - first if count < 0 else count for n, first, count in zip(dims, begin, size, strict=True)]
-    )
-    return g.output(g.operator("SLICE", [x, g.fed(begin) if form == "fed" else begin, size], y))
-
-
-@recipe()
-def strided_slice(g, rng):
-    dims = between(rng, 3, 5, 3)
-    special = pick(rng, {}, {"shrinkAxisMask": 1}, {"ellipsisMask": 1}, {"newAxisMask": 1})
-    table = options("StridedSlice", beginMask=pick(rng, 0, 2), endMask=pick(rng, 0, 2), **special)
-    second = pick(rng, (0, 9, 2), (-1, 0, -1), (1, -1, 1), (7, -9, -2))
-    begin, end, stride = ([first, other] for first, other in zip((1, 3, 1), second, strict=True))
-    return g.output(g.operator("STRIDED_SLICE", [movable(g, rng, dims), begin, end, stride], table=table))
-
-
-@recipe("PAD", "PADV2", "MIRROR_PAD")
-def pad(g, rng, name):
-    dims = between(rng, 3, 5, between(rng, 1, 4))
-    x = movable(g, rng, dims)
-    inputs = [x, between(rng, 0, 2, (len(dims), 2))]
-    if name == "PADV2":
-        inputs.append(twin(g, rng, x, [1]))
-        if flip(rng):
-            inputs[2] = g.constant(g.model.feed[g[inputs[2]].name])
-            g[inputs[2]].quantization = g[x].quantization
-    table = options("MirrorPad", mode=pick(rng, 0, 1)) if name == "MIRROR_PAD" else None
-    return g.output(g.operator(name, inputs, table=table))
-
-
-@recipe()
-def blocks(g, rng):
-    x = movable(g, rng, [2, 4, 6, 4])
-    deeper = g.operator("SPACE_TO_DEPTH", [x], table=options("SpaceToDepth", blockSize=2))
-    wider = g.operator("DEPTH_TO_SPACE", [x], table=options("DepthToSpace", blockSize=2))
-    batched = g.operator("SPACE_TO_BATCH_ND", [x, [3, 2], [pick(rng, [0, 2], [1, 1]), [2, 0]]])
-    back = g.operator("BATCH_TO_SPACE_ND", [batched, [3, 2], between(rng, 0, 2, (2, 2))])
-    line = g.operator("SPACE_TO_BATCH_ND", [movable(g, rng, [1, 5, 3]), [2], [[0, 1]]])
-    return g.output(deeper, wider, batched, back, line)
-
-
-def indices(rng, extent, dims):
-    return np.asarray(rng.integers(0, extent, dims), np.int32)
-
-
-@recipe()
-def gathers(g, rng):
-    dims = shape(rng, 3)
-    x, shared, axis = movable(g, rng, dims), between(rng, 0, 1), between(rng, 1, 2)
-    picks = g.fed(indices(rng, dims[axis], dims[:shared] + shape(rng, shared, 2)))
-    taken = g.operator("GATHER", [x, picks], table=options("Gather", axis=axis, batchDims=shared))
-    return g.output(taken, g.operator("GATHER_ND", [x, g.fed(indices(rng, dims[:2], (3, 2)))]))
-
-
-@recipe("float", "int8", "rows")
+@recipe("stored", "int8", "rows", "INT4", "INT2")
 def embedding(g, rng, kind):
-    scales = {"float": None, "int8": (0.1, 0), "rows": (rng.uniform(0.1, 1, 6), 0)}[kind]
-    table = g.constant(values(rng, (6, 4), np.int8 if scales else np.float32), scales)
-    return g.output(g.operator("EMBEDDING_LOOKUP", [g.fed(indices(rng, 6, 5)), table], g.tensor()))
-
-
-@recipe()
-def counting(g, rng):
-    x, limit = data(g, rng, shape(rng, 2)), g.fed(np.int32(between(rng, 2, 9)))
-    sums = g.operator(
-        "CUMSUM", [x, np.int32(1)], table=options("Cumsum", exclusive=flip(rng), reverse=flip(rng))
-    )
-    steps = g.operator("RANGE", [np.int32(1), limit, np.int32(2)])
-    inputs = [data(g, rng, [2, 3], np.int32), np.int32(5), np.float32(2), np.float32(-1)]
-    hot = g.operator("ONE_HOT", inputs, g.tensor(), options("OneHot", axis=pick(rng, -1, 0, 1)))
-    return g.output(sums, steps, hot)
-
-
-@recipe()
-def searching(g, rng):
-    x = movable(g, rng, [2, 6])
-    best = g.operator("TOPK_V2", [x, np.int32(between(rng, 1, 6))], [g.like(x), g.tensor((), np.int32)])
-    found = g.operator("WHERE", [data(g, rng, shape(rng), bool)], g.tensor((), np.int64))
-    outputs = [g.tensor((), np.int32), g.tensor((), np.int32)]
+    dims = [between(rng, 2, 6), *shape(rng, 1, 2)]
+    dims[-1] *= 4 if kind.startswith("INT") else 1  # LiteRT misreads a row that starts inside a byte
+    picks = g.fed(indices(rng, dims[0], [extent(rng)]))
+    if kind == "stored":
+        table = movable(g, rng, dims)
+        return g.output(g.operator("EMBEDDING_LOOKUP", [picks, table], moved(g, rng, table)))
+    scales = (rng.uniform(0.1, 1, dims[0]) if kind == "rows" or (kind != "int8" and flip(rng)) else 0.1, 0)
+    if kind.startswith("INT"):
+        bits = int(kind[3])
+        table = g.constant(packed(values(rng, dims, np.int8), bits), scales, shape=dims, dtype=kind)
+    else:
+        table = g.constant(values(rng, dims, np.int8), scales, dtype=pick(rng, "INT8", "UINT8"))
     return g.output(
-        *best, found, *g.operator("UNIQUE", [data(g, rng, [12], np.int32)], outputs, options("Unique"))
+        g.operator(
+            "EMBEDDING_LOOKUP", [picks, table], g.tensor((), pick(rng, np.float32, np.float32, np.float16))
+        )
     )
 
 
 @recipe()
-def scatters(g, rng):
-    places = g.fed(indices(rng, 4, (5, 1)))
-    added = g.operator("SCATTER_ND", [places, data(g, rng, [5, 3]), [4, 3]], g.tensor())
-    inputs = [g.fed(indices(rng, 4, (3, 2))), [4, 4], data(g, rng, pick(rng, [], [3])), np.float32(7)]
-    return g.output(added, g.operator("SPARSE_TO_DENSE", inputs, g.tensor(), options("SparseToDense")))
+def range_(g, rng):
+    """Most limits are a whole number of steps away, where the count hangs on the rounding."""
+    dtype, count = np.dtype(data_type(rng, np.float32, np.float32, np.int32)), between(rng, 0, 120)
+    unit = pick(rng, 0.1, 0.01, 0.3, 1.0) if dtype.kind == "f" else 1
+    start, delta = unit * between(rng, -9, 9), unit * pick(rng, 1, 2, 7, -1, -3)
+    limit = start + delta * (count + pick(rng, 0, 0, 0.5))
+    inputs = [g.fed(np.array(x).astype(dtype)) for x in (start, limit, delta)]
+    g.model.error = 0
+    return g.output(g.operator("RANGE", inputs))
+
+
+@recipe()
+def one_hot(g, rng):
+    dims = shape(rng, 0, 3)
+    picks, on = data(g, rng, dims, pick(rng, np.int32, np.int64)), movable(g, rng, pick(rng, [], [1]))
+    inputs = [picks, parameter(g, rng, extent(rng)), on, twin(g, rng, on)]
+    table = options("OneHot", axis=between(rng, -1, len(dims)))
+    return g.output(g.operator("ONE_HOT", inputs, moved(g, rng, on), table))
+
+
+@recipe()
+def top_k(g, rng):
+    dims = shape(rng, 1, 3)
+    x, k = movable(g, rng, dims), parameter(g, rng, between(rng, 0, dims[-1]), np.int16)
+    outputs = [moved(g, rng, x), g.tensor((), pick(rng, np.int32, np.int16))]
+    return g.output(*g.operator("TOPK_V2", [x, k], outputs))
+
+
+@recipe()
+def where(g, rng):
+    x = data(g, rng, shape(rng), bool) if flip(rng) else movable(g, rng, shape(rng))
+    return g.output(g.operator("WHERE", [x], g.tensor((), np.int64)))
+
+
+@recipe()
+def unique(g, rng):
+    x, places = movable(g, rng, [3 * extent(rng)]), g.tensor((), pick(rng, np.int32, np.int64))
+    table = options("Unique", idxOutType=g[places].type)
+    return g.output(*g.operator("UNIQUE", [x], [moved(g, rng, x), places], table))
+
+
+@recipe()
+def scatter_nd(g, rng):
+    dims, outer = shape(rng, 1, 3), shape(rng, 0, 2)
+    depth = between(rng, 1, len(dims))
+    places, x = g.fed(indices(rng, dims[:depth], [*outer, depth])), movable(g, rng, outer + dims[depth:])
+    g.model.error = 1e-5
+    return g.output(g.operator("SCATTER_ND", [places, x, parameter(g, rng, dims)], moved(g, rng, x)))
+
+
+@recipe()
+def sparse_to_dense(g, rng):
+    dims, count = between(rng, 1, 5, between(rng, 1, 4)), extent(rng)
+    form = pick(rng, [count, 1], [count], []) if len(dims) == 1 else [count, len(dims)]
+    places = indices(rng, dims if form else dims[0], form, np.int64)
+    x = movable(g, rng, pick(rng, [], form[:1]))
+    inputs = [g.fed(places), np.array(dims, places.dtype), x, twin(g, rng, x, [])]
+    table = options("SparseToDense", validateIndices=flip(rng))
+    return g.output(g.operator("SPARSE_TO_DENSE", inputs, moved(g, rng, x), table))
 
 
 @recipe("SEGMENT_SUM", *(f"UNSORTED_SEGMENT_{name}" for name in ("SUM", "PROD", "MAX", "MIN")))
 def segments(g, rng, name):
-    x = data(g, rng, [5, *shape(rng, 0, 2)], pick(rng, np.float32, np.int32))
+    dims, count = shape(rng, 1, 3), extent(rng)
+    x = data(g, rng, dims, pick(rng, np.float32, np.int32))
     if name == "SEGMENT_SUM":
-        return g.output(g.operator(name, [x, g.fed(np.cumsum([0, *between(rng, 0, 1, 4)], dtype=np.int32))]))
-    return g.output(g.operator(name, [x, g.fed(indices(rng, 4, 5) - 1), np.int32(4)]))
+        steps = rng.integers(0, 2, dims[0]) * (np.arange(dims[0]) > 0)
+        return g.output(g.operator(name, [x, g.fed(np.cumsum(steps, dtype=np.int32))]))
+    ids = indices(rng, count + 1, dims[: between(rng, 1, len(dims))]) - 1
+    return g.output(g.operator(name, [x, g.fed(ids), parameter(g, rng, pick(rng, count, [count]))]))
 
 
 @recipe()
 def update_slice(g, rng):
     dims = shape(rng)
-    x, starts = data(g, rng, dims), g.fed(indices(rng, 7, len(dims)) - 1)
-    update = twin(g, rng, x, [between(rng, 1, n) for n in dims])
-    return g.output(g.operator("DYNAMIC_UPDATE_SLICE", [x, update, starts]))
+    x = movable(g, rng, dims)
+    update = twin(g, rng, x, [between(rng, 0 if rarely(rng) else min(n, 1), n) for n in dims])
+    dtype = pick(rng, np.int32, np.int64)
+    far = np.iinfo(dtype).max // 2 + 1
+    starts = np.array([pick(rng, far, -far) if rarely(rng) else between(rng, -2, 6) for _ in dims], dtype)
+    return g.output(g.operator("DYNAMIC_UPDATE_SLICE", [x, update, g.fed(starts)], moved(g, rng, x)))
 
 
 @recipe()
-def sequences_and_diagonals(g, rng):
-    dims = shape(rng, 3, 3)
-    x, (batch, time) = data(g, rng, dims), rng.permutation(3)[:2].tolist()
+def reverse_sequence(g, rng):
+    dims = shape(rng, 2, 4)
+    x, (batch, time) = movable(g, rng, dims), rng.permutation(len(dims))[:2].tolist()
+    lengths = g.fed(indices(rng, dims[time] + 1, dims[batch], np.int64))
     table = options("ReverseSequence", seqDim=time, batchDim=batch)
-    turned = g.operator(
-        "REVERSE_SEQUENCE", [x, g.fed(indices(rng, dims[time] + 1, dims[batch]))], table=table
-    )
-    replaced = g.operator("MATRIX_SET_DIAG", [x, data(g, rng, [dims[0], min(dims[1:])])])
-    return g.output(turned, g.operator("MATRIX_DIAG", [x]), replaced)
+    return g.output(g.operator("REVERSE_SEQUENCE", [x, lengths], moved(g, rng, x), table))
+
+
+@recipe("MATRIX_DIAG", "MATRIX_SET_DIAG")
+def diagonal(g, rng, name):
+    dims = shape(rng, 1 + ("SET" in name), 4)
+    x = movable(g, rng, dims, np.float32, np.int32, np.int64, *QUANTIZED)  # it takes other types for float32
+    inputs = [x, twin(g, rng, x, [*dims[:-2], min(dims[-2:])])] if "SET" in name else [x]
+    return g.output(g.operator(name, inputs, moved(g, rng, x)))
 
 
 @recipe("V4", "V5")
 def suppression(g, rng, version):
-    corners = rng.uniform(0, 1, (12, 2))
-    boxes = g.fed(np.hstack([corners, corners + 0.8]).astype(np.float32))
-    inputs = [boxes, data(g, rng, [12]), np.int32(6), np.float32(0.3), np.float32(-0.5)]
+    """Corners on a grid give overlaps that equal the threshold. LiteRT would repeat a box without area."""
+    count = 3 * extent(rng)
+    corners = rng.integers(0, 3, (count, 2))
+    boxes = g.fed(np.hstack([corners, corners + rng.choice([-2, 1, 2], (count, 2))]).astype(np.float32))
+    scores = g.fed(rng.permutation(count).astype(np.float32) / 2 - 1)
+    bounds = [np.float32(pick(rng, 0.5, 0.3, 0.25, 0.0, 1.0)), np.float32(pick(rng, -0.5, -9, 1, 99))]
+    inputs = [boxes, scores, parameter(g, rng, extent(rng)), *map(pick(rng, g.constant, g.fed), bounds)]
     outputs = [g.tensor((), np.int32), g.tensor((), np.int32)]
     if version == "V5":
         inputs.append(np.float32(0))
@@ -215,17 +205,24 @@ def detector(g, rng, quantized, count=90, **changes):
         ]
     else:
         inputs = [data(g, rng, shapes[0]), data(g, rng, shapes[1]), anchors]
-    outputs, packed = [g.tensor() for _ in range(4)], list(flexbuffers.Dumps(settings))
-    return g.output(*g.operator("TFLite_Detection_PostProcess", inputs, outputs, customOptions=packed))
+    outputs, encoded = [g.tensor() for _ in range(4)], list(flexbuffers.Dumps(settings))
+    return g.output(*g.operator("TFLite_Detection_PostProcess", inputs, outputs, customOptions=encoded))
 
 
 @recipe()
-def detection_of_two_classes(g, rng):
-    return detector(g, rng, False, max_classes_per_detection=2, nms_iou_threshold=0.6)
-
-
-@recipe("fast", "regular")
-def detection(g, rng, kind):
+def fast_detection(g, rng):
     # LiteRT's fast form leaves unused places unset, so there must be enough boxes that stay.
-    few = {"nms_iou_threshold": 0.6} if kind == "fast" else {}
-    return detector(g, rng, kind == "fast" and flip(rng), use_regular_nms=kind == "regular", **few)
+    classes, most = between(rng, 1, 3), between(rng, 1, 12)
+    quantized = classes == 1 and flip(rng)
+    changes = {"max_classes_per_detection": classes, "max_detections": most}
+    return detector(g, rng, quantized, nms_iou_threshold=pick(rng, 0.6, 1.0), **changes)
+
+
+@recipe()
+def regular_detection(g, rng):
+    changes = {
+        "max_detections": between(rng, 1, 12),
+        "detections_per_class": pick(rng, 5, 1, 100),
+        "nms_score_threshold": pick(rng, 0.2, -9.0, 2.0),
+    }
+    return detector(g, rng, False, pick(rng, 90, 1, 5), use_regular_nms=True, **changes)

@@ -2,18 +2,23 @@
 
 import numpy as np
 
-from tests.tflite.recipes.drawing import between, data, flip, pick, recipe, values
-from tests.tflite.writer import ABSENT, RELU, RELU6, TANH, Graph, options
+from tests.tflite.recipes.drawing import between, data, flip, parameter, pick, recipe, values
+from tests.tflite.writer import ABSENT, RELU, RELU6, RELU_N1_TO_1, TANH, Graph, options
 
-BATCH, STEPS, DEPTH, CELLS = 2, 3, 5, 8
-
-
-def state(g, width, dtype=np.float32, quantization=None):
-    return g.tensor([BATCH, width], dtype, quantization, isVariable=True)
+DEPTH, CELLS = 5, 8
 
 
-def sequence(time_major):
-    return [STEPS, BATCH, DEPTH] if time_major else [BATCH, STEPS, DEPTH]
+def state(g, batch, width, dtype=np.float32, quantization=None):
+    return g.tensor([batch, width], dtype, quantization, isVariable=True)
+
+
+def sequence(rng, batch, time_major):
+    steps = pick(rng, 3, 3, 1, 2)
+    return [steps, batch, DEPTH] if time_major else [batch, steps, DEPTH]
+
+
+def cell_activation(rng, *others):
+    return pick(rng, TANH, TANH, RELU6, RELU, RELU_N1_TO_1, *others)
 
 
 def weights(g, rng, dims, kind="float", dtype=np.int8):
@@ -57,24 +62,28 @@ def lstm_step(g, rng, kind):
 
 @recipe("float", "hybrid", "integer")
 def lstm(g, rng, kind, name="UNIDIRECTIONAL_SEQUENCE_LSTM"):
+    batch = between(rng, 1, 3)
     features, integer, time_major = lstm_features(rng, "norm"), kind == "integer", flip(rng)
     x = data(
-        g, rng, [BATCH, DEPTH] if name == "LSTM" else sequence(time_major), np.int8 if integer else np.float32
+        g,
+        rng,
+        [batch, DEPTH] if name == "LSTM" else sequence(rng, batch, time_major),
+        np.int8 if integer else np.float32,
     )
     inputs, width = lstm_weights(g, rng, kind, features)
     scale, fields = (1 / 100, between(rng, -5, 5)), {}
     if integer:
-        inputs += [state(g, width, np.int8, scale), state(g, CELLS, np.int16, (2.0**-11, 0))]
+        inputs += [state(g, batch, width, np.int8, scale), state(g, batch, CELLS, np.int16, (2.0**-11, 0))]
         # Without a projection, the hidden state is the output.
         hidden = g.tensor([0], np.int8, (1 / 128, 0) if "projection" in features else scale)
         fields["intermediates"] = [*(g.tensor([0], np.int16, (2.0**-12, 0)) for _ in range(4)), hidden]
     else:
-        inputs += [state(g, width), state(g, CELLS)]
+        inputs += [state(g, batch, width), state(g, batch, CELLS)]
     for gate in range(4):
         present = "norm" in features and (gate or "cifg" not in features)
         inputs.append(weights(g, rng, [CELLS], kind if integer else "float", np.int16) if present else ABSENT)
 
-    activation = pick(rng, TANH, RELU6, RELU) if kind == "float" else TANH
+    activation = cell_activation(rng) if kind == "float" else TANH
     settings = {"fusedActivationFunction": activation, "cellClip": pick(rng, 0.0, 0.8)}
     settings["projClip"] = 0.0 if integer else pick(rng, 0.0, 0.5)
     if name == "LSTM":
@@ -89,6 +98,7 @@ def lstm(g, rng, kind, name="UNIDIRECTIONAL_SEQUENCE_LSTM"):
 
 @recipe("float", "uint8")
 def basic_lstm(g, rng, kind):
+    batch = between(rng, 1, 3)
     dtypes = (np.float32,) * 2 if kind == "float" else (np.uint8, np.int16)
     unit, cell, sums, small = [None] * 4
     if kind == "uint8":
@@ -99,9 +109,9 @@ def basic_lstm(g, rng, kind):
         small and (2.0**-15, 0),
     )
     x, h, c = (
-        g.fed(values(rng, [BATCH, DEPTH], dtypes[0]), unit),
-        state(g, CELLS, dtypes[0], unit),
-        state(g, CELLS, dtypes[1], cell),
+        g.fed(values(rng, [batch, DEPTH], dtypes[0]), unit),
+        state(g, batch, CELLS, dtypes[0], unit),
+        state(g, batch, CELLS, dtypes[1], cell),
     )
     outputs = [g.like(h), g.like(c), g.like(x), g.tensor((), dtypes[1], sums)]
     table = options("LSTM", kernelType=1, fusedActivationFunction=TANH)
@@ -110,11 +120,12 @@ def basic_lstm(g, rng, kind):
 
 @recipe()
 def bidirectional_lstm(g, rng):
+    batch = between(rng, 1, 3)
     features, time_major = lstm_features(rng), flip(rng)
     merge = time_major and flip(rng)  # merged and batch-major, LiteRT looks for the state in the wrong place
     (forward, width), (reverse, _) = (lstm_weights(g, rng, "float", features) for _ in range(2))
-    states = [state(g, size) for size in (width, CELLS) * 2]
-    inputs = [data(g, rng, sequence(time_major)), *forward, *reverse, *states, *[ABSENT] * 9]
+    states = [state(g, batch, size) for size in (width, CELLS) * 2]
+    inputs = [data(g, rng, sequence(rng, batch, time_major)), *forward, *reverse, *states, *[ABSENT] * 9]
     table = options(
         "BidirectionalSequenceLSTM", fusedActivationFunction=TANH, mergeOutputs=merge, timeMajor=time_major
     )
@@ -124,14 +135,16 @@ def bidirectional_lstm(g, rng):
 
 @recipe("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN", "BIDIRECTIONAL_SEQUENCE_RNN")
 def rnn(g, rng, name):
+    batch = between(rng, 1, 3)
+
     def cell():
         return [
             *(weights(g, rng, dims) for dims in ([CELLS, DEPTH], [CELLS, CELLS], [CELLS])),
-            state(g, CELLS),
+            state(g, batch, CELLS),
         ]
 
-    time_major, settings = flip(rng), {"fusedActivationFunction": pick(rng, TANH, RELU6, RELU)}
-    inputs = [data(g, rng, [BATCH, DEPTH] if name == "RNN" else sequence(time_major)), *cell()]
+    time_major, settings = flip(rng), {"fusedActivationFunction": cell_activation(rng, 0)}
+    inputs = [data(g, rng, [batch, DEPTH] if name == "RNN" else sequence(rng, batch, time_major)), *cell()]
     if name == "RNN":
         return g.output(g.operator(name, inputs, table=options("RNN", **settings)))
     if name.startswith("UNI"):
@@ -139,24 +152,30 @@ def rnn(g, rng, name):
             g.operator(name, inputs, table=options("SequenceRNN", timeMajor=time_major, **settings))
         )
     table = options("BidirectionalSequenceRNN", timeMajor=time_major, **settings)
-    return g.output(*g.operator(name, [*inputs, *cell(), *[ABSENT] * 3], [g.tensor(), g.tensor()], table))
+    table.mergeOutputs = flip(rng)
+    outputs = [g.tensor() for _ in range(2 - table.mergeOutputs)]
+    return g.output(*g.operator(name, [*inputs, *cell(), *[ABSENT] * 3], outputs, table))
 
 
 @recipe("float", "integer")
 def svdf(g, rng, kind):
-    rank, memory, integer = between(rng, 1, 2), between(rng, 2, 4), kind == "integer"
+    batch = between(rng, 1, 3)
+    rank, memory, integer = between(rng, 1, 2), between(rng, 1, 4), kind == "integer"
     filters = 3 * rank
-    inputs = [data(g, rng, [BATCH, DEPTH], np.int8 if integer else np.float32)]
+    inputs = [data(g, rng, [batch, DEPTH], np.int8 if integer else np.float32)]
     inputs += [weights(g, rng, [filters, DEPTH], kind), weights(g, rng, [filters, memory], kind, np.int16)]
     if integer:
         g[inputs[2]].quantization.scale = [2.0**-8]
         g.model.record.buffers[g[inputs[2]].buffer].data = (
             values(rng, filters * memory, np.int8).astype(np.int16).view(np.uint8)
         )
-        inputs += [np.array([9000, -70000, 0], np.int32), state(g, filters * memory, np.int16, (2.0**-11, 0))]
+        inputs += [
+            np.array([9000, -70000, 0], np.int32),
+            state(g, batch, filters * memory, np.int16, (2.0**-11, 0)),
+        ]
     else:
-        inputs += [values(rng, 3), state(g, filters * memory)]
-    table = options("SVDF", rank=rank, fusedActivationFunction=RELU)
+        inputs += [values(rng, 3), state(g, batch, filters * memory)]
+    table = options("SVDF", rank=rank, fusedActivationFunction=RELU if integer else cell_activation(rng, 0))
     return g.output(g.operator("SVDF", inputs, table=table))
 
 
@@ -213,9 +232,9 @@ def loop(g, rng, kind):
     body.output(body.operator("ADD", [turn, np.int32(1)], table=options("Add")), y, factor)
     table = options("While", condSubgraphIndex=test.index, bodySubgraphIndex=body.index)
     outputs = [g.tensor((), np.int32), g.tensor([3]), g.tensor([3])]
-    return g.output(
-        *g.operator("WHILE", [np.int32(0), data(g, rng, [3]), values(rng, 3)], outputs, table)[:2]
-    )
+    start = data(g, rng, [pick(rng, 3, 0, 1) if kind == "growing" else 3])
+    inputs = [parameter(g, rng, pick(rng, 0, 0, 9)), start, values(rng, 3)]
+    return g.output(*g.operator("WHILE", inputs, outputs, table)[: pick(rng, 2, 3)])
 
 
 @recipe()

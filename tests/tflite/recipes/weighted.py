@@ -5,8 +5,23 @@ import struct
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from tests.tflite.recipes.drawing import between, data, flip, pick, recipe, result, shape, values
-from tests.tflite.writer import ABSENT, RELU, RELU6, SAME, VALID, options
+from tests.tflite.recipes.drawing import (
+    activation,
+    between,
+    broadcasting_to,
+    data,
+    extent,
+    flip,
+    parameter,
+    pick,
+    rarely,
+    recipe,
+    result,
+    shape,
+    values,
+)
+from tests.tflite.recipes.reducing import image
+from tests.tflite.writer import ABSENT, SAME, VALID, options, packed
 
 DATA_TYPES = {"float": np.float32, "half": np.float32, "int8": np.int8, "uint8": np.uint8, "int16": np.int16}
 KINDS = (*DATA_TYPES, "hybrid")
@@ -24,10 +39,11 @@ def operands(g, rng, kind, dims, weight_dims, axis=0):
         scales = np.array([0.01])
         weights = g.constant(values(rng, weight_dims, np.uint8), (scales, between(rng, 100, 150)))
     else:
-        scales = rng.uniform(0.005, 0.01, channels)
+        scales = rng.uniform(0.005, 0.01, 1 if rarely(rng, 4) or not channels else channels)
         weights = g.constant(values(rng, weight_dims, np.int8), (scales, 0, axis))
     if kind == "hybrid":
-        g.model.error = 0.03  # LiteRT rounds the data to 8 bits, and armjit does not
+        # LiteRT rounds the data to 8 bits, and armjit does not. Those errors add up over a sum's terms.
+        g.model.error = 0.03 * max(np.prod(weight_dims) / max(channels, 1) / 4, 1) ** 0.5
     elif dtype != np.float32:
         steps = rng.integers(-3000, 3000, channels).astype(np.int64 if kind == "int16" else np.int32)
         bias = g.constant(steps, (scales * np.float32(g[x].quantization.scale[0]), 0))
@@ -35,93 +51,105 @@ def operands(g, rng, kind, dims, weight_dims, axis=0):
 
 
 def window(rng, kind, axes="HW", dilated=True, **more):
-    fields = {f"stride{axis}": between(rng, 1, 3) for axis in axes}
+    fields = {f"stride{axis}": pick(rng, 1, 1, 2, 3, 7) for axis in axes}
     if dilated:
-        fields |= {f"dilation{axis}Factor": between(rng, 1, 2) for axis in axes}
-    activation = pick(rng, 0, RELU, RELU6)
-    return options(kind, padding=pick(rng, SAME, VALID), fusedActivationFunction=activation, **fields, **more)
+        fields |= {f"dilation{axis}Factor": pick(rng, 1, 1, 1, 2, 5) for axis in axes}
+    padding = pick(rng, SAME, VALID)
+    return options(kind, padding=padding, fusedActivationFunction=activation(rng), **fields, **more)
+
+
+def _maybe_without_bias(rng, inputs):
+    return inputs[:2] + pick(rng, [], [ABSENT]) if rarely(rng, 5) else inputs
 
 
 @recipe(*KINDS)
 def convolution(g, rng, kind):
-    groups = pick(rng, 1, 2) if kind in ("float", "int8") else 1
-    depth, filters = between(rng, 1, 4), groups * between(rng, 2, 4)
-    dims = [between(rng, 1, 2), *between(rng, 5, 8, 2), depth * groups]
-    inputs, y = operands(g, rng, kind, dims, [filters, *between(rng, 1, 3, 2), depth])
-    return g.output(g.operator("CONV_2D", inputs, y, window(rng, "Conv2D")))
+    groups, depth = pick(rng, 1, 1, 2, 3), pick(rng, 1, 2, 3, 9)
+    weight_dims = [groups * pick(rng, 1, 2, 3, 9), *between(rng, 1, 4, 2), depth]
+    inputs, y = operands(g, rng, kind, image(rng, depth * groups), weight_dims)
+    return g.output(g.operator("CONV_2D", _maybe_without_bias(rng, inputs), y, window(rng, "Conv2D")))
 
 
 @recipe(*KINDS)
 def depthwise(g, rng, kind):
-    channels, multiplier = between(rng, 2, 4), between(rng, 1, 3)
-    weight_dims = [1, *between(rng, 1, 3, 2), channels * multiplier]
-    inputs, y = operands(g, rng, kind, [1, *between(rng, 5, 8, 2), channels], weight_dims, axis=3)
-    table = window(rng, "DepthwiseConv2D", depthMultiplier=multiplier)
-    return g.output(g.operator("DEPTHWISE_CONV_2D", inputs, y, table))
+    channels, multiplier = pick(rng, 1, 2, 3, 17), between(rng, 1, 3)
+    weight_dims = [1, *between(rng, 1, 4, 2), channels * multiplier]
+    inputs, y = operands(g, rng, kind, image(rng, channels), weight_dims, axis=3)
+    table = window(rng, "DepthwiseConv2D", depthMultiplier=pick(rng, multiplier, 0))
+    return g.output(g.operator("DEPTHWISE_CONV_2D", _maybe_without_bias(rng, inputs), y, table))
 
 
 @recipe()
 def convolution_3d(g, rng):
-    inputs, y = operands(
-        g, rng, "float", [1, *between(rng, 5, 6, 3), 2], [*between(rng, 1, 3, 3), 2, 3], axis=4
-    )
-    return g.output(g.operator("CONV_3D", inputs, y, window(rng, "Conv3D", "DHW")))
+    weight_dims = between(rng, 1, 3, 5)
+    inputs, y = operands(g, rng, "float", image(rng, weight_dims[3], axes=3), weight_dims, axis=4)
+    return g.output(g.operator("CONV_3D", _maybe_without_bias(rng, inputs), y, window(rng, "Conv3D", "DHW")))
 
 
-@recipe("float", "int8", "uint8")
+@recipe("float", "int8", "uint8", "int16", "hybrid")
 def transposed(g, rng, kind):
-    table, kernel, size = (
-        window(rng, "TransposeConv", dilated=False),
-        between(rng, 1, 4, 2),
-        between(rng, 4, 9, 2),
-    )
+    table, kernel = window(rng, "TransposeConv", dilated=False), between(rng, 1, 4, 2)
+    (batch, *size, filters), depth = image(rng, between(rng, 1, 3)), between(rng, 1, 3)
     spans = (1, 1) if table.padding == SAME else kernel
-    counts = [(n - k) // s + 1 for n, k, s in zip(size, spans, (table.strideH, table.strideW), strict=True)]
-    (x, weights, bias), y = operands(g, rng, kind, [1, *counts, 2], [3, *kernel, 2])
-    return g.output(
-        g.operator("TRANSPOSE_CONV", [[1, *size, 3], weights, x, bias][: pick(rng, 3, 4)], y, table)
-    )
+    strides = table.strideH, table.strideW
+    counts = [max((n - k) // s + 1, 0) for n, k, s in zip(size, spans, strides, strict=True)]
+    (x, weights, bias), y = operands(g, rng, kind, [batch, *counts, depth], [filters, *kernel, depth])
+    inputs = [parameter(g, rng, [batch, *size, filters]), weights, x, bias]
+    return g.output(g.operator("TRANSPOSE_CONV", inputs[: pick(rng, 3, 4)], y, table))
 
 
 @recipe()
 def transposed_with_bias(g, rng):
-    (height, width), kernel, same = between(rng, 2, 5, 2), between(rng, 2, 4), flip(rng)
-    inputs, y = operands(g, rng, "float", [1, height, width, 2], [3, kernel, kernel, 2])
-    g[y].shape = [1, *(2 * n + (0 if same else kernel - 2) for n in (height, width)), 3]
+    sizes, kernel, same = between(rng, 1, 5, 2), between(rng, 2, 4), flip(rng)
+    strides = between(rng, 1, kernel, 2)
+    inputs, y = operands(g, rng, "float", [1, *sizes, 2], [3, kernel, kernel, 2])
+    g[y].shape = [1, *(s * n + (0 if same else kernel - s) for n, s in zip(sizes, strides, strict=True)), 3]
     g.model.kernels = "AUTO"  # only XNNPACK has this operator
-    packed = list(struct.pack("<3i", 1 if same else 2, 2, 2))
-    return g.output(g.operator("Convolution2DTransposeBias", inputs, y, customOptions=packed))
+    encoded = list(struct.pack("<3i", 1 if same else 2, *strides[::-1]))
+    return g.output(g.operator("Convolution2DTransposeBias", inputs, y, customOptions=encoded))
 
 
 @recipe(*KINDS)
 def fully_connected(g, rng, kind):
-    dims = shape(rng, 2, 3)
-    inputs, y = operands(g, rng, kind, dims, [between(rng, 2, 6), dims[-1]])
-    table = options("FullyConnected", keepNumDims=flip(rng), fusedActivationFunction=pick(rng, 0, RELU))
-    return g.output(g.operator("FULLY_CONNECTED", [*inputs[:2], pick(rng, inputs[2], ABSENT)], y, table))
+    dims, keep = shape(rng, 1, 4), flip(rng)
+    depth = dims[-1] if keep else int(np.prod(dims[between(rng, 0, len(dims) - 1) :]))
+    if not depth:  # LiteRT then gives stored zeros, without the bias
+        depth = dims[-1] = 3
+    inputs, y = operands(g, rng, kind, dims, [extent(rng), depth])
+    table = options("FullyConnected", keepNumDims=keep, fusedActivationFunction=activation(rng))
+    table.asymmetricQuantizeInputs = flip(rng)
+    return g.output(g.operator("FULLY_CONNECTED", _maybe_without_bias(rng, inputs), y, table))
 
 
-@recipe()
-def four_bit_weights(g, rng):
-    nibbles = rng.integers(-7, 8, 3 * 6).astype(np.uint8) & 15
-    weights = g.constant(nibbles[::2] | nibbles[1::2] << 4, (0.2, 0), shape=(3, 6), dtype="INT4")
-    inputs = [data(g, rng, [2, 6], np.int8), weights, ABSENT]
+@recipe("INT4", "INT2")
+def narrow_weights(g, rng, kind):
+    dims, dtype = [between(rng, 1, 5), pick(rng, 4, 8, 32, 3, 6)], pick(rng, np.int8, np.int16, np.float32)
+    scales = rng.uniform(0.1, 0.2, pick(rng, 1, dims[0])), 0
+    weights = g.constant(packed(values(rng, dims, np.int8), int(kind[3])), scales, shape=dims, dtype=kind)
+    inputs = [data(g, rng, [2, dims[1]], dtype), weights, ABSENT]
+    g.model.error = 0.03
     return g.output(
-        g.operator("FULLY_CONNECTED", inputs, result(g, rng, np.int8, 9), options("FullyConnected"))
+        g.operator("FULLY_CONNECTED", inputs, result(g, rng, dtype, 9), options("FullyConnected"))
     )
+
+
+def blockwise(g, stored, scales, size=0, block_shape=None):
+    """A constant of 4-bit integers, with a tensor of scales for its blocks."""
+    weights = g.constant(packed(stored, 4), shape=stored.shape, dtype="INT4")
+    details = schema.BlockwiseQuantizationT(g.constant(scales), ABSENT, size, block_shape)
+    g[weights].quantization = quantization = schema.QuantizationParametersT()
+    quantization.detailsType, quantization.details = schema.QuantizationDetails.BlockwiseQuantization, details
+    return weights
 
 
 @recipe()
 def blockwise_weights(g, rng):
-    nibbles = rng.integers(-7, 8, 4 * 64).astype(np.uint8) & 15
-    weights = g.constant(nibbles[::2] | nibbles[1::2] << 4, shape=(4, 64), dtype="INT4")
-    details = schema.BlockwiseQuantizationT()
-    details.scales, details.zeroPoints = g.constant(rng.uniform(0.1, 1, (4, 2)).astype(np.float16)), ABSENT
-    details.blockSize = 32
-    g[weights].quantization = quantization = schema.QuantizationParametersT()
-    quantization.detailsType, quantization.details = schema.QuantizationDetails.BlockwiseQuantization, details
+    rows, blocks, size = between(rng, 1, 5), between(rng, 1, 3), pick(rng, 32, 64)
+    scales = rng.uniform(0.1, 1, (rows, blocks)).astype(np.float16)
+    stored = values(rng, (rows, blocks * size), np.int8)
+    weights = blockwise(g, stored, scales, size, pick(rng, None, [1, size]))
     g.model.error = 0.03
-    inputs = [data(g, rng, [2, 64]), weights, values(rng, 4)]
+    inputs = [data(g, rng, [2, blocks * size]), weights, values(rng, rows)]
     return g.output(g.operator("FULLY_CONNECTED", inputs, table=options("FullyConnected")))
 
 
@@ -160,12 +188,17 @@ def sparse_weights(g, rng, kind):
     return g.output(g.operator("FULLY_CONNECTED", inputs, table=options("FullyConnected")))
 
 
-@recipe("float", "int8")
+@recipe("float", "int8", "int16", "hybrid")
 def batch_matmul(g, rng, kind):
-    (rows, depth, columns), swap_x, swap_y = between(rng, 1, 5, 3), flip(rng), flip(rng)
-    x = data(g, rng, [2, 1, *((depth, rows) if swap_x else (rows, depth))], DATA_TYPES[kind])
-    y = data(
-        g, rng, [*pick(rng, [], [3]), *((columns, depth) if swap_y else (depth, columns))], DATA_TYPES[kind]
-    )
-    table = options("BatchMatMul", adjX=swap_x, adjY=swap_y)
-    return g.output(g.operator("BATCH_MATMUL", [x, y], result(g, rng, DATA_TYPES[kind], 9), table))
+    (rows, depth, columns), swap_x, swap_y = shape(rng, 3, 3), flip(rng), flip(rng)
+    # With quantized weights and two batch axes, LiteRT takes the scales of the wrong rows.
+    batch, dtype = shape(rng, 0, 1 if kind == "hybrid" else 3), DATA_TYPES.get(kind, np.float32)
+    x = data(g, rng, [*broadcasting_to(rng, batch), *((depth, rows) if swap_x else (rows, depth))], dtype)
+    dims = [*broadcasting_to(rng, batch), *((columns, depth) if swap_y else (depth, columns))]
+    if kind == "hybrid":
+        y, g.model.error = g.constant(values(rng, dims, np.int8), (0.01, 0)), 0.03
+    else:
+        y = data(g, rng, dims, dtype)
+    sums = g.tensor((), np.int32) if kind == "int8" and rarely(rng) else result(g, rng, dtype, 9)
+    table = options("BatchMatMul", adjX=swap_x, adjY=swap_y, asymmetricQuantizeInputs=flip(rng))
+    return g.output(g.operator("BATCH_MATMUL", [x, y], sums, table))

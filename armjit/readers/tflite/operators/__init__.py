@@ -8,7 +8,18 @@ from armjit.readers.tflite.operators import (
     recurrent,
     reducing,
     signals,
+    slicing,
     weighted,
 )
 
-__all__ = ["control", "elementwise", "indexing", "moving", "recurrent", "reducing", "signals", "weighted"]
+__all__ = [
+    "control",
+    "elementwise",
+    "indexing",
+    "moving",
+    "recurrent",
+    "reducing",
+    "signals",
+    "slicing",
+    "weighted",
+]

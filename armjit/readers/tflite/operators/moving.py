@@ -3,12 +3,11 @@
 import numpy as np
 
 from armjit.graph import Tensor
-from armjit.layers.arithmetic import ElementwiseBinary
 from armjit.layers.blocks import BatchToSpaceNd, DepthToSpace, SpaceToBatchNd, SpaceToDepth
-from armjit.layers.operation import to_real
+from armjit.layers.operation import axis_of, to_real
 from armjit.layers.repeating import Stack, Tile
 from armjit.layers.reshaping import BroadcastTo, ExpandDims, Rank, Reshape, Squeeze, Transpose
-from armjit.layers.slicing import Concat, Pad, ReverseV2, Slice, Splitter, StridedSlice
+from armjit.layers.slicing import Concat, Pad, ReverseV2, Splitter
 from armjit.readers.tflite.node import Node, converts, require
 
 
@@ -23,7 +22,10 @@ def reshape(node: Node) -> Tensor:
 
 @converts("SQUEEZE")
 def squeeze(node: Node) -> Tensor:
-    return node.add(Squeeze(tuple(dict.fromkeys(node.option("SqueezeDims") or ())) or None), node[0])
+    """An axis may be named twice, even from both ends."""
+    axes, rank = node.option("SqueezeDims") or (), node[0].info.rank
+    distinct = dict.fromkeys(axis_of(axis, rank) if rank else axis for axis in axes)
+    return node.add(Squeeze(tuple(distinct) or None), node[0])
 
 
 @converts("EXPAND_DIMS")
@@ -34,9 +36,8 @@ def expand_dims(node: Node) -> Tensor:
 @converts("TRANSPOSE")
 def transpose(node: Node) -> Tensor:
     axes = node.integers(1)
-    if axes.value is not None:
-        axes = node.network.constant(np.where(axes.value < 0, axes.value + len(axes.value), axes.value))
-    return node.add(Transpose(), node[0], axes=axes)
+    from_the_front = node.binary("Add", axes, node.shape_of(axes, axes.info.dtype))
+    return node.add(Transpose(), node[0], axes=node.where_negative(axes, from_the_front))
 
 
 @converts("SHAPE")
@@ -94,7 +95,11 @@ def zeros_like(node: Node) -> Tensor:
 
 @converts("CONCATENATION")
 def concatenation(node: Node) -> Tensor:
-    return node.finish(Concat(node.option("Axis")), *node.inputs())
+    """Only uint8 parts are rescaled. Scalars make a vector."""
+    parts = node.inputs()
+    if node.result().dtype != np.uint8:
+        parts = [node.unscaled(position) for position in range(len(parts))]
+    return node.finish((Stack if node[0].shape == () else Concat)(node.option("Axis")), *parts)
 
 
 @converts("PACK")
@@ -128,26 +133,6 @@ def split_v(node: Node) -> list[Tensor]:
     return node.add_layer(Splitter(_parts(node, "NumSplits")), [node[0]], late=late)
 
 
-@converts("SLICE")
-def slice_(node: Node) -> Tensor:
-    return node.add(Slice(), node[0], begin=node.integers(1), size=node.integers(2))
-
-
-@converts("STRIDED_SLICE")
-def strided_slice(node: Node) -> Tensor:
-    operation = StridedSlice(
-        begin_mask=node.option("BeginMask"),
-        end_mask=node.option("EndMask"),
-        shrink_axis_mask=node.option("ShrinkAxisMask"),
-        ellipsis_mask=node.option("EllipsisMask"),
-        new_axis_mask=node.option("NewAxisMask"),
-    )
-    begin, end = node.integers(1), node.integers(2)
-    if node.option("Offset"):
-        end = node.add(ElementwiseBinary("Add"), begin, end)
-    return node.add(operation, node[0], begin=begin, end=end, stride=node.integers(3))
-
-
 @converts("REVERSE_V2")
 def reverse(node: Node) -> Tensor:
     return node.add(ReverseV2(), node[0], axes=node.integers(1))
@@ -162,7 +147,7 @@ def _padding(node: Node) -> Tensor:
 @converts("PAD", "PADV2")
 def pad(node: Node) -> Tensor:
     if not node.has(2):
-        return node.add(Pad(), node[0], padding=_padding(node))
+        return node.add(Pad(), node.unscaled(0), padding=_padding(node))
     require(node[2].info.dtype == node[0].info.dtype, f"it cannot pad {node[0].info} with {node[2].info}")
     value = node[2].value
     if value is None:

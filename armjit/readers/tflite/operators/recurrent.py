@@ -19,11 +19,18 @@ from armjit.readers.tflite.operators.weighted import weights_for_floats
 from armjit.readers.tflite.tensors import tensor_info
 from armjit.tensors import Quantization
 
-_CELL_ACTIVATIONS = {"NONE": "None", "RELU": "ReLu", "RELU6": "BoundedReLu", "TANH": "TanH"}
+_CELL_ACTIVATIONS = {
+    "NONE": "None",
+    "RELU": "ReLu",
+    "RELU6": "BoundedReLu",
+    "RELU_N1_TO_1": "ReLuN1To1",
+    "TANH": "TanH",
+}
 
 
 def _weights(node: Node, position: int) -> Tensor:
-    return node[position] if node[0].info.quantization else weights_for_floats(node, node[position])
+    weights = node.weights(position)
+    return weights if node[0].info.quantization else weights_for_floats(node, weights)
 
 
 def _real(node: Node, position: int) -> Tensor:
@@ -44,8 +51,8 @@ def _stacked(node: Node, gates: Sequence[Tensor]) -> Tensor:
 
 def _store(node: Node, position: int, value: Tensor) -> None:
     require(node.declared(position).is_variable, f"input {position} must be a variable tensor")
-    shape = node[position].info.dims if node[position].info.is_static else node.dims(position)
-    node.scope.state.current[node.scope.handle(node.index(position))] = node.add(Reshape(shape), value)
+    stored = node.add(Reshape(), value, target=node.shape_of(node[position]))
+    node.scope.state.current[node.scope.handle(node.index(position))] = stored
 
 
 def _lstm(node: Node, operation: Lstm, x: Tensor, first: int, state: int, norms: int | None) -> Tensor:
@@ -109,10 +116,10 @@ def _basic_lstm(node: Node) -> list[Tensor]:
     x, h, weights, bias, c = (node[position] for position in range(5))
     if node.choice("FusedActivationFunction", "ActivationFunctionType", _CELL_ACTIVATIONS) != "TanH":
         raise UnsupportedError("KernelType = BASIC, and another activation than TANH")
-    (rows, _), (_, depth) = node.dims(2, rank=2), node.dims(0, rank=2)
+    rows, columns = node.dims(2, rank=2)
     require(rows % 4 == 0 and bias.shape == (rows,), f"{weights.info} and {bias.info} do not hold four gates")
     order = np.arange(rows).reshape(4, rows // 4)[[0, 2, 1, 3]].ravel()
-    halves = np.hsplit(node.value(2)[order], [depth])
+    halves = np.hsplit(node.value(2)[order], [columns - rows // 4])
     constants = [node.network.constant(half, weights.info.quantization) for half in halves]
     operation = QuantizedLstm() if x.info.quantization else Lstm()
     _, *states = node.add_layer(operation, [x, h, c, *constants, node.network.constant(node.value(3)[order])])

@@ -4,6 +4,7 @@ import numpy as np
 
 from armjit.errors import UnsupportedError
 from armjit.graph import Tensor
+from armjit.layers.arithmetic import Comparison, Select
 from armjit.layers.normalization import L2Normalization, Normalization
 from armjit.layers.operation import axis_of
 from armjit.layers.pooling import Pooling2d
@@ -11,6 +12,7 @@ from armjit.layers.reduction import ArgMinMax, LogSoftmax, Mean, Reduce, Softmax
 from armjit.layers.resize import Resize
 from armjit.readers.tflite.node import Node, converts
 from armjit.readers.tflite.operators.weighted import padding, strides
+from armjit.tensors import DataType, Quantization, TensorInfo
 
 _POOLS = {"AVERAGE_POOL_2D": "Average", "MAX_POOL_2D": "Max", "L2_POOL_2D": "L2"}
 _REDUCTIONS = {
@@ -27,7 +29,8 @@ _REDUCTIONS = {
 @converts(*_POOLS)
 def pool(node: Node) -> Tensor:
     size = node.option("FilterHeight"), node.option("FilterWidth")
-    return node.finish(Pooling2d(_POOLS[node.record.name], size, strides(node), padding(node)), node[0])
+    operation = Pooling2d(_POOLS[node.record.name], size, strides(node), padding(node))
+    return node.finish(operation, node[0] if operation.function == "L2" else node.unscaled(0))
 
 
 @converts("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
@@ -42,19 +45,40 @@ def resize(node: Node) -> Tensor:
         coordinates="AlignCorners" if corners else half_pixel if centres else "Asymmetric",
         rounding="HalfUp" if corners else "Floor",
     )
-    return node.finish(operation, node[0], size=node.integers(1, (2,)))
+    return node.finish(operation, node.unscaled(0), size=node.integers(1, (2,)))
 
 
 @converts(*_REDUCTIONS)
 def reduce(node: Node) -> Tensor:
-    axes, rank = node.integers(1), node.rank(0)
-    if axes.value is not None and (rank or node[0].shape == ()):
-        # An axis may be named twice, and a scalar ignores them all.
-        distinct = sorted({axis_of(axis, rank) for axis in axes.value.tolist()}) if rank else []
+    x, axes, rank = node[0], node.integers(1), node.rank(0)
+    if x.shape == ():
+        axes = node.network.constant(np.empty(0, np.int32))  # a scalar ignores them all
+    elif axes.value is not None and rank:
+        distinct = sorted({axis_of(axis, rank) for axis in axes.value.tolist()})
         axes = node.network.constant(np.array(distinct, np.int32))
     function = _REDUCTIONS[node.record.name]
+    if x.info.data_type is DataType.Boolean:
+        function = {"Sum": "Max", "Prod": "Min"}.get(function, function)
     kind = Mean if function == "Mean" else Reduce
-    return node.finish(kind(None, bool(node.option("KeepDims")), function), node[0], axes=axes)
+    y = node.finish(kind(None, bool(node.option("KeepDims")), function), x, axes=axes)
+    of_nothing = _result_of_nothing(function, y.info)
+    if of_nothing is None or not _may_reduce_nothing(x, axes):
+        return y
+    is_empty = node.add(Comparison("Equal"), node.add(Reduce(function="Min"), node.shape_of(x)), 0)
+    return node.add(Select(), is_empty, of_nothing, node.plain(y))
+
+
+def _may_reduce_nothing(x: Tensor, axes: Tensor) -> bool:
+    if x.shape is None:
+        return True
+    return not all(x.shape if axes.value is None else [x.shape[axis] for axis in axes.value])
+
+
+def _result_of_nothing(function: str, info: TensorInfo) -> float | None:
+    """What LiteRT stores for no elements, where that is not what the layer gives."""
+    if info.dtype.kind == "f" and function in ("Max", "Min"):
+        return float(np.finfo(info.dtype).min if function == "Max" else np.finfo(info.dtype).max)
+    return 0 if function == "Mean" and info.dtype.kind in "iu" else None
 
 
 @converts("ARG_MAX", "ARG_MIN")
@@ -76,7 +100,10 @@ def local_response_normalization(node: Node) -> Tensor:
 
 @converts("SOFTMAX")
 def softmax(node: Node) -> Tensor:
-    return node.finish(Softmax(beta=float(node.option("Beta"))), node[0])
+    result = node.result()
+    if result.quantization and result.dtype == np.uint8:  # LiteRT adds no zero point to these
+        result = TensorInfo(None, result.data_type, Quantization(result.quantization.scale))
+    return node.add(Softmax(beta=float(node.option("Beta"))), node[0], like=result)
 
 
 @converts("LOG_SOFTMAX")

@@ -2,12 +2,14 @@
 
 from typing import Any
 
+import numpy as np
 from flatbuffers import flexbuffers
 
 from armjit.errors import ModelFormatError
 from armjit.graph import Tensor
 from armjit.layers.detection import DetectionPostProcess
-from armjit.layers.slicing import StridedSlice
+from armjit.layers.gathering import Gather
+from armjit.layers.slicing import Pad, StridedSlice
 from armjit.layers.spectral import Rfft, Rfft2d
 from armjit.readers.tflite.file import DECODING_ERRORS
 from armjit.readers.tflite.node import Node, converts, require
@@ -15,14 +17,16 @@ from armjit.readers.tflite.node import Node, converts, require
 
 @converts("RFFT2D")
 def rfft2d(node: Node) -> Tensor:
-    lengths = node.integers(1, (2,)).value
-    rows, length = (node.value(1) if lengths is None else lengths).tolist()
-    if rows != 1 or node.dims(0)[-2:-1] == (0,):
-        return node.finish(Rfft2d(length, rows), node[0])
+    lengths = node.integers(1, (2,))
+    rows, length = (node.add(Gather(), lengths, np.array(i)) for i in range(2))
+    if rows.value is None or rows.value != 1:
+        return node.finish(Rfft2d(), node[0], length=length, rows=rows)
     x = node[0]
     if x.shape is None or x.shape[-2:-1] != (1,):
+        # Only the first row counts, and zeros stand in if there is none.
+        x = node.add(Pad(((0, 1),), axes=(-2,)), x)
         x = node.add(StridedSlice((0,), (1,), axes=(-2,)), x)
-    return node.finish(Rfft(length), x)
+    return node.finish(Rfft(), x, length=length)
 
 
 def _custom_options(node: Node, **defaults: Any) -> dict[str, Any]:

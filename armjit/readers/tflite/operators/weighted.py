@@ -6,14 +6,15 @@ import numpy as np
 
 from armjit.errors import UnsupportedError
 from armjit.graph import Tensor
-from armjit.layers.contraction import BatchMatMul, Contraction, FullyConnected
+from armjit.layers.boundary import Input
+from armjit.layers.contraction import BatchMatMul, Contraction, FullyConnected, MatMulInteger
 from armjit.layers.convolution import (
     Convolution2d,
     Convolution3d,
     DepthwiseConvolution2d,
     TransposeConvolution2d,
 )
-from armjit.layers.reshaping import Reshape
+from armjit.layers.reshaping import Reshape, Transpose
 from armjit.layers.slicing import Slice
 from armjit.readers.tflite.node import Node, converts, require
 from armjit.tensors import Dims, Quantization
@@ -43,10 +44,10 @@ def weights_for_floats(node: Node, weights: Tensor) -> Tensor:
 
 def _contract(node: Node, operation: Contraction, data: int = 0, bias: int = 2, **late: Tensor) -> Tensor:
     """`data` and `bias` are positions among the inputs. The weights always come second."""
-    inputs = [node[data], node[1]]
+    inputs = [node[data], node.weights(1)]
     if node[data].info.dtype == np.float32:
-        inputs[1] = weights_for_floats(node, node[1])
-    elif node[data].info.quantization and node[1].info.quantization:
+        inputs[1] = weights_for_floats(node, inputs[1])
+    elif all(tensor.info.quantization for tensor in inputs):
         exact = operation.sums_exactly([tensor.info for tensor in inputs])
         if not exact:
             raise UnsupportedError("scales along another axis than the weights' output channels")
@@ -58,7 +59,20 @@ def _contract(node: Node, operation: Contraction, data: int = 0, bias: int = 2, 
 @converts("CONV_2D")
 def conv_2d(node: Node) -> Tensor:
     groups = max(node.dims(0, rank=4)[3] // max(node.dims(1, rank=4)[3], 1), 1)
-    return _contract(node, Convolution2d(strides(node), padding(node), _dilations(node), groups))
+    operation = Convolution2d(strides(node), padding(node), _dilations(node), groups)
+    if not (_has_open_depth(node, 0) or _has_open_depth(node, 1)):
+        return _contract(node, operation)
+    quotient = node.binary("Div", node.extent_of(node[0], 3), node.extent_of(node[1], 3))
+    return _contract(node, operation, groups=node.binary("Maximum", quotient, 1))
+
+
+def _has_open_depth(node: Node, position: int) -> bool:
+    """Whether the last extent may differ from the stored one, beyond just not having been inferred yet."""
+    tensor = node[position]
+    if tensor.shape is not None and tensor.shape[-1] is not None:
+        return False
+    is_open_input = tensor.shape is not None and isinstance(tensor.producer.operation, Input)
+    return is_open_input or node.declared(position).signature[-1:] == (-1,)
 
 
 @converts("DEPTHWISE_CONV_2D")
@@ -101,4 +115,12 @@ def fully_connected(node: Node) -> Tensor:
 
 @converts("BATCH_MATMUL")
 def batch_matmul(node: Node) -> Tensor:
-    return node.finish(BatchMatMul(bool(node.option("AdjX")), bool(node.option("AdjY"))), node[0], node[1])
+    swaps = bool(node.option("AdjX")), bool(node.option("AdjY"))
+    if node[0].info.dtype != np.int8 or node.result().dtype != np.int32:
+        return node.finish(BatchMatMul(*swaps), node[0], node.weights(1))
+    # The result is the sums of the stored values, whatever their zero points.
+    matrices = []
+    for position, swap in enumerate(swaps):
+        x, rank = node.plain(node[position]), node.rank(position)
+        matrices.append(node.add(Transpose((*range(rank - 2), rank - 1, rank - 2)), x) if swap else x)
+    return node.add(MatMulInteger(), *matrices, 0, 0)

@@ -1,0 +1,174 @@
+"""A subgraph's tensors by their indices, and the model that computes them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+import armjit
+from armjit.compat.litert._details import Details, tensor_details
+from armjit.compat.litert._errors import also, raising
+from armjit.errors import DataTypeError, InvalidArgumentError
+from armjit.graph.layer import check_size
+from armjit.graph.specialize import specialize
+from armjit.readers.tflite.file import ModelFile, TensorRecord
+from armjit.readers.tflite.state import Handle, zero_of
+from armjit.readers.tflite.stateless import Slot, Stateless, to_stateless
+from armjit.readers.tflite.tensors import admitted_shape, tensor_info, tensor_value
+from armjit.tensors import Array, Dims, Shape, TensorInfo
+
+Compile = Callable[[armjit.Network | None], armjit.Model]
+"""None stands for the file itself, whose plan may be in the cache."""
+
+
+class LoadedSubgraph:
+    """Its models have no state. The variables are kept here, so they outlast a model that a resize replaces.
+
+    `resources` has the resource variables, which all the subgraphs of an interpreter share.
+    """
+
+    def __init__(
+        self, file: ModelFile, index: int, resources: dict[Handle, Array], compile: Compile, keep_all: bool
+    ) -> None:
+        self.file, self._index, self.record = file, index, file.subgraphs[index]
+        self._resources, self._compile, self._keep_all = resources, compile, keep_all
+        self._variables = [i for i, tensor in enumerate(self.record.tensors) if tensor.is_variable]
+        self._arrays: dict[int, Array] = {}
+        self._shapes = {i: tensor_info(self.record.tensors[i]).dims for i in self.record.inputs}
+        self._widened: dict[Slot, Shape] = {}
+        """What the model must admit, where that is more than the file says."""
+        self._loaded: tuple[Stateless, armjit.Model] | None = None
+        self._allocated = self._has_inner_shapes = False
+
+    def _tensor(self, index: int) -> TensorRecord:
+        if not isinstance(index, int | np.integer) or not 0 <= index < len(self.record.tensors):
+            raise InvalidArgumentError(f"there is no tensor {index!r}; take 'index' from a tensor's details")
+        return self.record.tensors[index]
+
+    def _info(self, index: int) -> TensorInfo:
+        info = tensor_info(self._tensor(index))
+        return check_size(info.with_shape(self._shapes.get(index, info.shape)))
+
+    def details(self, index: int) -> Details:
+        record = self._tensor(index)
+        is_end = index in self.record.inputs or index in self.record.outputs
+        if self._allocated and not self._has_inner_shapes and not is_end:
+            self._infer_shapes(self._convert(keep_all=True))
+            self._has_inner_shapes = True
+        return tensor_details(record, int(index), self._shapes.get(index, record.shape))
+
+    def resize(self, index: int, shape: Sequence[int], strict: bool) -> None:
+        record, inputs = self._tensor(index), list(self.record.inputs)
+        if index not in inputs and not record.is_variable:
+            raise InvalidArgumentError(f"tensor {index} is no input and no variable; the inputs are {inputs}")
+        info = self._info(index)
+        dims = check_size(info.with_shape(shape)).dims
+        if dims == info.dims:
+            return
+        admitted = info.with_shape(info.shape if record.is_variable else admitted_shape(record))
+        if strict and not admitted.admits(dims):
+            problem = f"input {record.name!r} has the signature {record.signature}: only a -1 can be resized"
+            raise also(InvalidArgumentError(problem), RuntimeError)
+        self._admit(int(index), admitted.with_shape(self._widened.get(index, admitted.shape)), dims)
+        self._shapes[int(index)], self._allocated = dims, False
+
+    def _admit(self, slot: Slot, admitted: TensorInfo, dims: Dims) -> None:
+        """Open the extents that differ, which takes a new model."""
+        if not admitted.admits(dims):
+            old = admitted.shape if admitted.rank == len(dims) and admitted.shape else (None,) * len(dims)
+            self._widened[slot] = tuple(n if n == m else None for n, m in zip(dims, old, strict=True))
+            self._loaded = None
+
+    def _convert(self, keep_all: bool) -> Stateless:
+        shapes = dict[Slot, Shape]((handle, value.shape) for handle, value in self._resources.items())
+        return to_stateless(self.file, self._index, shapes | self._widened, keep_all)
+
+    def _load(self) -> tuple[Stateless, armjit.Model]:
+        if self._loaded is None:
+            found = self._convert(self._keep_all)
+            ends = len(self.record.inputs), len(self.record.outputs)
+            as_in_the_file = not (self._index or self._widened) and ends == (
+                len(found.inputs),
+                len(found.outputs),
+            )
+            self._loaded = (
+                found,
+                self._compile(None if as_in_the_file and not found.initial else found.network),
+            )
+        return self._loaded
+
+    def _infer_shapes(self, found: Stateless) -> None:
+        shapes = {name: self._info(slot).dims for name, slot in found.inputs.items() if isinstance(slot, int)}
+        for layer in specialize(found.network, shapes).output_layers:
+            slot, info = found.outputs[layer.name], layer.inputs[0].info
+            if isinstance(slot, int) and info.is_static:
+                self._shapes[slot] = info.dims
+
+    def allocate(self) -> None:
+        """As in LiteRT, it does nothing unless a shape has changed, and else resets the variable tensors."""
+        if self._allocated:
+            return
+        with raising(RuntimeError):
+            self._infer_shapes(self._load()[0])
+            for index in (*self.record.inputs, *self.record.outputs):
+                info = self._info(index)
+                if index not in self._arrays or self._arrays[index].shape != info.shape:
+                    self._arrays[index] = np.zeros(info.dims, info.dtype)
+            self.reset_variable_tensors()
+        self._allocated, self._has_inner_shapes = True, False
+
+    def reset_variable_tensors(self) -> None:
+        for index in self._variables:
+            record, info = self._tensor(index), self._info(index)
+            self._arrays[index] = np.array(tensor_value(record, info) if record.data.size else zero_of(info))
+
+    def set(self, index: int, value: Any) -> None:
+        name, array, target = self._tensor(index).name, np.asarray(value), self.get(index)
+        if index not in self._arrays:
+            raise InvalidArgumentError(
+                f"tensor {name!r} is a constant; the inputs are {list(self.record.inputs)}"
+            )
+        if array.dtype.newbyteorder("=") != target.dtype:
+            raise DataTypeError(f"tensor {name!r} holds {target.dtype}, not {array.dtype}; use astype")
+        if array.shape != target.shape:
+            raise InvalidArgumentError(
+                f"tensor {name!r} has shape {target.shape}, not {array.shape}; see resize_tensor_input"
+            )
+        target[...] = array
+
+    def get(self, index: int) -> Array:
+        record = self._tensor(index)
+        self.allocate()
+        if index in self._arrays:
+            return self._arrays[index]
+        if record.data.size:
+            return tensor_value(record, tensor_info(record))
+        raise InvalidArgumentError(
+            f"tensor {record.name!r} is not kept; pass experimental_preserve_all_tensors=True, then invoke"
+        )
+
+    def invoke(self) -> None:
+        self.allocate()
+        with raising(RuntimeError):
+            found, model = self._load_for_resources()
+            feed = {
+                name: self._arrays[slot] if isinstance(slot, int) else self._resources[slot]
+                for name, slot in found.inputs.items()
+            }
+            results = model.run(feed)
+        for slot, array in zip(found.outputs.values(), results.values(), strict=True):
+            if isinstance(slot, Handle):
+                self._resources[slot] = array
+            elif slot not in self.record.inputs or slot in self._variables:
+                self._arrays[slot], self._shapes[slot] = array, array.shape
+
+    def _load_for_resources(self) -> tuple[Stateless, armjit.Model]:
+        """A resource variable takes the shape of whatever is assigned to it."""
+        found, model = self._load()
+        for slot, value in found.initial.items():
+            if isinstance(slot, Handle):
+                self._resources.setdefault(slot, value)
+        for port in model.inputs:
+            if isinstance(slot := found.inputs[port.name], Handle):
+                self._admit(slot, port.info, self._resources[slot].shape)
+        return self._load()
