@@ -21,7 +21,6 @@ AGREED, REFUSED, LISTED = "agreed", "LiteRT refused", "armjit refused, as the ma
 LISTED_REFUSALS = (
     "both AlignCorners and HalfPixelCenters",
     "FULLY_CONNECTED with FusedActivationFunction = SIGN_BIT",
-    "name one axis twice",
     "cannot take the shape",
     "does not fit an extent",
 )

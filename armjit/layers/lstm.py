@@ -10,6 +10,7 @@ from armjit.layers.conversion import Dequantize, Quantize
 from armjit.layers.normalization import LayerNormalization
 from armjit.layers.operation import Element, Infos, per_tensor, require, require_choice
 from armjit.layers.recurrent import ADD, COMPLEMENT, DENSE, MUL, Recurrent, clipped, entry, parts, stacked
+from armjit.layers.reshaping import BroadcastTo, ExpandDims
 from armjit.tensors import Array, DataType, Dims, Quantization, Shape, TensorInfo
 
 CELL_ACTIVATIONS = {
@@ -62,6 +63,7 @@ class Lstm(Recurrent):
         "norm_weights",
     )
 
+    takes_no_steps = True
     activation: str = "TanH"
     cifg: bool = False
     cell_clip: float = 0.0
@@ -134,6 +136,9 @@ class Lstm(Recurrent):
 
     def wire(self, apply: Apply, inputs: Sequence[Wire]) -> list[Wire]:
         named, (x, h, c), axis = self.named(inputs), inputs[:3], self.time_axis
+        if not self.steps(x.info.dims):
+            nothing = BroadcastTo((*x.info.dims[:-1], h.info.dims[-1]))
+            return [apply(nothing, apply(ExpandDims((axis or 0,)), h)), h, c]
         if "norm_weights" in named:
             projected = apply(DENSE, x, named["weights"], like=_FLOAT)
         else:

@@ -43,6 +43,13 @@ def test_a_range_counts_and_adds_in_float32(g, limit, delta, count):
     assert_gives(g, g.operator("RANGE", [g.fed(F(n)) for n in (0, limit, delta)]), wanted)
 
 
+@pytest.mark.parametrize(("dtype", "zeros"), [(F, 42), (np.int16, 42), (np.uint8, 41), (np.int8, 41)])
+def test_the_nearest_pixel_is_found_in_float32_but_for_bytes(g, dtype, zeros):
+    inputs = [g.fed(np.arange(2, dtype=dtype).reshape(1, 1, 2, 1)), [1, 82]]
+    y = g.operator("RESIZE_NEAREST_NEIGHBOR", inputs, table=options("ResizeNearestNeighbor"))
+    assert_gives(g, y, np.arange(82).reshape(1, 1, 82, 1) >= zeros)
+
+
 @pytest.mark.parametrize(
     ("bounds", "flags", "wanted"),
     [
@@ -124,6 +131,14 @@ def test_a_reduction_of_nothing(g, name, dtype, wanted):
 def test_an_empty_update_changes_nothing(g):
     inputs = [g.fed(np.ones(2, F)), opened(g, np.zeros(0, F)), [1]]
     assert_gives(g, g.operator("DYNAMIC_UPDATE_SLICE", inputs), [1, 1])
+
+
+def test_a_sequence_without_steps_leaves_the_state(g):
+    unit, total = np.eye(2, dtype=F), g.tensor([1, 2], isVariable=True)
+    for x in (g.fed(np.ones((1, 3, 2), F)), opened(g, np.ones((1, 0, 2), F)), g.fed(np.ones((1, 1, 2), F))):
+        inputs = [x, unit, unit, np.zeros(2, F), total]
+        y = g.operator("UNIDIRECTIONAL_SEQUENCE_RNN", inputs, table=options("SequenceRNN"))
+    assert_gives(g, y, [[[4, 4]]])
 
 
 def test_no_rows_make_no_segments(g):

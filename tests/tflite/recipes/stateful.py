@@ -13,7 +13,7 @@ def state(g, batch, width, dtype=np.float32, quantization=None):
 
 
 def sequence(rng, batch, time_major):
-    steps = pick(rng, 3, 3, 1, 2)
+    steps = pick(rng, 3, 3, 1, 2, 0)
     return [steps, batch, DEPTH] if time_major else [batch, steps, DEPTH]
 
 

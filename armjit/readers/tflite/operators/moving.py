@@ -4,7 +4,7 @@ import numpy as np
 
 from armjit.graph import Tensor
 from armjit.layers.blocks import BatchToSpaceNd, DepthToSpace, SpaceToBatchNd, SpaceToDepth
-from armjit.layers.operation import axis_of, to_real
+from armjit.layers.operation import to_real
 from armjit.layers.repeating import Stack, Tile
 from armjit.layers.reshaping import BroadcastTo, ExpandDims, Rank, Reshape, Squeeze, Transpose
 from armjit.layers.slicing import Concat, Pad, ReverseV2, Splitter
@@ -22,10 +22,7 @@ def reshape(node: Node) -> Tensor:
 
 @converts("SQUEEZE")
 def squeeze(node: Node) -> Tensor:
-    """An axis may be named twice, even from both ends."""
-    axes, rank = node.option("SqueezeDims") or (), node[0].info.rank
-    distinct = dict.fromkeys(axis_of(axis, rank) if rank else axis for axis in axes)
-    return node.add(Squeeze(tuple(distinct) or None), node[0])
+    return node.add(Squeeze(node.option("SqueezeDims") or None), node[0])
 
 
 @converts("EXPAND_DIMS")

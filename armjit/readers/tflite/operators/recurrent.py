@@ -8,6 +8,7 @@ import numpy as np
 from armjit.errors import UnsupportedError
 from armjit.graph import Tensor
 from armjit.layers.activation import Activation
+from armjit.layers.arithmetic import Comparison, Select
 from armjit.layers.contraction import FullyConnected
 from armjit.layers.convolution import Convolution2d
 from armjit.layers.lstm import Lstm, QuantizedLstm, UnidirectionalSequenceLstm, stack_gates
@@ -179,9 +180,11 @@ def _rnn(node: Node, x: Tensor, first: int, time_major: bool) -> Tensor:
     ]
     swap = Transpose((0, 1, 2) if time_major else (1, 0, 2))
     operation = RnnSequence(("bias", "initial_h"), activations=((function.function, function.a, function.b),))
-    outputs, state = node.add_layer(
-        operation, [node.add(swap, x), *[node.add(ExpandDims(), t) for t in inputs]]
-    )
+    sequence, raised = node.add(swap, x), [node.add(ExpandDims(), t) for t in inputs]
+    outputs, state = node.add_layer(operation, [sequence, *raised])
+    if not (sequence.shape and sequence.shape[0]):  # without steps, the layer would clear the state
+        has_steps = node.add(Comparison("Greater"), node.extent_of(sequence, 0), 0)
+        state = node.add(Select(), has_steps, state, raised[-1])
     _store(node, first + 3, state)
     return node.add(swap, node.add(Squeeze((1,)), outputs))
 

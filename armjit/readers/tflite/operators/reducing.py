@@ -6,7 +6,6 @@ from armjit.errors import UnsupportedError
 from armjit.graph import Tensor
 from armjit.layers.arithmetic import Comparison, Select
 from armjit.layers.normalization import L2Normalization, Normalization
-from armjit.layers.operation import axis_of
 from armjit.layers.pooling import Pooling2d
 from armjit.layers.reduction import ArgMinMax, LogSoftmax, Mean, Reduce, Softmax
 from armjit.layers.resize import Resize
@@ -40,22 +39,21 @@ def resize(node: Node) -> Tensor:
         raise UnsupportedError("both AlignCorners and HalfPixelCenters")
     bilinear = node.record.name == "RESIZE_BILINEAR"
     half_pixel = "HalfPixel" if bilinear else "TfHalfPixel"
+    in_fixed_point = node[0].info.dtype.itemsize == 1 and not (bilinear or corners or centres)
     operation = Resize(
         method="Bilinear" if bilinear else "NearestNeighbor",
         coordinates="AlignCorners" if corners else half_pixel if centres else "Asymmetric",
         rounding="HalfUp" if corners else "Floor",
+        arithmetic="Exact" if in_fixed_point else "LiteRT",
     )
     return node.finish(operation, node.unscaled(0), size=node.integers(1, (2,)))
 
 
 @converts(*_REDUCTIONS)
 def reduce(node: Node) -> Tensor:
-    x, axes, rank = node[0], node.integers(1), node.rank(0)
+    x, axes = node[0], node.integers(1)
     if x.shape == ():
         axes = node.network.constant(np.empty(0, np.int32))  # a scalar ignores them all
-    elif axes.value is not None and rank:
-        distinct = sorted({axis_of(axis, rank) for axis in axes.value.tolist()})
-        axes = node.network.constant(np.array(distinct, np.int32))
     function = _REDUCTIONS[node.record.name]
     if x.info.data_type is DataType.Boolean:
         function = {"Sum": "Max", "Prod": "Min"}.get(function, function)
