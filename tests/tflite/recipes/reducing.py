@@ -138,8 +138,6 @@ def resize(g, rng, name):
     if rarely(rng, 3):  # many of the places are whole numbers, where float32 picks the pixel
         dims[1:3], size[1], common = [1, between(rng, 1, 30)], between(rng, 1, 50), pick(rng, 2, 3, 7, 20)
         dims[2], size = dims[2] * common, [1, size[1] * common]
-    if np.dtype(dtype).itemsize == 1:
-        size[1] = min(size[1], 255)  # beyond that, LiteRT's fixed point drifts
     if name == "RESIZE_BILINEAR" and dtype in (np.int8, np.int16):
         # LiteRT rounds the distance between two pixels to 10 bits, which holds it for these sizes.
         size = [2 ** between(rng, 0, 5) + table.alignCorners for _ in size]

@@ -44,7 +44,7 @@ def resize(node: Node) -> Tensor:
         method="Bilinear" if bilinear else "NearestNeighbor",
         coordinates="AlignCorners" if corners else half_pixel if centres else "Asymmetric",
         rounding="HalfUp" if corners else "Floor",
-        arithmetic="Exact" if in_fixed_point else "LiteRT",
+        arithmetic="LiteRTFixedPoint" if in_fixed_point else "LiteRT",
     )
     return node.finish(operation, node.unscaled(0), size=node.integers(1, (2,)))
 
