@@ -9,6 +9,7 @@ from armjit.layers.arithmetic import ElementwiseBinary
 from armjit.layers.boundary import MemCopy, MemImport
 from armjit.layers.late import Late
 from armjit.layers.operation import Movement, Operation, to_real
+from armjit.layers.pooling import Pooling2d
 from armjit.layers.special import Merge, Passing, Switch
 from armjit.tensors import TensorInfo
 
@@ -68,6 +69,18 @@ def is_pure(layer: Layer) -> bool:
     """Whether equal inputs are known to give equal results, so that it may run once for all."""
     operation = unbound(layer)
     return operation.has_reference and operation.repeatable
+
+
+def is_empty(tensor: Tensor) -> bool:
+    """Whether it is known to have no elements."""
+    return 0 in (tensor.shape or ())
+
+
+def always_sees_image(pool: Pooling2d, x: Tensor) -> bool:
+    """Whether each window holds an element of `x`. A max pool gives its type's lowest value otherwise."""
+    pairs = () if isinstance(pool.padding, str) else pool.padding
+    inside = all(max(pair) < size for pair, size in zip(pairs, pool.size, strict=False))
+    return inside and max(pool.dilation) == 1 and not is_empty(x)
 
 
 def unbound(layer: Layer) -> Operation:

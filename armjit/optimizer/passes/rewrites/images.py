@@ -47,7 +47,11 @@ def split_off_uniform(edit: Edit, layer: Layer, convolution: Convolution2d) -> R
     concat = made_by(x, Concat)
     if not concat or not _mixes_channels(layer, convolution) or concat.axis % 4 != axis:
         return None
+    if len(x.consumers) > 1:  # before each of many readers goes through all of many parts
+        return None
     parts = x.producer.inputs
+    if not all(part.info.is_static for part in parts):  # one part can make up for what another leaves open
+        return None
     pixels = [_single_pixel(part, convolution.layout) for part in parts]
     if not any(pixels) or all(pixels) or weights.value is None:
         return None

@@ -27,7 +27,9 @@ from armjit.layers.slicing import Concat, Pad, Splitter
 from armjit.optimizer.passes.driver import Replacement, rewrite
 from armjit.optimizer.passes.edit import Declined, Edit, insist, only_watches
 from armjit.optimizer.passes.matching import (
+    always_sees_image,
     data_inputs,
+    is_empty,
     made_by,
     moved_inputs,
     per_axis,
@@ -38,6 +40,8 @@ from armjit.tensors import Array, DataType, TensorInfo
 
 _LOOKAHEAD = 32
 """How many layers above a Quantize are searched for a Dequantize."""
+_MOST_PARTS = 64
+"""The work of rising above a Splitter grows with the square of its parts."""
 _BIAS_ERROR = 0.01
 """The share of an output step by which rounding may move a bias."""
 _SAFE_BIAS = 1 << 30
@@ -57,15 +61,22 @@ def _all_stored(tensors: Sequence[Tensor]) -> list[Tensor]:
     return found if len(found) == len(tensors) else []
 
 
+def _may_pick_from_nothing(layer: Layer) -> bool:
+    """Whether it may take the largest or the least of no elements.
+
+    That is an infinity in floats, but only the end of the input's range in quantized values.
+    """
+    operation, x = unbound(layer), layer.inputs[0]
+    if isinstance(operation, Pooling2d) and operation.function == "Max":
+        return isinstance(layer.operation, Late) or not always_sees_image(operation, x)
+    return isinstance(operation, Reduce) and operation.function in ("Max", "Min") and is_empty(x)
+
+
 def _selected_inputs(layer: Layer) -> list[Tensor]:
     """The inputs of a layer whose every result is one of their elements, or a pad's value."""
     operation = unbound(layer)
     if isinstance(operation, Pooling2d):
-        # A window of nothing but padding gives the lowest value of its type.
-        pairs = () if isinstance(operation.padding, str) else operation.padding
-        inside = all(max(pair) < size for pair, size in zip(pairs, operation.size, strict=False))
-        picks = operation.function == "Max" and inside and max(operation.dilation) == 1
-        return layer.inputs[:1] if picks else []
+        return layer.inputs[:1] if operation.function == "Max" and not _may_pick_from_nothing(layer) else []
     if isinstance(operation, Resize):
         return layer.inputs[:1] if operation.method == "NearestNeighbor" else []
     late = layer.operation.fields if isinstance(layer.operation, Late) else ()
@@ -198,6 +209,7 @@ def hoist_quantize(edit: Edit, layer: Layer, quantize: Quantize) -> Replacement:
         edit.absorb(above, despite_watchers=True)
     else:
         # Each part's Quantize makes the same new layers, which then merge.
+        insist(len(above.outputs) <= _MOST_PARTS, f"{above} has over {_MOST_PARTS} parts")
         for reader in (reader for part in above.outputs for reader in part.consumers):
             alike = isinstance(reader.operation, Quantize) and same_elements(reader.outputs[0].info, like)
             insist(alike or only_watches(reader), f"{reader} reads another part of {above}")
@@ -234,6 +246,8 @@ def fold_layer(edit: Edit, layer: Layer, quantize: Quantize) -> Replacement:
         return None
     narrow = all(tensor.info.dtype.itemsize == 1 for tensor in (*sources, *layer.outputs))
     insist(narrow and not per_axis(*sources), "not every tensor has 8 bits and a single scale")
+    same_range = same_elements(sources[0].info, layer.outputs[0].info)
+    insist(same_range or not _may_pick_from_nothing(middle), "it may have no element to pick")
     edit.absorb(middle, despite_watchers=True)
     return edit.instead(middle.operation, *sources, *middle.inputs[len(sources) :], name=middle.name)
 
@@ -307,5 +321,6 @@ def contract_as_integers(edit: Edit, layer: Layer, contraction: Contraction) -> 
         return edit.instead(contraction, *sources, *_integer_bias(edit, layer, contraction, sources, 0))
     except Declined:
         spread = Reshape((-1, *[1] * (-1 - contraction.channel_axes()[1])))
-        sums, bias = edit.instead(contraction, *sources), edit.add(spread, layer.inputs[2])
-        return edit.add(ElementwiseBinary("Add"), sums, bias, name=f"{layer.name}+bias")
+        sums, bias = edit.instead(contraction, *sources), layer.inputs[2]
+        bias = edit.add(Dequantize(), bias) if bias.info.quantization else bias
+        return edit.add(ElementwiseBinary("Add"), sums, edit.add(spread, bias), name=f"{layer.name}+bias")

@@ -87,9 +87,7 @@ def remove_identity_movement(edit: Edit, layer: Layer, operation: Operation) -> 
     if not info.is_static:
         return None
     if isinstance(operation, StridedSlice):
-        # With new and dropped axes, equal shapes can still hide a choice of elements.
-        plain = not operation.shrink_axis_mask and min(operation.stride or (1,)) > 0
-        return x if plain else None
+        return x if min(operation.stride or (1,)) > 0 else None
     return None if isinstance(operation, Resize) and operation.targets(info.dims) else x
 
 

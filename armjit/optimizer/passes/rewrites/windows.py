@@ -14,7 +14,7 @@ from armjit.layers.slicing import Pad
 from armjit.layers.window import split_layout
 from armjit.optimizer.passes.driver import Replacement, rewrite
 from armjit.optimizer.passes.edit import Edit, insist
-from armjit.optimizer.passes.matching import keeps_elements, made_by
+from armjit.optimizer.passes.matching import always_sees_image, keeps_elements, made_by
 
 Pairs = tuple[tuple[int, int], ...]
 
@@ -89,16 +89,15 @@ def fold_pad_into_pooling(edit: Edit, layer: Layer, pool: Pooling2d) -> Replacem
     if not (pad := made_by(padded, Pad)):
         return None
     x, own = padded.producer.inputs[0], _own_padding(layer, pool)
-    padding = _sum(_spatial_padding(edit, padded, pad, pool.layout), own)
+    folded = replace(pool, padding=_sum(_spatial_padding(edit, padded, pad, pool.layout), own))
     insist(not pool.ceiling, "the padding decides whether the last window counts")
-    inside = all(max(pair) < size for pair, size in zip(padding, pool.size, strict=True))
-    insist(inside and max(pool.dilation) == 1, "a window might see nothing but padding")
+    insist(always_sees_image(folded, x), "a window might see nothing but padding")
     if pool.function == "Max":
         insist(_never_wins(pad, padded), f"the padding's {pad.value} could be the maximum")
-        return edit.instead(replace(pool, padding=padding), x)
+        return edit.instead(folded, x)
     insist(_pads_with(pad, padded, 0), f"it pads with {pad.value}, not 0")
     insist(pool.count_padding or not any(map(any, own)), "its own padding does not count in the mean")
-    return edit.instead(replace(pool, padding=padding, count_padding=True), x)
+    return edit.instead(replace(folded, count_padding=True), x)
 
 
 def _never_wins(pad: Pad, padded: Tensor) -> bool:
