@@ -1,137 +1,234 @@
-"""Each pass keeps a network's results, on or off, and whichever tensors are wanted."""
+"""Each pass fires on its scenes and keeps their results, and leaves each near miss alone.
+
+Most of these apply one pass to one layer, so that no other pass can do its work or hide its faults.
+"""
+
+import inspect
+import random
+from collections import Counter, defaultdict
+from dataclasses import fields
+from functools import partial
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 
-from armjit.backends.interface import Backend
-from armjit.graph.evaluate import evaluate
-from armjit.graph.specialize import specialize
-from armjit.layers.boundary import Sink, Source
-from armjit.optimizer.passes import Trace, default_passes
+from armjit.errors import ArmjitError
+from armjit.graph.evaluate import evaluate, evaluate_all
+from armjit.layers.activation import Activation
+from armjit.layers.arithmetic import ElementwiseBinary
+from armjit.layers.conversion import Dequantize, Reinterpret
+from armjit.layers.convolution import Convolution
+from armjit.layers.reshaping import Reordering, Reshaping
+from armjit.optimizer.passes import default_passes
+from armjit.optimizer.passes.driver import Rewrite
 from armjit.testing import compare_network, strategies
-from properties.pass_scenes import SCENES, Stage
+from properties.pass_scenes import SCENES
+from properties.pass_scenes.running import (
+    ROUNDING,
+    alone,
+    assert_agrees,
+    assert_keeps_results,
+    assert_same_results,
+    computing,
+    find_pass,
+    replaced,
+    run_as_marked,
+    staged,
+    together,
+    twin_of,
+    with_open_shapes,
+)
 
-SEEDS = range(2 * settings().max_examples)
-BUILDERS = list(dict.fromkeys(SCENES.values()))
-
-
-class Willing(Backend):
-    """It takes every mark, but neither groups nor Winograd."""
-
-    id = "Willing"
-    supports_sub_tensors = True
-
-    def refusal(self, layer):
-        return "it has groups" if getattr(layer.operation, "groups", 1) > 1 else None
-
-    def fuses(self, layer):
-        return True
-
-    def runs_in_place(self, layer):
-        return True
-
-    def runs_method(self, layer):
-        return layer.operation.method != "Winograd"
-
-
-def staged(build, seed):
-    stage = Stage(seed)
-    for i, tensor in enumerate(build(stage)):
-        stage.net.output(tensor, f"y{i}")
-    return stage
+EXAMPLES = settings().max_examples
+RUNS_OF_A_MISS = EXAMPLES // 5
+SMALL_LAYERS = (Activation, ElementwiseBinary, Dequantize, Reinterpret, Reordering, Reshaping)
+# Ways to forget some of an input's shape. The runs of a near miss take them in turn.
+LOOSENINGS = (
+    lambda dice, shape: None,
+    lambda dice, shape: (None,) * len(shape),
+    lambda dice, shape: tuple(dice.choice((n, None)) for n in shape),
+    lambda dice, shape: dice.choice((shape, None)),
+    lambda dice, shape: dice.choice((shape, tuple(dice.choice((n, n, None)) for n in shape))),
+)
 
 
-def optimized(stage, manager):
-    """The passes as the runtime applies them: before and after the shapes are known, then for the backend."""
-    network, trace, backends = stage.net.copy(), Trace(), [Willing()]
-    manager.run("ir", network, backends, trace)
-    network.validate()
-    shapes = {layer.name: x.shape for layer, x in zip(network.input_layers, stage.inputs, strict=True)}
-    network = specialize(network, shapes)
-    manager.run("ir", network, backends, trace)
-    for layer in network.layers:
-        layer.backend = Willing.id
-    manager.run("backend", network, backends, trace)
-    network.validate()
-    assert not [step for step in trace.declined if "invalid" in step.reason]
-    return network, {step.rewrite for step in trace.fired}
+@pytest.fixture(scope="module", params=SCENES, ids=str)
+def scene(request):
+    return request.param
 
 
-def run_as_marked(network, inputs):
-    """The results when views stay views, and each in-place layer really overwrites its input."""
-    values = {layer.outputs[0]: x for layer, x in zip(network.input_layers, inputs, strict=True)}
-    for layer in network.layers:
-        if isinstance(layer.operation, Source | Sink):
-            values.update((tensor, tensor.value) for tensor in layer.outputs if tensor.value is not None)
-            continue
-        results = layer.compute([values[tensor] for tensor in layer.inputs])
-        if layer.in_place is not None:
-            memory = values[layer.inputs[layer.in_place]]
-            memory[...], results = results[0], [memory]
-        values.update(zip(layer.outputs, results, strict=True))
-    return [values[layer.inputs[0]] for layer in network.output_layers]
+@pytest.fixture(scope="module")
+def hits(scene):
+    """Stages on which the pass must fire. A scene with more preconditions has more to draw, and gets more."""
+    stages = [staged(scene, seed) for seed in range(2 * EXAMPLES)]
+    preconditions = {what for stage in stages for what, _ in stage.offered}
+    more = min(len(preconditions) // 2, 4) * EXAMPLES
+    return stages + [staged(scene, len(stages) + i) for i in range(more)]
 
 
-def assert_same_results(stage, network, seed):
-    halves = any(t.info.dtype == np.float16 for layer in stage.net.layers for t in layer.outputs)
-    results = run_as_marked(network, stage.inputs)
-    for result, expected in zip(results, evaluate(stage.net, stage.inputs), strict=True):
-        assert (result.shape, result.dtype) == (expected.shape, expected.dtype), seed
-        if expected.dtype.kind == "f":
-            # Folding rounds the weights once more: the error goes with the largest values, not with each.
-            bound = (4e-3 if halves else 2e-6) * np.abs(expected[np.isfinite(expected)]).max(initial=1)
-        else:
-            bound = stage.steps
-        np.testing.assert_allclose(result.astype(float), expected.astype(float), 0, bound, err_msg=f"{seed=}")
+@pytest.fixture(scope="module")
+def near_misses(scene, hits):
+    """A few stages for each near miss that the scene offers."""
+    stages, counts = [], Counter()
+    for hit in hits:
+        for miss, share in hit.offered.items():
+            if counts.setdefault(miss, 0) < share * RUNS_OF_A_MISS:
+                try:
+                    stage = staged(scene, hit.seed, miss)
+                except ArmjitError:  # the miss does not go with the rest of this draw
+                    continue
+                if miss in stage.offered:
+                    stages.append(stage)
+                    counts[miss] += 1
+    assert [miss for miss, count in counts.items() if not count] == [], "these never give a valid network"
+    return stages
+
+
+def methods(network):
+    """What the convolutions ask of their backend, which no result shows."""
+    return {layer.operation.method for layer in network.layers if isinstance(layer.operation, Convolution)}
+
+
+def parameters(layers):
+    """Each parameter's value, with its name in the class that first declares it."""
+    for operation in (layer.operation for layer in layers):
+        bases = type(operation).__mro__[::-1]
+        for field in fields(operation):
+            owner = next(kind for kind in bases if field.name in inspect.get_annotations(kind))
+            yield f"{owner.type}.{field.name}", getattr(operation, field.name)
+
+
+def open_batch(shape):
+    return (None, *shape[1:]) if shape else shape
 
 
 def test_every_pass_has_a_scene():
-    # These three need an option or a backend's retry: tests/passes/test_precision.py has them.
-    others = {"Fp32NetworkToFp16Converter", "SyntheticDataType", "ConvertConstants"}
-    assert set(default_passes().names) == {*SCENES, *others}
+    # Its results mean nothing, so tests/passes/test_precision.py looks at what else it promises.
+    assert set(default_passes().names) == {*(scene.name for scene in SCENES), "SyntheticDataType"}
 
 
-@pytest.mark.parametrize("build", BUILDERS)
-def test_passes_fire_and_keep_the_results_on_and_off(build):
-    unseen = {name for name, builder in SCENES.items() if builder is build}
-    names, manager = set(unseen), default_passes()
-    for seed in SEEDS:
-        stage = staged(build, seed)
-        network, fired = optimized(stage, manager)
-        assert_same_results(stage, network, seed)
-        unseen -= fired
-        if fired & names:
-            name = stage.pick(*sorted(fired & names))
-            network, fired = optimized(stage, default_passes([name]))
-            assert name not in fired
-            assert_same_results(stage, network, seed)
-    assert not unseen
+def test_a_pass_fires_and_keeps_the_results(scene, hits):
+    step = find_pass(scene.name)
+    for stage in hits:
+        network, fired = alone(step, stage)
+        assert fired, str(stage)
+        assert_keeps_results(scene, stage, network)
+        assert methods(network) <= methods(stage.net) or scene.name == "NodeExecutionMethod", str(stage)
+        assert stage.left in (None, sorted(layer.type for layer in computing(network))), str(stage)
+        assert all(check(network.output_layers[0].inputs[0].producer) for check in stage.checks), str(stage)
 
 
-@pytest.mark.parametrize("build", BUILDERS)
-def test_a_wanted_tensor_is_never_swallowed_and_changes_no_bits(build):
-    manager = default_passes()
-    for seed in SEEDS[::2]:
-        stage = staged(build, seed)
-        unwatched = evaluate(optimized(stage, manager)[0], stage.inputs)
-        live = stage.net.copy()
-        live.prune()
-        stage.net = live
-        wanted = stage.pick(*(tensor for layer in live.layers for tensor in layer.outputs))
-        live.output(wanted, "wanted")
-        network, _ = optimized(stage, manager)
-        assert_same_results(stage, network, seed)
-        for result, expected in zip(evaluate(network, stage.inputs), unwatched, strict=False):
-            assert result.dtype.kind == "f" or np.array_equal(result, expected), seed
+def test_a_pass_leaves_a_near_miss_alone(scene, near_misses):
+    step = find_pass(scene.name)
+    for stage in near_misses:
+        network, fired = alone(step, stage)
+        if fired:  # wrong results say more than that it fired
+            assert_keeps_results(scene, stage, network)
+        assert not fired, str(stage)
 
 
-@settings(max_examples=4 * settings().max_examples)
+def test_a_scene_draws_every_parameter_of_the_layers_that_its_pass_replaces(scene, hits, near_misses):
+    """A parameter that always has one value could be dropped, or misread, and no result would show it."""
+    step, values, layers = find_pass(scene.name), defaultdict(set), []
+    for stage in (*hits, *near_misses):
+        for name, value in parameters(computing(stage.net)):
+            values[name].add(value)
+    for stage in hits[:EXAMPLES]:
+        layers += [stage.root, *replaced(stage, alone(step, stage)[0])]
+    fixed = {name for name, _ in parameters(layers) if len(values[name]) < 2}
+    assert scene.ignores is None or fixed <= scene.ignores
+
+
+def test_names_stay_with_what_they_named(scene, hits):
+    """A tensor with an old name has its old values, and a layer that is built anew keeps its name."""
+    step = find_pass(scene.name)
+    for stage in hits[:EXAMPLES]:
+        network, _ = alone(step, stage)
+        for tensor, values in evaluate_all(network, stage.inputs).items():
+            if tensor.name:
+                assert_agrees(stage, stage.tensors[tensor.name], values, scene.exact, scene.name in ROUNDING)
+        known = {layer.guid for layer in stage.net.layers}
+        names = [(layer.type, layer.name) for layer in network.layers if layer.guid not in known]
+        for old in replaced(stage, network):
+            # A pass may add small layers of its own, which are no heirs of those that it takes in.
+            if not isinstance(old.operation, SMALL_LAYERS):
+                heirs = [name for kind, name in names if kind == old.type]
+                assert not heirs or any(old.name in name for name in heirs), str(stage)
+
+
+def test_a_layer_is_not_taken_in_if_others_read_it_or_it_has_a_hint_or_an_activation(scene, hits):
+    step = find_pass(scene.name)
+    for stage in hits[:EXAMPLES] if isinstance(step, Rewrite) else ():  # other passes take nothing in
+        for layer in replaced(stage, alone(step, stage)[0]):
+            tensor = layer.outputs[0]
+            if layer is stage.root or len(layer.outputs) > 1:
+                continue
+            for watches in (False, True):
+                network = stage.net.copy()
+                wanted = twin_of(layer, network).outputs[0]
+                network.output(wanted if watches else network.comparison(wanted, wanted), "wanted")
+                goes_ahead = tensor in stage.bypassed or (watches and stage.watchable)
+                assert alone(step, stage, network)[1] == goes_ahead, f"{layer} is read, with {stage}"
+            network = stage.net.copy()
+            twin_of(layer, network).hint, twin_of(stage.root, network).hint = "Plain", "Willing"
+            assert alone(step, stage, network)[1] == (tensor in stage.bypassed), (
+                f"{layer} has a hint, with {stage}"
+            )
+            if tensor.info.data_type.is_float or tensor.info.quantization:
+                network = stage.net.copy()
+                twin_of(layer, network).activation = Activation("Linear", 0.5, 0.25)
+                kept = [each.guid for each in alone(step, stage, network)[0].layers]
+                assert layer.guid in kept, f"{layer} has an activation, with {stage}"
+
+
+def test_a_pass_assumes_nothing_of_unknown_extents(scene, hits, near_misses):
+    step = find_pass(scene.name)
+    for stage in hits[:EXAMPLES]:
+        network, fired = alone(step, stage, with_open_shapes(stage, open_batch))
+        assert fired or stage.needs_shapes, str(stage)
+        assert_keeps_results(scene, stage, network)
+    turns = Counter()
+    for stage in (*hits[: 2 * EXAMPLES], *near_misses):
+        if stage.knows_it_is_empty:
+            continue
+        turns[stage.miss] += 1
+        loosen = partial(LOOSENINGS[turns[stage.miss] % len(LOOSENINGS)], random.Random(stage.seed))
+        network, fired = alone(step, stage, with_open_shapes(stage, loosen))
+        if fired:
+            assert_keeps_results(scene, stage, network)
+
+
+def test_all_passes_together_keep_the_results_whichever_tensors_are_wanted(scene, hits):
+    options, seen = {"float16": scene.name == "Fp32NetworkToFp16Converter"}, set()
+    manager, without = default_passes(**options), default_passes([scene.name], **options)
+    for stage in hits[: EXAMPLES // 2]:
+        start = with_open_shapes(stage, open_batch) if stage.seed % 3 == 2 else stage.net
+        network, fired = together(manager, stage, start.copy())
+        assert_same_results(stage, network, requantized=bool(fired & ROUNDING))
+        seen |= fired
+        unwatched, watched = run_as_marked(network, stage.inputs), start.copy()
+        wanted = random.Random(stage.seed).choice(list(stage.tensors.values()))
+        index = wanted.producer.outputs.index(wanted)
+        watched.output(twin_of(wanted.producer, watched).outputs[index], "wanted")
+        # Every other stage runs with its pass turned off.
+        network, fired = together(without if stage.seed % 2 else manager, stage, watched)
+        *results, values = run_as_marked(network, stage.inputs)
+        assert_same_results(stage, network, requantized=bool(fired & ROUNDING))
+        assert_agrees(stage, wanted, values, False, bool(fired & ROUNDING))
+        if stage.seed % 2:
+            assert scene.name not in fired
+            continue
+        for result, expected in zip(results, unwatched, strict=True):
+            assert result.dtype.kind == "f" or np.array_equal(result, expected), str(stage)
+    # The IR passes leave nothing for this one but the conversions that assignment adds.
+    assert scene.name in seen or scene.name == "ConvertConstants"
+
+
+@settings(max_examples=4 * EXAMPLES)
 @given(strategies.graph_cases(data_types=["QAsymmS8", "QAsymmU8", "QSymmS16", "Signed32", "Float32"]))
 def test_any_network_keeps_its_results(case):
     network = case.network.copy()
-    # Folding these changes the rounding on purpose; their scenes bound by how much.
-    rounding = ["FoldQuantizedContraction", "FoldQuantizedLayer", "FoldDequantizeQuantize"]
-    default_passes(rounding).run("ir", network)
+    default_passes(ROUNDING - {"ContractAsIntegers"}).run("ir", network)
     network.validate()
     assert compare_network(case.network, case.inputs, evaluate(network, case.inputs)) is None

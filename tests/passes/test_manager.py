@@ -125,3 +125,10 @@ def test_a_deep_chain_takes_a_step_a_layer():
 def test_the_manual_lists_every_pass():
     page = (Path(__file__).parents[2] / "docs" / "optimizer.md").read_text()
     assert [each.name for each in default_passes().passes if f"`{each.name}`" not in page] == []
+
+
+def test_the_manual_lists_each_pass_under_its_stage():
+    page = (Path(__file__).parents[2] / "docs" / "optimizer.md").read_text()
+    section = page.partition("## Backend passes")[2].partition("\n## ")[0]
+    for each in default_passes().passes:
+        assert (f"`{each.name}`" in section) == (each.stage == "backend"), each.name

@@ -3,23 +3,13 @@
 import numpy as np
 import pytest
 
-from armjit.backends.interface import Backend
 from armjit.errors import InvalidArgumentError
 from armjit.graph import Network
 from armjit.optimizer import utilities
 from armjit.optimizer.passes import Trace, default_passes
 from armjit.tensors import Quantization, TensorInfo
-from properties.test_passes import Willing
+from properties.pass_scenes.stage import Plain, Willing
 from tests.passes.helpers import floats, kinds, reasons, rewritten
-
-
-class Plain(Backend):
-    """It runs every layer, and takes no mark."""
-
-    id = "Plain"
-
-    def refusal(self, layer):
-        return None
 
 
 def marked(network, backend=Willing):

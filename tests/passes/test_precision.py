@@ -61,15 +61,53 @@ def test_synthetic_uint8_has_compute_librarys_quantizations():
         Quantization(1 / 256, 0),
     ]
     assert layers["Convolution2d"].inputs[2].info.data_type is DataType.Signed32
+    assert all(layer.outputs[0].consumers for layer in network.layers if layer.outputs)
     assert evaluate(network, [np.ones((2, 4, 4, 2), np.uint8)])[0].dtype == np.uint8
 
 
-def test_synthetic_uint8_skips_a_network_with_a_normalization():
+def test_synthetic_uint8_converts_constants_and_leaves_other_types_alone():
     network = Network()
-    network.output(network.normalization(network.input("x", (1, 2, 2, 3)), 3))
+    x, ids = network.input("x", (2, 3)), network.input("ids", (2, 3), np.int32)
+    y = network.activation(network.addition(x, np.float32([-1, 0, 2])), "Sigmoid")
+    network.output(network.batch_mat_mul(y, network.input("matrix", (3, 4))), "product")
+    network.output(network.fully_connected(y, network.input("weights", None)), "open")
+    network.output(network.fully_connected(ids, np.ones((3, 2), np.int32), np.int32([5, 6])), "counts")
+    network, trace = rewritten(network, synthetic_uint8=True)
+    product, open_ended, counts = (end.inputs[0].producer for end in network.output_layers)
+    sigmoid = product.inputs[0]
+    term = sigmoid.producer.inputs[0].producer.inputs[1].value
+    assert (term.dtype, term.tolist(), term.flags.writeable) == (np.uint8, [2, 10, 26], False)
+    assert sigmoid.info.quantization == Quantization(1 / 256, 0)
+    assert (len(product.inputs), len(open_ended.inputs), counts.inputs[2].value.tolist()) == (2, 2, [5, 6])
+    assert [step.rewrite for step in trace.fired] == ["SyntheticDataType"]
+    assert rewritten(network, synthetic_uint8=True)[1].steps == []
+
+
+def test_synthetic_uint8_spares_shapes():
+    network = Network()
+    target = network.cast(network.activation(network.input("extent", (1,)), "Abs"), data_type=np.int32)
+    network.output(network.broadcast_to(network.input("x", ()), target=target))
+    (y,) = evaluate(rewritten(network, synthetic_uint8=True)[0], [np.float32([300]), np.uint8(7)])
+    assert (y.shape, y.dtype) == ((300,), np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("build", "reason"),
+    [
+        (lambda network, x: network.normalization(x, 3), "it has no synthetic form"),
+        (
+            lambda network, x: network.addition(x, network.variable("state", floats(3))),
+            "it has no synthetic form",
+        ),
+        (lambda network, x: network.fake_quantization(x), "it has no uint8 form"),
+    ],
+)
+def test_synthetic_uint8_skips_a_network_with_a_layer_that_it_cannot_convert(build, reason):
+    network = Network()
+    network.output(build(network, network.input("x", (1, 2, 2, 3))))
     network, trace = rewritten(network, synthetic_uint8=True)
     assert network.input_layers[0].outputs[0].info.data_type is DataType.Float32
-    assert reasons(trace, "SyntheticDataType") == ["it has no synthetic form"]
+    assert [found.partition(" (")[0] for found in reasons(trace, "SyntheticDataType")] == [reason]
 
 
 @pytest.mark.parametrize("option", ["float16", "synthetic_uint8"])
