@@ -50,7 +50,8 @@ def split_off_uniform(edit: Edit, layer: Layer, convolution: Convolution2d) -> R
     if len(x.consumers) > 1:  # before each of many readers goes through all of many parts
         return None
     parts = x.producer.inputs
-    if not all(part.info.is_static for part in parts):  # one part can make up for what another leaves open
+    # The Concat's shape says nothing of a part that is empty, or that leaves an extent to the others.
+    if not all(part.info.is_static and part.info.size for part in parts):
         return None
     pixels = [_single_pixel(part, convolution.layout) for part in parts]
     if not any(pixels) or all(pixels) or weights.value is None:

@@ -42,7 +42,7 @@ def _weighted(x: Tensor) -> _Weighted | None:
         return _Weighted(sums.producer, operation, None, axis, rank)
     if not isinstance(operation, Convolution) or squeeze.axes is None:
         return None
-    dropped = [each % rank - rank for each in squeeze.axes]
+    dropped = {each % rank - rank for each in squeeze.axes}
     if axis in dropped:
         return None
     after = sum(each > axis for each in dropped)
