@@ -216,6 +216,16 @@ def test_resetting_starts_resource_variables_again():
     assert add(x=np.ones((1, 2), np.float32))["total"].tolist() == [102]
 
 
+def test_a_subgraph_that_cannot_run_by_itself_can_be_looked_at():
+    g = new_graph()
+    body = Graph(g.model)
+    body.input((), "RESOURCE")
+    body.constant(ramp(2))
+    engine = Interpreter(model_content=g.output(g.input([1])).bytes())
+    assert len(engine.get_tensor_details(1)) == 2
+    assert engine.get_tensor(1, 1).tolist() == [-2, -1]
+
+
 def test_an_interpreter_outlives_its_file(tmp_path):
     (path := tmp_path / "net.tflite").write_bytes(two_signatures())
     engine = Interpreter(model_path=path)

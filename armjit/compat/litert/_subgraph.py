@@ -14,7 +14,7 @@ from armjit.graph.specialize import specialize
 from armjit.readers.tflite.file import ModelFile, TensorRecord
 from armjit.readers.tflite.state import Handle, zero_of
 from armjit.readers.tflite.stateless import Slot, Stateless, to_stateless
-from armjit.readers.tflite.tensors import admitted_shape, tensor_info, tensor_value
+from armjit.readers.tflite.tensors import admitted_shape, stored_shape, tensor_info, tensor_value
 from armjit.tensors import Array, Dims, Shape, TensorInfo
 
 Compile = Callable[[armjit.Network | None], armjit.Model]
@@ -34,7 +34,8 @@ class LoadedSubgraph:
         self._resources, self._compile, self._keep_all = resources, compile, keep_all
         self._variables = [i for i, tensor in enumerate(self.record.tensors) if tensor.is_variable]
         self._arrays: dict[int, Array] = {}
-        self._shapes = {i: tensor_info(self.record.tensors[i]).dims for i in self.record.inputs}
+        self._shapes: dict[int, Dims] = {}
+        """Those that a resize or a run has settled. The others are the file's."""
         self._widened: dict[Slot, Shape] = {}
         """What the model must admit, where that is more than the file says."""
         self._loaded: tuple[Stateless, armjit.Model] | None = None
@@ -55,7 +56,7 @@ class LoadedSubgraph:
         if self._allocated and not self._has_inner_shapes and not is_end:
             self._infer_shapes(self._convert(keep_all=True))
             self._has_inner_shapes = True
-        return tensor_details(record, int(index), self._shapes.get(index, record.shape))
+        return tensor_details(record, int(index), self._shapes.get(index, stored_shape(record)))
 
     def resize(self, index: int, shape: Sequence[int], strict: bool) -> None:
         record, inputs = self._tensor(index), list(self.record.inputs)
@@ -124,7 +125,7 @@ class LoadedSubgraph:
 
     def set(self, index: int, value: Any) -> None:
         name, array, target = self._tensor(index).name, np.asarray(value), self.get(index)
-        if index not in self._arrays:
+        if target is not self._arrays.get(index):
             raise InvalidArgumentError(
                 f"tensor {name!r} is a constant; the inputs are {list(self.record.inputs)}"
             )
@@ -138,11 +139,11 @@ class LoadedSubgraph:
 
     def get(self, index: int) -> Array:
         record = self._tensor(index)
+        if record.data.size and not record.is_variable and index not in self.record.inputs:
+            return tensor_value(record, tensor_info(record))
         self.allocate()
         if index in self._arrays:
             return self._arrays[index]
-        if record.data.size:
-            return tensor_value(record, tensor_info(record))
         raise InvalidArgumentError(
             f"tensor {record.name!r} is not kept; pass experimental_preserve_all_tensors=True, then invoke"
         )

@@ -48,11 +48,14 @@ def scaled_info(record: TensorRecord) -> TensorInfo:
             quantization = _quantization(record, data_type)
         if quantization:
             data_type = DataType.of(data_type.dtype, quantized=True)
-        # Some converters leave -1 in the stored shape.
-        shape = record.shape if record.data.size else [1 if n == -1 else n for n in record.shape]
-        return TensorInfo(shape, data_type, quantization)
+        return TensorInfo(stored_shape(record), data_type, quantization)
     except InvalidArgumentError as error:
         raise ModelFormatError(f"tensor {record.name!r}: {error}") from None
+
+
+def stored_shape(record: TensorRecord) -> Dims:
+    """Some converters leave -1 in it, which counts as 1."""
+    return record.shape if record.data.size else tuple(1 if n == -1 else n for n in record.shape)
 
 
 def admitted_shape(record: TensorRecord) -> Shape:
