@@ -116,4 +116,4 @@ if __name__ == "__main__":
     def evidence(seed):
         return "tflite", _trial(seed, options.recipes)[1].bytes()
 
-    run_campaign(__spec__.name, [AGREED, REFUSED], evidence, **vars(options))
+    run_campaign(__spec__.name, [AGREED, REFUSED, LISTED], evidence, **vars(options))
