@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from tests.onnx.models import Case, check, floats, integers
+from tests.onnx.models import Case, check, floats, integers, run, run_peer
 
 pick = st.sampled_from
 flags = st.integers(0, 1)
@@ -213,6 +213,25 @@ def test_chains_of_operators_in_any_opset(data, opset, shape, mode):
     for step in data.draw(st.lists(pick(Chain.steps), min_size=2, max_size=6)):
         step(chain)
     check(Case(chain.nodes, {"x": floats(*shape)}, chain.constants, opset, chain.last), mode)
+
+
+@given(st.data(), opsets, shapes(), pick([["CpuRef"], ["CpuAcc", "CpuRef"]]))
+def test_a_float16_chain_is_the_float32_one_rounded_once(data, opset, shape, backends):
+    chain = Chain(data.draw, opset, list(shape))
+    for step in data.draw(st.lists(pick(Chain.steps), min_size=2, max_size=6)):
+        step(chain)
+
+    def case(dtype):
+        def typed(x):
+            return x.astype(np.float16).astype(dtype) if isinstance(x, np.ndarray) else x
+
+        constants = {name: typed(x) for name, x in chain.constants.items()}
+        return Case(chain.nodes, {"x": typed(floats(*shape))}, constants, opset, chain.last)
+
+    half, single = case(np.float16), case(np.float32)
+    (wanted,), (result,) = run_peer(single.data(), single.feeds), run(half.data(), half.feeds, backends)
+    assert result.dtype == np.float16
+    np.testing.assert_allclose(result, wanted, rtol=2**-11, atol=2e-5 * np.abs(wanted).max(initial=1))
 
 
 @given(vectors(2, 6, 2), st.integers(0, 1), st.none() | st.integers(2, 8), flags, flags)

@@ -39,11 +39,10 @@ def test_both_backends_answer_as_onnx_runtime(peer, recipe):
 
 
 def test_every_operator_has_a_recipe():
-    unlike_any_other = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+    random = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
     too_new = {"Expm1", "Log1p"}
-    rounded_differently = {"com.microsoft.DynamicQuantizeLSTM"}
     read = {f"{domain}.{operator}" if domain else operator for domain, operator in lowerings()}
-    assert read - RECIPES.keys() == unlike_any_other | too_new | rounded_differently
+    assert read - RECIPES.keys() == random | too_new
 
 
 def test_the_manual_lists_every_difference():

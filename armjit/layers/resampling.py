@@ -76,9 +76,10 @@ class Resample(Operation):
                 (min if self.fit == "NotLarger" else max)(scale for _, scale in found.values())
             )
             found = {axis: (int(float(shape[axis] * common) + 0.5), float(common)) for axis in axes}
-        if self.arithmetic == "OnnxRuntime" and all(new == shape[axis] for axis, (new, _) in found.items()):
-            return {}
-        # ONNX Runtime does not crop an axis that keeps its extent.
+        if self.arithmetic == "OnnxRuntime":
+            changed = {axis: (new, scale) for axis, (new, scale) in found.items() if new != shape[axis]}
+            found = changed if self.antialias or not changed else found
+        # ONNX Runtime does not crop an axis whose scale is 1.
         crops = self.coordinates == "Crop" and self.arithmetic == "Exact"
         return {axis: (new, scale) for axis, (new, scale) in found.items() if scale != 1 or crops}
 
@@ -105,7 +106,7 @@ class Resample(Operation):
     def taps(self, places: Array, old: int, scale: float) -> tuple[Array, Array]:
         """For each place, a row of input indices and a row of their weights."""
         if self.method == "NearestNeighbor":
-            picked = nearest(places, self.rounding, self.arithmetic)[:, None]
+            picked = nearest(places, scale, self.rounding, self.arithmetic)[:, None]
             return np.clip(picked, 0, old - 1).astype(np.int64), np.ones_like(picked)
         squeeze = min(scale, 1) if self.antialias else 1
         reach = math.ceil((2 if self.method == "Bicubic" else 1) / squeeze)

@@ -27,7 +27,7 @@ COORDINATES = (
     "HalfPixelSymmetric",
     "TfHalfPixel",
 )
-ROUNDINGS = ("Floor", "Ceil", "HalfUp", "HalfDown")
+ROUNDINGS = ("Floor", "Ceil", "HalfUp", "HalfDown", "CeilIfShrinking")
 ARITHMETICS = ("Exact", "OnnxRuntime", "LiteRT", "LiteRTFixedPoint")
 _NEARLY_HALF = 1e-6
 """ONNX Runtime takes a place that is this close to a half for a tie."""
@@ -37,7 +37,9 @@ def real_type(arithmetic: str) -> Any:
     return np.float32 if arithmetic in ("OnnxRuntime", "LiteRT") else np.float64
 
 
-def nearest(places: Array, rounding: str, arithmetic: str) -> Array:
+def nearest(places: Array, scale: float, rounding: str, arithmetic: str) -> Array:
+    if rounding == "CeilIfShrinking":
+        rounding = "Ceil" if scale < 1 else "Floor"
     if rounding in ("Floor", "Ceil"):
         return np.asarray(np.floor(places) if rounding == "Floor" else np.ceil(places))
     half = 0.5 + _NEARLY_HALF * (arithmetic == "OnnxRuntime")
@@ -148,7 +150,7 @@ class Resize(Operation):
         """For each output index: the two input indices around it, and the float32 share of the second."""
         places = np.clip(self.places(old, new, scale), 0, old - 1)
         if self.method == "NearestNeighbor":
-            places = nearest(places, self.rounding, self.arithmetic)
+            places = nearest(places, scale, self.rounding, self.arithmetic)
         low = np.floor(places).astype(np.int64)
         return low, np.minimum(low + 1, old - 1), (places - low).astype(np.float32)
 

@@ -111,7 +111,10 @@ class RoiAlign(Operation):
         if not math.isfinite(length) or 8 * (bins * samples) ** 2 > limits.tensor_bytes:
             raise InvalidArgumentError(f"a box from {start} to {end} needs too many samples")
         samples = max(math.ceil(samples), 0)
-        places = start + (np.arange(bins)[:, None] + (np.arange(samples) + 0.5) / samples) * length / bins
+        # In ONNX Runtime's order and the boxes' own type, which decide whether a sample on the border counts.
+        real = np.result_type(start)
+        width, firsts = real.type(length) / bins, np.arange(bins, dtype=real)[:, None]
+        places = start + firsts * width + (np.arange(samples, dtype=real) + 0.5) * width / samples
         inside, places = (places >= -1) & (places <= extent), np.clip(places, 0, extent - 1)
         low = places.astype(np.int64)
         weights = np.stack([1 - (places - low), places - low], -1) * inside[..., None]

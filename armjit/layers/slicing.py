@@ -230,11 +230,12 @@ class Pad(Movement):
 
     def padded(self, shape: Dims) -> Dims:
         pairs = self.fitted_pairs(shape)
+        result = tuple(extent + sum(pair) for extent, pair in zip(shape, pairs, strict=True))
         for extent, pair in zip(shape, pairs, strict=True):
             kept = extent + sum(min(n, 0) for n in pair)
-            least = int(self.mode != "Constant" and max(pair) > 0)
+            least = int(self.mode != "Constant" and max(pair) > 0 and all(result))
             require(kept >= least, f"padding {pair} does not fit an extent of {extent}")
-        return tuple(extent + sum(pair) for extent, pair in zip(shape, pairs, strict=True))
+        return result
 
     def shape(self, *inputs: Dims) -> Shape:
         return self.padded(inputs[0])
@@ -251,6 +252,8 @@ class Pad(Movement):
         pairs = self.fitted_pairs(x.shape)
         if not pairs:
             return x
+        if not all(shape := self.padded(x.shape)):
+            return np.empty(shape, x.dtype)
         x = x[*(slice(max(-a, 0), n + min(b, 0)) for n, (a, b) in zip(x.shape, pairs, strict=True))]
         options: dict[str, Any] = {"mode": PAD_MODES[self.mode]}
         if self.mode == "Constant":

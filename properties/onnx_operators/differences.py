@@ -36,11 +36,13 @@ def difference(operators, words):
 
 
 @difference(
-    "BatchNormalization FusedMatMul MatMulInteger MatMulIntegerToFloat DynamicQuantizeMatMul",
+    "BatchNormalization FusedMatMul MatMulInteger QLinearMatMul MatMulIntegerToFloat DynamicQuantizeMatMul",
     "no declared rank",
 )
 def _(d, problem):
-    return d.shapes == "missing" and min(np.ndim(x) for x in d.inputs[: 1 + ("MatMul" in d.operator)]) == 1
+    operands = d.inputs[:1] if d.operator == "BatchNormalization" else [x for x in d.inputs if x is not None]
+    ranks = {np.ndim(x) for x in operands[:2]} | {np.ndim(x) for x in operands[2:] if np.ndim(x) > 2}
+    return d.shapes == "missing" and problem.startswith(("LayerValidationError", "shape")) and ranks - {0, 2}
 
 
 @difference("MaxPool AveragePool LpPool", "`SAME` padding counts the dilations")
@@ -130,6 +132,11 @@ def _(d, problem):
 def _(d, problem):
     x, exponent = d.inputs
     return x.dtype.kind in "iu" and (((x == 0) & (exponent < 0)) | ((x < 0) & (exponent % 1 != 0))).any()
+
+
+@difference("AffineGrid", "a single pixel at 1, in float16 too")
+def _(d, problem):
+    return d.inputs[0].dtype == np.float16 and d.attributes.get("align_corners") and 1 in d.inputs[1][2:]
 
 
 @difference("Celu", "Celu with an `alpha` of 0")

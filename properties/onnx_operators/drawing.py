@@ -85,6 +85,8 @@ class Draft:
         self.random = np.random.default_rng(self.between(0, 1 << 16))
         self.case = Case("", {}, {}, self.opset)
         self.inputs, self.attributes = [], {}
+        self.share = 2e-5
+        """By how much of their size float32 results may differ."""
 
     def __repr__(self):
         def listed(arrays):

@@ -52,6 +52,7 @@ def convert(d):
             count[axis] = -(-shape[axis] // block)
     scale, zero = scaling(d, dtype, d.pick(0.05, 0.001, -0.05), count)
     scale = np.full_like(scale, d.pick(1, 0.5)) if d.one_in(3) else scale
+    d.case.steps = int(real == np.float16)  # whose quotient may be rounded to float16 first
     x = d.values(shape, real) if d.operator == "QuantizeLinear" else steps(d, shape, dtype)
     d.node(
         x,
@@ -189,3 +190,17 @@ def pool(d):
         channels_last=last,
         **({} if "Global" in d.operator else attributes),
     )
+
+
+@recipe("DynamicQuantizeLSTM", MICROSOFT)
+def lstm(d):
+    direction, (length, count, depth, hidden) = d.maybe("reverse", "bidirectional"), d.several(4, 1, 4)
+    sides, kind = 1 + (direction == "bidirectional"), byte_type(d)
+    w, r = (weights(d, [sides, rows, 4 * hidden], kind) for rows in (depth, hidden))
+    scale = d.positive(d.pick([sides], [sides, 4 * hidden])) / 256
+    bias, lengths = d.values([sides, 8 * hidden]), d.integers([count], 0, length, np.int32)
+    states = d.values([2, sides, count, hidden]) / 4
+    optional = [d.maybe(x) for x in (bias, lengths, *states, d.values([sides, 3 * hidden]))]
+    inputs = d.values([length, count, depth]) / 4, w, r, *optional, *[scale, np.zeros(scale.shape, kind)] * 2
+    d.share = 0.03  # ONNX Runtime rounds the inputs and the states to 8 bits
+    d.node(*inputs, hidden_size=hidden, direction=direction, outputs=3)

@@ -1,5 +1,7 @@
 """Recipes for reductions, normalizations, matrix products, recurrent operators and transforms."""
 
+import math
+
 import numpy as np
 
 from properties.onnx_operators.drawing import MICROSOFT, recipe
@@ -28,7 +30,8 @@ def reduce(d):
 @recipe("ArgMax ArgMin Softmax LogSoftmax Hardmax LpNormalization")
 def along_an_axis(d):
     x = d.data(1)
-    d.node(x, axis=d.maybe(d.axis(x.ndim)), keepdims=d.flag(), select_last_index=d.flag(), p=d.maybe(1, 2))
+    axis = d.maybe(d.axis(x.ndim)) if x.ndim > 1 or d.opset >= 13 else 0  # the default was once 1
+    d.node(x, axis=axis, keepdims=d.flag(), select_last_index=d.flag(), p=d.maybe(1, 2))
 
 
 @recipe("CumSum CumProd")
@@ -61,8 +64,8 @@ def image_normalization(d):
     shape, dtype, groups = d.shape(2, 5), d.dtype(), d.between(1, 3)
     shape[1] *= groups
     scale, bias = d.values([2, shape[1]], dtype)
-    # ONNX Runtime takes a group's variance as a difference of squares, whose error a small epsilon shows.
-    least = d.pick(0.1, 1.0) if d.operator == "GroupNormalization" else epsilon(d)
+    # A few values may have next to no variance, and a small epsilon then magnifies ONNX Runtime's rounding.
+    least = epsilon(d) if math.prod(shape[2:]) > 4 else d.pick(0.1, 1.0)
     d.node(d.values(shape, dtype), scale, bias, epsilon=least, num_groups=groups)
 
 

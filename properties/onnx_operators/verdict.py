@@ -57,17 +57,17 @@ def fault(draft, expected, backend):
     for i, (result, wanted) in enumerate(zip(results, expected, strict=True)):
         if (result.dtype, result.shape) != (wanted.dtype, wanted.shape):
             return f"shape: output {i} is {result.dtype}{result.shape}, not {wanted.dtype}{wanted.shape}"
-        if (wrong := ~_close(result, wanted, draft.case.steps)).any():
+        if (wrong := ~_close(result, wanted, draft.case.steps, draft.share)).any():
             place = tuple(np.argwhere(wrong)[0].tolist())
             return f"values: output {i} has {result[place]} at {place}, not {wanted[place]}"
     return None
 
 
-def _close(result, wanted, steps):
+def _close(result, wanted, steps, share):
     if wanted.dtype.kind != "f":
         return np.abs(result.astype(np.int64) - wanted) <= steps if steps else result == wanted
     # Terms may cancel, so the tensor's other values set a floor. An extreme one must not hide the rest.
-    share = 2e-3 if wanted.dtype == np.float16 else 2e-5
+    share = 2e-3 if wanted.dtype == np.float16 else share
     size = min(float(np.abs(wanted[np.isfinite(wanted)]).max(initial=1)), 100)
     return np.isclose(
         result.astype(np.float64), wanted.astype(np.float64), share, share * size, equal_nan=True

@@ -152,7 +152,7 @@ def resize(d):
         d.maybe(1) if blends and d.opset >= 18 else None,
         np.float32([]) if d.opset < 13 else None,
     )
-    d.case.steps = int(blends and not antialias)  # a blend that is nearly whole may be cut to either side
+    d.case.steps = int(blends)  # a blend that lies next to a step may fall to either side
     d.node(
         x,
         roi=region if coordinates == "tf_crop_and_resize" else nothing,

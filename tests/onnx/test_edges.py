@@ -111,6 +111,12 @@ WINDOWS = {
         ),
         [[[1, 5]]],
     ),
+    "same padding that is only just negative": (
+        Case(
+            'y = Conv<strides=[3], auto_pad="SAME_UPPER">(x, w)', {"x": ramp(1, 1, 6)}, {"w": ones(1, 1, 1)}
+        ),
+        [[[0, 3]]],
+    ),
     "a transposed window within its stride": (
         Case(
             'y = ConvTranspose<strides=[3], auto_pad="SAME_UPPER">(x, w)',

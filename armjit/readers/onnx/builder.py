@@ -190,7 +190,8 @@ class Builder:
             stored = x.producer.inputs[0]
             quantization = stored.info.quantization
             axis = quantization.axis if quantization and quantization.per_axis else None
-            stays = axis is None or (isinstance(operation, ExpandDims) and 0 <= axis < min(operation.axes))
+            expands = isinstance(operation, ExpandDims) and 0 <= (axis or 0) < min(operation.axes)
+            stays = axis is None or (expands and stored.info.is_static)
             if stays or (isinstance(operation, Reordering) and stored.shape is not None):
                 return self.layer(Dequantize(), self.layer(operation, stored), like=x.info)
         return self.layer(operation, x)

@@ -15,10 +15,11 @@ from armjit.layers.reduction import Mean
 from armjit.layers.reshaping import Squeeze, Transpose
 from armjit.layers.slicing import Concat
 from armjit.readers.onnx.lowering import MICROSOFT, Flag, lowers
+from armjit.readers.onnx.operators.pooling import average
 from armjit.readers.onnx.operators.products import is_bias
 from armjit.readers.onnx.operators.quantized import Scaling, mat_mul_integer, on_integers
 from armjit.readers.onnx.operators.reduction import along_rows
-from armjit.readers.onnx.operators.windows import AutoPad, Window, average
+from armjit.readers.onnx.operators.windows import AutoPad, Window
 from armjit.readers.onnx.scope import Node
 from armjit.tensors import Array, Dims, TensorInfo, inverse
 

@@ -63,11 +63,8 @@ def _resize(node: Node, operation: Resize | Resample, x: Tensor, **late: Tensor 
 def upsample(
     node: Node, x: Tensor, scales: Tensor, *, mode: Literal["nearest", "linear", "bilinear"] = "nearest"
 ) -> Tensor:
-    if mode == "nearest" and (scales.value is None or (scales.value < 1).any()):
-        # The nearest neighbour lies ahead on an axis that shrinks, and behind on one that grows.
-        x = _resize(node, Resize(rounding="Ceil"), x, scales=node.binary("Minimum", scales, 1))
-        scales = node.binary("Maximum", scales, 1)
-    return _resize(node, Resize(method=_METHODS[mode], layout="NCHW"), x, scales=scales)
+    operation = Resize(method=_METHODS[mode], rounding="CeilIfShrinking", layout="NCHW")
+    return _resize(node, operation, x, scales=scales)
 
 
 @lowers("Resize", moves=True)

@@ -18,6 +18,7 @@ from armjit.graph import Tensor
 from armjit.layers.contraction import MatMulInteger
 from armjit.layers.conversion import Dequantize, DynamicQuantize, Quantize
 from armjit.layers.gathering import Gather
+from armjit.layers.operation import per_tensor
 from armjit.layers.reshaping import ExpandDims, Squeeze, Transpose
 from armjit.layers.slicing import Concat, Pad
 from armjit.readers.onnx.builder import END
@@ -183,7 +184,8 @@ def q_linear_conv(
     window = Window(kernel_shape, strides, dilations, pads, auto_pad)
     data, weights, result = Scaling(x_scale, x_zero), Scaling(w_scale, w_zero, 0), Scaling(y_scale, y_zero)
     typed_x, typed_w, like = data.typed(node, x), weights.typed(node, w), result.result(x.info.dtype)
-    if typed_x and typed_w and like:
+    # Scales can follow their axis through a reshape only if the extents are known.
+    if typed_x and typed_w and like and (w.info.is_static or per_tensor(typed_w.info)):
         return convolve(node, window, group, typed_x, typed_w, bias, like)
     if bias is not None:
         bias = Scaling(node.mul(x_scale, w_scale), axis=0).dequantize(node, bias)
