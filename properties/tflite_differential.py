@@ -21,8 +21,6 @@ AGREED, REFUSED, LISTED = "agreed", "LiteRT refused", "armjit refused, as the ma
 LISTED_REFUSALS = (
     "both AlignCorners and HalfPixelCenters",
     "FULLY_CONNECTED with FusedActivationFunction = SIGN_BIT",
-    "cannot take the shape",
-    "does not fit an extent",
 )
 
 

@@ -51,7 +51,7 @@ class Convolution(Contraction, abstract=True):
         super().check(inputs, outputs)
 
     def slides(self, sizes: Dims, kernel: Dims) -> list[Slide]:
-        return slide(sizes, kernel, self.stride, self.dilation, self.padding)
+        raise NotImplementedError
 
     def output_sizes(self, sizes: Dims, kernel: Dims) -> Dims:
         return tuple(s.count for s in self.slides(sizes, kernel))
@@ -98,11 +98,20 @@ class Convolution(Contraction, abstract=True):
         return in_layout(sums, self.layout)
 
 
-class Convolution2d(Convolution):
+class ForwardConvolution(Convolution, abstract=True):
+    """With `allow_empty`, an image that is too small for one window gives an empty result, not an error."""
+
+    allow_empty: bool = False
+
+    def slides(self, sizes: Dims, kernel: Dims) -> list[Slide]:
+        return slide(sizes, kernel, self.stride, self.dilation, self.padding, allow_empty=self.allow_empty)
+
+
+class Convolution2d(ForwardConvolution):
     """Weights are [out, height, width, in / groups] in NHWC, [out, in / groups, height, width] in NCHW."""
 
 
-class DepthwiseConvolution2d(Convolution):
+class DepthwiseConvolution2d(ForwardConvolution):
     """Weights are [1, height, width, in * multiplier]; output channel c reads channel c // multiplier."""
 
     def weight_axes(self) -> tuple[int, ...]:
@@ -112,7 +121,7 @@ class DepthwiseConvolution2d(Convolution):
         return channels
 
 
-class Convolution3d(Convolution):
+class Convolution3d(ForwardConvolution):
     """Weights are [depth, height, width, in / groups, out] in both layouts."""
 
     spatial_axes = 3

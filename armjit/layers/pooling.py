@@ -36,6 +36,7 @@ class Pooling2d(Operation):
     (Arm NN's IgnoreValue) the padding counts in a mean's divisor. Padding never wins a Max.
     With `overhang`, a padded image that is less than a stride too small for the window still has one, and a
     smaller one has none, as in ONNX Runtime. With `count_overhang`, every mean is over the whole window.
+    With `allow_empty`, an image that is too small for one window gives an empty result, not an error.
     """
 
     spatial_axes: ClassVar[int] = 2
@@ -49,6 +50,7 @@ class Pooling2d(Operation):
     layout: str = "NHWC"
     overhang: bool = False
     count_overhang: bool = False
+    allow_empty: bool = False
 
     def check(self, inputs: Infos, outputs: Infos) -> None:
         require_choice("function", self.function, ("Max", "Average", "L2"))
@@ -64,7 +66,16 @@ class Pooling2d(Operation):
             # No weights vouch for this window, and a kernel would loop over all of it.
             require(size <= 2 * extent + 255, f"a window of {size} is far wider than an extent of {extent}")
         stride = self.stride or self.size
-        return slide(sizes, self.size, stride, self.dilation, self.padding, self.ceiling, self.overhang)
+        return slide(
+            sizes,
+            self.size,
+            stride,
+            self.dilation,
+            self.padding,
+            self.ceiling,
+            self.overhang,
+            self.allow_empty,
+        )
 
     def shape(self, *inputs: Dims) -> Shape:
         return self.outline(*inputs)

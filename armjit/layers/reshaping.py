@@ -49,6 +49,10 @@ class Reshape(Reshaping):
         old, new = (math.prod(n for i, n in enumerate(shape) if i not in kept) for shape in (x, target))
         if target.count(-1) == 1 and new < 0:
             target[target.index(-1)] = old // -new
+        elif target.count(-1) == 1 and old == new == 0:
+            # Any extent would fit. As in LiteRT, the empty axes cancel.
+            old, new = (math.prod(max(n, 1) for n in shape) for shape in (x, target))
+            target[target.index(-1)] = old // new
         target = [x[i] if i in kept else n for i, n in enumerate(target)]
         fits = min(target, default=0) >= 0 and math.prod(target) == math.prod(x)
         require(fits, f"a tensor of shape {x} cannot take the shape {self.target}")

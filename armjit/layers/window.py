@@ -87,8 +87,9 @@ def slide(
     padding: Padding,
     ceiling: bool = False,
     overhang: bool = False,
+    allow_empty: bool = False,
 ) -> list[Slide]:
-    """`ceiling` and `overhang` are as for Pooling2d."""
+    """The flags are as for Pooling2d."""
     slides = []
     for axis, (size, k, s, d) in enumerate(zip(sizes, kernel, stride, dilation, strict=True)):
         span = (k - 1) * d + 1
@@ -99,7 +100,7 @@ def slide(
             count = max(count, -(-min(room, 0) // s) + 1)
         if ceiling and (count - 1) * s >= size + before:
             count -= 1  # the last window must start inside the image
-        fits = count > 0 or size == 0 or (overhang and count == 0)
+        fits = count > 0 or size == 0 or allow_empty or (overhang and count == 0)
         require(k > 0 and fits, f"a window of {span} does not fit an extent of {size}")
         slides.append(Slide(size, k, s, d, before, after, max(count, 0)))
     require_within_limit("its padded image", [s.before + s.size + s.after for s in slides])

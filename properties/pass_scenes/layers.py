@@ -58,6 +58,8 @@ def _convolution_parameters(s, x, kind, layout, kernel, filters, fixed):
     if transposed:
         parameters["output_padding"] = s.between(0, 1), s.between(0, 1)
         parameters["output_size"] = s.pick(None, None, tuple(n + s.between(1, 4) for n in sizes))
+    else:
+        parameters["allow_empty"] = s.flip()
     parameters |= fixed
     kernel, groups = kernel or drawn_kernel, parameters["groups"]
     if kind == "depthwise_convolution2d":
@@ -114,6 +116,7 @@ def pool(s, x, layout, **fixed):
         "count_padding": s.flip(),
         "overhang": s.flip(),
         "count_overhang": s.flip(),
+        "allow_empty": s.flip(),
     }
     return (s.net.pooling2d if len(size) == 2 else s.net.pooling3d)(x, layout=layout, **parameters | fixed)
 

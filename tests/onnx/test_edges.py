@@ -38,6 +38,14 @@ def idle_state(operator, gates):
 
 
 INDICES = {
+    "a range adds up its steps in float32": (
+        Case(
+            "r = Range(x, e, d) g = Gather(r, i) y = Sub(g, x)",
+            {"x": np.array(2**24, f32)},
+            {"e": f32(2**24 + 8), "d": f32(1), "i": 7},
+        ),
+        0,
+    ),
     "nearest pixels by sizes": (
         Case(f'r = Resize<{FLOOR}>(x, "", "", n) y = Gather(r, i)', {"x": ramp(14)}, {"n": [32], "i": 16}),
         6,

@@ -128,6 +128,19 @@ def test_a_reduction_of_nothing(g, name, dtype, wanted):
     assert_gives(g, g.operator(name, [x, [1]], table=options("Reducer")), [wanted] * 2)
 
 
+@pytest.mark.parametrize("name", ["MAX_POOL_2D", "CONV_2D", "DEPTHWISE_CONV_2D"])
+def test_a_window_that_does_not_fit_gives_nothing(g, name):
+    inputs, table = [opened(g, np.ones((1, 1, 4, 1), F))], options("Pool2D", **WINDOW)
+    if "CONV" in name:
+        inputs += [np.ones((1, 2, 2, 1), F), np.ones(1, F)]
+        table = options(name.title().replace("_", ""), padding=VALID, strideH=2, strideW=2)
+    assert_gives(g, g.operator(name, inputs, table=table), np.zeros((1, 0, 2, 1)))
+
+
+def test_an_empty_batch_can_be_flattened(g):
+    assert_gives(g, g.operator("RESHAPE", [opened(g, np.zeros((0, 2, 3), F)), [0, -1]]), np.zeros((0, 6)))
+
+
 def test_an_empty_update_changes_nothing(g):
     inputs = [g.fed(np.ones(2, F)), opened(g, np.zeros(0, F)), [1]]
     assert_gives(g, g.operator("DYNAMIC_UPDATE_SLICE", inputs), [1, 1])

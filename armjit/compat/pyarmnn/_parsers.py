@@ -59,7 +59,9 @@ class _Parser:
     @as_runtime_error()
     def _binding(self, ends: list[Layer], name: str) -> Binding:
         names = [layer.name for layer in ends]
-        name = name if name in names else self._parsed().aliases.get(name, name)
+        aliases = self._parsed().aliases
+        candidates = name, aliases.get(name, name), aliases.get(f"output:{name}", name)
+        name = next((candidate for candidate in candidates if candidate in names), name)
         if name not in names:
             raise ArmnnError(f"no binding is named {name!r}; there are {names}")
         end = ends[names.index(name)]

@@ -44,7 +44,9 @@ def convolution3d(
     )
     weights = steps.add(Transpose((4, 1, 2, 0, 3)), weights)
     weights = steps.reshape(weights, (filters, *kernel[1:], deep.kernel * group_channels))
-    plain = Convolution2d(operation.stride[1:], _pairs(flat), operation.dilation[1:], groups)
+    plain = Convolution2d(
+        operation.stride[1:], _pairs(flat), operation.dilation[1:], groups, allow_empty=True
+    )
     y = steps.add(plain, x, weights, *bias, like=steps.result)
     return _in_layout(steps, steps.reshape(y, (batch, deep.count, *y.info.dims[1:])), operation.layout)
 

@@ -57,9 +57,12 @@ def size(node: Node, x: Tensor) -> Tensor:
 def progression(
     node: Node, start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = TensorProto.FLOAT
 ) -> Tensor:
-    """Range computes in 64 bits, which is as exact as any `stash_type`."""
+    """ONNX Runtime counts in 64 bits, but adds up the steps in their own type. For 16-bit floats, exact
+    values serve any `stash_type`.
+    """
+    operation = Range(running_sum=start.info.dtype.itemsize > 2)
     start, limit, delta = map(node.scalar, (start, limit, delta))
-    return node.expect_rank(node.layer(Range(), like=start.info, start=start, limit=limit, delta=delta), 1)
+    return node.expect_rank(node.layer(operation, like=start.info, start=start, limit=limit, delta=delta), 1)
 
 
 def _noise(node: Node, distribution: str, like: Tensor | None, shape: Tensor | None, dtype: int) -> Tensor:

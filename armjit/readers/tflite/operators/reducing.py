@@ -28,7 +28,7 @@ _REDUCTIONS = {
 @converts(*_POOLS)
 def pool(node: Node) -> Tensor:
     size = node.option("FilterHeight"), node.option("FilterWidth")
-    operation = Pooling2d(_POOLS[node.record.name], size, strides(node), padding(node))
+    operation = Pooling2d(_POOLS[node.record.name], size, strides(node), padding(node), allow_empty=True)
     return node.finish(operation, node[0] if operation.function == "L2" else node.unscaled(0))
 
 

@@ -59,7 +59,7 @@ def _contract(node: Node, operation: Contraction, data: int = 0, bias: int = 2, 
 @converts("CONV_2D")
 def conv_2d(node: Node) -> Tensor:
     groups = max(node.dims(0, rank=4)[3] // max(node.dims(1, rank=4)[3], 1), 1)
-    operation = Convolution2d(strides(node), padding(node), _dilations(node), groups)
+    operation = Convolution2d(strides(node), padding(node), _dilations(node), groups, allow_empty=True)
     if not (_has_open_depth(node, 0) or _has_open_depth(node, 1)):
         return _contract(node, operation)
     quotient = node.binary("Div", node.extent_of(node[0], 3), node.extent_of(node[1], 3))
@@ -77,12 +77,14 @@ def _has_open_depth(node: Node, position: int) -> bool:
 
 @converts("DEPTHWISE_CONV_2D")
 def depthwise_conv_2d(node: Node) -> Tensor:
-    return _contract(node, DepthwiseConvolution2d(strides(node), padding(node), _dilations(node)))
+    operation = DepthwiseConvolution2d(strides(node), padding(node), _dilations(node), allow_empty=True)
+    return _contract(node, operation)
 
 
 @converts("CONV_3D")
 def conv_3d(node: Node) -> Tensor:
-    return _contract(node, Convolution3d(strides(node, "DHW"), padding(node), _dilations(node, "DHW")))
+    operation = Convolution3d(strides(node, "DHW"), padding(node), _dilations(node, "DHW"), allow_empty=True)
+    return _contract(node, operation)
 
 
 @converts("TRANSPOSE_CONV")
