@@ -131,6 +131,8 @@ def group_norm(s):
         *[(1, groups, -1)] * (batch > 1),
     )
     target = s.unless("the rows do not have three axes", target, (batch, groups, 2, -1), (batch, -1))
+    if s.misses("each row is a whole image of one pixel"):
+        shape, target = (batch, 4, 1), (batch, 4)
     x = s.input(shape, data_type)
     if s.misses("the rows come from no reshape"):
         rows = s.net.transpose(s.input((batch, groups, groups), data_type), (0, 2, 1))

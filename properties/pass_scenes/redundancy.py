@@ -157,7 +157,15 @@ def needless_movement(s):
         lambda: _no_padding(s, x, **keywords),
         lambda: _same_size(s, x, **keywords),
     )()
-    return s.net.splitter(x, 2, axis, (-1, 0)) if s.misses("it has a second, empty output") else y
+    return s.unless(
+        "another layer keeps the shape",
+        lambda: y,
+        lambda: s.net.splitter(x, 2, axis, (-1, 0)),
+        lambda: s.net.reverse_v2(x, (axis,)),
+        lambda: s.net.transpose(s.input_like(x, (3, 3))),
+        lambda: s.net.channel_shuffle(s.input_like(x, (6,)), 2),
+        lambda: s.net.gather(x, np.int32(range(shape[axis]))[::-1], axis),
+    )()
 
 
 @scene("RemoveIdentityArithmetic")
@@ -184,5 +192,8 @@ def needless_arithmetic(s):
     if function in ("Sub", "Div") and s.misses(f"the number comes first in {function}"):
         return s.binary(function, number, x)
     alike = ("Mul", "Div") if neutral else ("Add", "Sub")
-    function = s.only(f"{neutral} goes with another function", function, layers.BINARIES, *alike)
+    if (
+        other := s.only(f"{neutral} goes with another function", function, layers.BINARIES, *alike)
+    ) != function:
+        return s.net.elementwise_binary(x, number, other)
     return s.binary(function, x, number, **keywords)
