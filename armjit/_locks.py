@@ -1,5 +1,7 @@
 """What keeps `fork` and Ctrl-C from leaving the process in the middle of something."""
 
+import importlib
+
 # Fork hooks run last registered first. Ours must wait before logging's takes a lock that imports need.
 import logging  # noqa: F401
 import signal
@@ -56,6 +58,19 @@ def uninterrupted() -> Iterator[None]:
             with _blocks_changed:
                 _uninterrupted_threads.remove(thread)
                 _blocks_changed.notify_all()
+
+
+class LateModule:
+    """Stands for a module that is imported, uninterrupted, when one of its names is first used."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, name: str) -> object:
+        with uninterrupted():
+            value = getattr(importlib.import_module(self._name), name)
+        setattr(self, name, value)
+        return value
 
 
 @contextmanager

@@ -5,10 +5,11 @@ import random
 import warnings
 from unittest import mock
 
+from armjit.backends.cpu_acc.configure import threads as sharing
+
 import armjit
 from armjit.backends.cpu_acc import CpuAcc
 from armjit.backends.cpu_acc.host import available
-from armjit.backends.cpu_acc.lowering import plan
 from armjit.backends.cpu_acc.native.memory import guarded_copy
 from armjit.backends.interface import BackendOptions
 from armjit.errors import FallbackWarning
@@ -30,7 +31,7 @@ def cpu_acc(instruction_set, threads=1):
 
 
 # Few random layers are large enough to be worth sharing between threads.
-@mock.patch.multiple(plan, _SHARED_CYCLES=0, _TILE_CYCLES=10)
+@mock.patch.multiple(sharing, _SHARED_CYCLES=0, _TILE_CYCLES=10)
 def check_workload(case, instruction_set):
     """As one workload, with no optimizer in between."""
     results = []

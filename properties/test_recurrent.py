@@ -3,12 +3,12 @@
 import numpy as np
 import onnxruntime
 import pytest
+from armjit.backends.cpu_acc.expansions import expansion
 from hypothesis import given
 from hypothesis import strategies as st
 from onnx import TensorProto, helper, numpy_helper
 
 import armjit
-from armjit.backends.cpu_acc.expansions import expansion
 from armjit.graph.evaluate import evaluate, evaluate_all
 from armjit.graph.specialize import specialize
 from armjit.layers.recurrent import GruSequence, LstmSequence, Recurrent, RnnSequence

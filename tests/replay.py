@@ -16,7 +16,7 @@ import numpy as np
 import xxhash
 
 import armjit
-from armjit.backends.cpu_acc.native import layout
+from armjit.backends.cpu_acc.native import abi
 
 UNKNOWN_BATCH, UNKNOWN_EXTENT = 1, 64
 
@@ -50,16 +50,16 @@ def normalized(llvm_ir):
 def calls(workload):
     """A line for each of a CpuAcc workload's kernels."""
     _, (words, relocations, *constants) = workload.save()
-    regions = [f"block{{:+}}" for _ in workload.blocks] + [f"{digest(c.tobytes())}{{:+}}" for c in constants]
+    regions = ["block{:+}" for _ in workload.blocks] + [f"{digest(c.tobytes())}{{:+}}" for c in constants]
     regions = ["table"] + ["code"] * len(workload.kernels) + regions
     texts = {word: regions[region].format(words[word]) for word, region in relocations}
-    patches = words[words[1] // 8 :][: words[2] * layout.PATCH_WORDS].reshape(-1, layout.PATCH_WORDS)
+    patches = words[words[1] // 8 :][: words[2] * abi.PATCH_WORDS].reshape(-1, abi.PATCH_WORDS)
     texts |= {place // 8: f"caller{array}{offset:+}" for place, array, offset in patches}
     entry = words[0] // 8
     for kernel in workload.kernels:
         code, used = normalized(kernel.llvm_ir())
         start = words[entry + 1] // 8
-        entry += kernel.entries * layout.ENTRY_WORDS
+        entry += kernel.entries * abi.ENTRY_WORDS
         tiles, shared = words[entry - 2 : entry]
         arguments = " ".join(texts.get(start + word, str(words[start + word])) for word in used)
         yield f"{kernel.name} {code} {tiles} {'shared' if shared else 'serial'} tile(s): {arguments}"
@@ -74,7 +74,7 @@ def replay(path, **options):
         ]
         model(*(np.ones(shape, port.dtype) for shape, port in zip(shapes, model.inputs, strict=True)))
     for workload in model.workloads:
-        if hasattr(workload, "blocks") and workload.blocks is not None:
+        if workload.has_code:
             yield f"arena of {workload.arena_bytes} bytes"
             yield from calls(workload)
 

@@ -1,8 +1,9 @@
 """What a backend provides."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 from armjit.backends.handles import HostMemory, TensorHandleFactory
 from armjit.tensors import Array
@@ -21,10 +22,79 @@ class BackendOptions:
     winograd: bool = True
     checking: bool = False
     """Guard every buffer and poison working memory, at some cost in speed."""
+    disabled_passes: tuple[str, ...] = ()
+    own: Mapping[str, Any] = field(default_factory=dict)
+    """The backend's `option_defaults`, with what the user gave for it in `backend_options`."""
+
+
+class FusionRole(Enum):
+    """How a layer can share a kernel with others."""
+
+    Anchor = auto()
+    """Its kernel can go on to compute elementwise layers on each result."""
+    Elementwise = auto()
+
+
+class KernelInfo(Protocol):
+    """What a profile says of one piece of a workload, beside its time. A named tuple will do."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def layers(self) -> Sequence[str]: ...
+
+    @property
+    def macs(self) -> int:
+        """Its multiply-adds, by the direct method."""
+
+    @property
+    def bytes(self) -> int:
+        """What it reads and writes, each byte counted once."""
+
+    @property
+    def integer(self) -> bool:
+        """Whether it multiplies on the integer units."""
+
+
+class Peak(NamedTuple):
+    """What one thread can do at best, each per second. `bytes` counts what a large copy reads and writes."""
+
+    float32_macs: float
+    int8_macs: float
+    bytes: float
+
+
+class Block(NamedTuple):
+    """A part of a workload's working memory, in use from kernel `first` to kernel `last`."""
+
+    name: str
+    offset: int
+    size: int
+    first: int
+    last: int
+
+
+class Placement(NamedTuple):
+    """Where a layer runs. `reason` says why not on an earlier backend; it is empty on the first."""
+
+    name: str
+    type: str
+    backend: str
+    reason: str
 
 
 class Workload:
-    """A subgraph, ready to run. Several threads may run it at once."""
+    """A subgraph, ready to run. Several threads may run it at once. Only `run` is required."""
+
+    kernels: Sequence[KernelInfo] = ()
+    """Its pieces, in their order, for profiles and views."""
+    arena_bytes: int = 0
+    """Its working memory, for each caller."""
+    blocks: Sequence[Block] = ()
+    """How that is divided."""
+    placement: Sequence[Placement] = ()
+    """That of any layers which it hands on to the model's backends, as a loop does with its body."""
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array] | None = None) -> list[Array]:
         """The results, in `outputs` if given, else in fresh arrays.
@@ -37,6 +107,22 @@ class Workload:
     def save(self) -> tuple[Any, list[Array]] | None:
         """JSON values and arrays from which `Backend.restore` remakes this workload, if it can."""
         return None
+
+    def time_kernels(self, inputs: Sequence[Array], runs: int) -> list[float] | None:
+        """The median seconds of each of `kernels`. With None, a profile times the workload as a whole."""
+        return None
+
+    def peak(self) -> Peak | None:
+        """What a profile measures the kernels against."""
+        return None
+
+    @property
+    def has_code(self) -> bool:
+        return type(self).code is not Workload.code
+
+    def code(self, kernel: int) -> Mapping[str, str]:
+        """The text of the kernel of this number in each form that it has, such as "Assembly"."""
+        return {}
 
 
 class SubgraphViews(NamedTuple):
@@ -61,9 +147,11 @@ class Backend:
     """Whether it computes in float16, so that the option `float16` is of use."""
     supports_sub_tensors = False
     """Whether the parts of a Concat or a Splitter can be views of the whole."""
+    option_defaults: ClassVar[Mapping[str, Any]] = {}
+    """The options of its own that `backend_options` may set. It finds them in `self.options.own`."""
 
     def __init__(self, options: BackendOptions | None = None) -> None:
-        self.options = options or BackendOptions()
+        self.options = options or BackendOptions(own=self.option_defaults)
 
     @classmethod
     def is_available(cls) -> bool:
@@ -91,6 +179,10 @@ class Backend:
         """Whether it applies `layer.activation` to such a layer."""
         return False
 
+    def fusion_role(self, layer: "Layer") -> FusionRole | None:
+        """Whether it runs such a layer in one kernel with the others of the same `layer.kernel_group`."""
+        return None
+
     def runs_in_place(self, layer: "Layer") -> bool:
         """Whether such a layer's output may take over the memory of an input."""
         return False
@@ -98,6 +190,10 @@ class Backend:
     def runs_method(self, layer: "Layer") -> bool:
         """Whether it can run this convolution by the `method` that it asks for."""
         return False
+
+    def choose_method(self, layer: "Layer") -> str:
+        """The best method for a convolution whose own is "Default"."""
+        return "Default"
 
     def optimize_subgraph(self, layers: Sequence["Layer"]) -> SubgraphViews:
         """What becomes of the layers of one subgraph, which are in order and not to be edited."""

@@ -62,7 +62,7 @@ class SequentialWorkload(Workload):
             yield
 
     @property
-    def kernels(self) -> list[LayerKernel]:
+    def kernels(self) -> list[LayerKernel]:  # type: ignore[override]
         return [
             LayerKernel(
                 layer.type,

@@ -50,9 +50,10 @@ def execute(arguments: Namespace) -> Report:
         if target is not None:
             view(model).save(target)
     code = {
-        form: getattr(find_kernel(model, number), form)()
-        for form in ("llvm_ir", "assembly")
-        if (number := getattr(arguments, form)) is not None
+        key: workload.code(number)[form]
+        for key, form in (("llvm_ir", "LLVM IR"), ("assembly", "Assembly"))
+        if (which := getattr(arguments, key)) is not None
+        for workload, number in [find_kernel(model, which)]
     }
     if code:
         return Report(code, list(code.values()))

@@ -64,7 +64,8 @@ class Graph:
         infos = [tensor.info for tensor in layer.outputs]
         twin = self.attach(layer.operation, inputs, infos, layer.name, layer.guid if keep_guid else None)
         twin.hint, twin.backend, twin.initial = layer.hint, layer.backend, layer.initial
-        twin.activation, twin.in_place, twin.sub_tensors = layer.activation, layer.in_place, layer.sub_tensors
+        twin.activation, twin.kernel_group = layer.activation, layer.kernel_group
+        twin.in_place, twin.sub_tensors = layer.in_place, layer.sub_tensors
         for old, new in zip(layer.outputs, twin.outputs, strict=True):
             new.name, new.value = old.name, old.value
         return twin

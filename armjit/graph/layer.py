@@ -51,6 +51,8 @@ class Layer:
     """What a Variable starts as."""
     activation: Activation | None = None
     """Fused into this layer: it maps the one output to a tensor of the same info."""
+    kernel_group: int | None = None
+    """Layers with the same number share a kernel. It is the GUID of the last one, whose result is stored."""
     in_place: int | None = None
     """The input whose memory the output may take over."""
     sub_tensors: bool = False

@@ -50,7 +50,9 @@ class Options(NamedTuple):
 
     def start_backends(self) -> BackendSet:
         threads = self.threads or usable_cpus()
-        options = BackendOptions(threads, self.instruction_set, self.winograd, self.checking)
+        options = BackendOptions(
+            threads, self.instruction_set, self.winograd, self.checking, self.disabled_passes
+        )
         return BackendSet(self.backends, options, self.device)
 
 

@@ -9,12 +9,12 @@ import numpy as np
 from numpy import ndarray
 
 from armjit._source import ModelSource, Source
-from armjit.backends.interface import Workload
+from armjit.backends.interface import Placement, Workload
 from armjit.backends.registry import BackendChoice
 from armjit.errors import DataTypeError, InvalidArgumentError, LayerValidationError
 from armjit.optimizer.options import DEFAULT_BACKENDS, Keywords, Options, check_count, check_options
 from armjit.runtime.compiler import Compiler
-from armjit.runtime.plan import Placement, Plan, Run, is_plain
+from armjit.runtime.plan import Plan, Run, is_plain
 from armjit.runtime.selection import PlanSelector
 from armjit.runtime.signature import as_input, check_output, check_output_shape
 from armjit.runtime.state import State

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
+from armjit.backends.interface import Placement
 from armjit.backends.work import bytes_touched, multiply_adds
 from armjit.graph import Layer
 from armjit.optimizer.optimize import OptimizedNetwork
-from armjit.runtime.plan import Placement
 
 _NOTICEABLE_SHARE = 0.05
 _NOTICEABLE_WORK = 500_000

@@ -6,20 +6,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from armjit.backends.handles import Handle, HostMemory, MemorySource, TensorHandleFactory
-from armjit.backends.interface import Workload
+from armjit.backends.interface import Placement, Workload
 from armjit.errors import ArmjitError
 from armjit.tensors import Array, TensorInfo
 
 Run: TypeAlias = Callable[[Sequence[Array]], list[Array]]
-
-
-class Placement(NamedTuple):
-    """Where a layer runs. `reason` says why not on an earlier backend; it is empty on the first."""
-
-    name: str
-    type: str
-    backend: str
-    reason: str
 
 
 class Slot(NamedTuple):
@@ -73,12 +64,12 @@ class Plan:
 
     @property
     def placement(self) -> list[Placement]:
-        nested = [getattr(step.workload, "placement", ()) for step in self.layout.steps]
+        nested = [step.workload.placement for step in self.layout.steps]
         return [*self._placement, *(entry for entries in nested for entry in entries)]
 
     @property
     def arena_bytes(self) -> int:
-        return sum(getattr(step.workload, "arena_bytes", 0) for step in self.layout.steps)
+        return sum(step.workload.arena_bytes for step in self.layout.steps)
 
     @property
     def fastest_run(self) -> Run:

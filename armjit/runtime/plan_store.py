@@ -12,10 +12,11 @@ from armjit import _cache, _mapped
 from armjit._limits import limits
 from armjit._source import Source
 from armjit.backends.handles import LEGACY, HostMemory
+from armjit.backends.interface import Placement
 from armjit.backends.registry import BackendSet
 from armjit.errors import ArmjitError
 from armjit.optimizer.options import Options
-from armjit.runtime.plan import Layout, Placement, Plan, Result, Slot, Step
+from armjit.runtime.plan import Layout, Plan, Result, Slot, Step
 from armjit.runtime.selection import Request
 from armjit.runtime.signature import Port, Signature
 from armjit.tensors import Array, DataType, Quantization, TensorInfo

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from armjit.backends.interface import Workload
+from armjit.backends.interface import Placement, Workload
 from armjit.backends.registry import BackendSet
 from armjit.errors import ArmjitError, LayerValidationError
 from armjit.graph import Layer, Network, Tensor
@@ -16,7 +16,7 @@ from armjit.optimizer.optimize import OptimizedNetwork, Optimizer
 from armjit.optimizer.options import Options
 from armjit.runtime.loading import Loader, is_nested
 from armjit.runtime.placement import computing_layers, fallback_warning, placement_of
-from armjit.runtime.plan import Placement, Plan
+from armjit.runtime.plan import Plan
 from armjit.runtime.selection import PlanSelector, Request
 from armjit.tensors import Array
 
@@ -99,7 +99,7 @@ class ControlWorkload(Workload):
         self.layer, self.networks = layer, networks
 
     @property
-    def placement(self) -> list[Placement]:
+    def placement(self) -> list[Placement]:  # type: ignore[override]
         """That of the networks which have run."""
         plans = [nested.selector.latest for nested in self.networks.values()]
         return [entry for plan in plans if plan for entry in plan.placement]

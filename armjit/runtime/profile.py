@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from armjit._files import replacing
 from armjit._locks import uninterrupted
 from armjit.backends.handles import Handle
-from armjit.backends.interface import BackendOptions, Workload
+from armjit.backends.interface import BackendOptions, KernelInfo, Workload
 from armjit.runtime.plan import Plan, Step
 from armjit.runtime.planner import ControlWorkload
 from armjit.tensors import Array
@@ -27,7 +27,8 @@ class Row(NamedTuple):
     macs: int = 0
     bytes: int = 0
     share_of_peak: float | None = None
-    """On CpuAcc: the larger of its shares of the measured peaks of arithmetic and of memory."""
+    """If the backend tells them: the larger of its shares of the measured peaks of arithmetic and of memory.
+    """
 
     @property
     def gmacs(self) -> float:
@@ -92,14 +93,15 @@ class _Stopwatch(Workload):
         return self._step._replace(workload=self)
 
     def run(self, inputs: Sequence[Handle], outputs: Sequence[Handle] | None = None) -> list[Handle]:
-        workload: Any = self._step.workload
-        results = self._step.workload.run(inputs, outputs)
-        if hasattr(workload, "time_kernels"):
-            self._rows += map(self._kernel_row, workload.kernels, workload.time_kernels(inputs, self._runs))
+        workload = self._step.workload
+        results = workload.run(inputs, outputs)
+        if (seconds := workload.time_kernels(inputs, self._runs)) is not None:
+            self._rows += map(self._kernel_row, workload.kernels, seconds)
             return results
         layer = workload.layer if isinstance(workload, ControlWorkload) else None
-        if layer and layer.type == "PreCompiled":
+        if isinstance(workload, ControlWorkload) and workload.layer.type == "PreCompiled":
             (nested,) = workload.networks.values()
+            assert nested.selector.latest
             self._rows += measure(nested.selector.latest, inputs, self._runs, self._options).rows
             return results
         times = []
@@ -111,13 +113,9 @@ class _Stopwatch(Workload):
         self._rows.append(Row(name, layers, self._step.backend, statistics.median(times)))
         return results
 
-    def _kernel_row(self, kernel: Any, seconds: float) -> Row:
+    def _kernel_row(self, kernel: KernelInfo, seconds: float) -> Row:
         share = None
-        if self._step.backend == "CpuAcc" and seconds:
-            with uninterrupted():
-                from armjit.backends.cpu_acc.peak import measure_peak
-
-            peak = measure_peak(self._options.instruction_set)
+        if seconds and (peak := self._step.workload.peak()):
             macs = peak.int8_macs if kernel.integer else peak.float32_macs
             share = max(kernel.macs / macs, kernel.bytes / peak.bytes) / self._options.threads / seconds
         return Row(

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from armjit._limits import limits
+from armjit.backends.interface import Placement
 from armjit.errors import DataTypeError, InvalidArgumentError, LimitError, UnknownNameError
-from armjit.runtime.plan import Placement, is_plain
+from armjit.runtime.plan import is_plain
 from armjit.tensors import Array, Quantization, Shape, TensorInfo
 
 

@@ -1,22 +1,15 @@
-"""What CpuAcc has generated for a model."""
+"""What a backend has generated for a model."""
 
-from typing import TYPE_CHECKING
-
+from armjit.backends.interface import Workload
 from armjit.errors import IndexOutOfRangeError, InvalidArgumentError, UnknownNameError
 from armjit.runtime.model import Model
 from armjit.views.view import Code, Folded, View, require
 
-if TYPE_CHECKING:
-    from armjit.backends.cpu_acc.native.program import Program
-    from armjit.backends.cpu_acc.native.records import KernelRecord
 
-
-def programs(model: Model) -> list["Program"]:
-    """CpuAcc's workloads in the latest plan."""
-    from armjit.backends.cpu_acc.native.program import Program
-
+def compiled_workloads(model: Model) -> list[Workload]:
+    """Those of the latest plan that show their code, as CpuAcc's do."""
     require(model, Model)
-    if found := [workload for workload in model.workloads if isinstance(workload, Program)]:
+    if found := [each for each in model.workloads if each.has_code]:
         return found
     if model.workloads:
         raise InvalidArgumentError(
@@ -25,11 +18,13 @@ def programs(model: Model) -> list["Program"]:
     raise InvalidArgumentError("the model has no kernels until it knows its inputs' shapes; run it first")
 
 
-def find_kernel(model: Model, which: int | str) -> "KernelRecord":
-    kernels = [record for program in programs(model) for record in program.kernels]
+def find_kernel(model: Model, which: int | str) -> tuple[Workload, int]:
+    """The workload that has the kernel, and its number there."""
+    kernels = [(each, i) for each in compiled_workloads(model) for i in range(len(each.kernels))]
     if isinstance(which, str):
-        if named := [record for record in kernels if which == record.name or which in record.layers]:
-            return max(named, key=lambda record: record.macs)  # others may only pad or reorder for it
+        infos = {(each, i): each.kernels[i] for each, i in kernels}
+        if named := [key for key, info in infos.items() if which == info.name or which in info.layers]:
+            return max(named, key=lambda key: infos[key].macs)  # others may only pad or reorder for it
         raise UnknownNameError(f"no kernel has the name or the layer {which!r}; model.profile lists them")
     if which not in range(-len(kernels), len(kernels)):
         raise IndexOutOfRangeError(f"the model has the kernels 0 to {len(kernels) - 1}, not {which!r}")
@@ -38,7 +33,8 @@ def find_kernel(model: Model, which: int | str) -> "KernelRecord":
 
 def kernel(model: Model, which: int | str) -> View:
     """The LLVM IR and the assembly of a kernel, found by its number, its name or a layer's name."""
-    record = find_kernel(model, which)
-    work = f"{record.macs:,} multiply-adds and {record.bytes:,} bytes, for: {', '.join(record.layers)}"
-    code = [Folded("LLVM IR", Code(record.llvm_ir())), Folded("Assembly", Code(record.assembly()))]
-    return View(f"Kernel {record.name} on {record.instruction_set}", [work, *code])
+    workload, number = find_kernel(model, which)
+    info = workload.kernels[number]
+    work = f"{info.macs:,} multiply-adds and {info.bytes:,} bytes, for: {', '.join(info.layers)}"
+    code = [Folded(form, Code(text)) for form, text in workload.code(number).items()]
+    return View(f"Kernel {info.name}", [work, *code])

@@ -122,7 +122,9 @@ def draw_change(before: "Network", after: "Network") -> Drawing:
 
 
 def _is_same(layer: "Layer", twin: "Layer | None") -> bool:
-    return twin is not None and layer.operation is twin.operation and _marks(layer) == _marks(twin)
+    return (
+        twin is not None and layer.operation is twin.operation and _annotations(layer) == _annotations(twin)
+    )
 
 
 def _sources(layer: "Layer") -> list[int]:
@@ -134,17 +136,14 @@ def _computing(layers: Sequence["Layer"]) -> list["Layer"]:
 
 
 def _fused_groups(optimized: "OptimizedNetwork") -> dict["Layer", list["Layer"]]:
-    from armjit.backends.cpu_acc.lowering.fusion import fuse
-    from armjit.backends.cpu_acc.support import takes_activation
-
-    return {
-        layer: members
-        for layers in optimized.subgraphs
-        if layers[0].backend == "CpuAcc"
-        for group in dict.fromkeys(fuse(layers, takes_activation).values())
-        for members in [group.members]
-        for layer in members
-    }
+    groups: dict[Layer, list[Layer]] = {}
+    for layers in optimized.subgraphs:
+        by_number: dict[int, list[Layer]] = {}
+        for layer in layers:
+            if layer.kernel_group is not None:
+                groups[layer] = by_number.setdefault(layer.kernel_group, [])
+                groups[layer].append(layer)
+    return groups
 
 
 def _joined_boxes(
@@ -169,14 +168,14 @@ def _text(text: object) -> str:
     return html.escape(printable(text)).replace("\\", "\\\\")
 
 
-def _marks(layer: "Layer") -> list[str]:
+def _annotations(layer: "Layer") -> list[str]:
     """What the backend passes have decided."""
     method = getattr(layer.operation, "method", None)
     return (
         [f"+ {layer.activation.function}" if layer.activation else ""]
         + ["(in place)"] * (layer.in_place is not None)
         + ["(views)"] * layer.sub_tensors
-        + [f"({method})"] * (method in ("Winograd", "Direct"))
+        + [f"({method})"] * (method == "Winograd")
     )
 
 
@@ -192,7 +191,7 @@ def _box(
         function = getattr(layer.operation, "function", "")
         kind = function if layer.type == "Activation" or layer.type.startswith("Elementwise") else ""
         weights = [t.info.dims for t in layer.inputs[1:2] if t.value is not None and t.value.ndim > 1]
-        details = [*("x".join(map(str, dims)) for dims in weights), *_marks(layer)]
+        details = [*("x".join(map(str, dims)) for dims in weights), *_annotations(layer)]
         lines.append(f"<b>{_text(kind or layer.type)}</b> {_text(' '.join(filter(None, details)))}")
     names = dict.fromkeys(shortened(layer.name, _NAME_WIDTH) for layer in group if layer.name)
     notes = [*names, *(shortened(reason, 200) for reason in reasons)]

@@ -39,7 +39,7 @@ def _graph_page(subject: Network | OptimizedNetwork | Model, always_drawn: bool)
             ", ".join(f"{count} layer(s) on {backend}" for backend, count in counts.items()) or "No layers"
         )
         workloads = subject.workloads if isinstance(subject, Model) else []
-        kernels = [kernel.layers for workload in workloads for kernel in getattr(workload, "kernels", ())]
+        kernels = [kernel.layers for workload in workloads for kernel in workload.kernels]
         table, drawing = tables.placement_table(placement), draw_optimized(optimized, kernels)
     if always_drawn or len(table.rows) <= _MOST_DRAWN_LAYERS:
         return title, [drawing, Folded("Layers", table)]

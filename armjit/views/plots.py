@@ -12,14 +12,14 @@ from armjit._text import Table, printable, shortened
 from armjit.errors import MissingDependencyError
 from armjit.runtime.model import Model
 from armjit.runtime.profile import Profile
-from armjit.views.code import programs
+from armjit.views.code import compiled_workloads
 from armjit.views.tables import kernel_kinds_table, kind_of
 from armjit.views.view import Folded, Picture, View, require
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from armjit.backends.cpu_acc.native.records import Block
+    from armjit.backends.interface import Block
 
 _INCHES, _DOTS_PER_INCH = (9, 4.8), 150
 _COLOURS = ("#9ecae1", "#a1d99b", "#fdd0a2", "#dadaeb", "#fcbba1", "#c7e9c0", "#c6dbef")
@@ -51,13 +51,14 @@ class Plot(Picture):
 def arena(model: Model) -> View:
     """Where each tensor lies in CpuAcc's working memory, from its writer to its last reader."""
     blocks, steps, size = [], 0, 0
-    for program in programs(model):  # each has an arena of its own, which is drawn above the one before
+    # Each has an arena of its own, which is drawn above the one before.
+    for workload in compiled_workloads(model):
         blocks += [
             b._replace(name=name, offset=b.offset + size, first=b.first + steps, last=b.last + steps)
-            for b in program.blocks
-            for name in [b.name or "".join(program.kernels[b.first].layers[-1:])]
+            for b in workload.blocks
+            for name in [b.name or "".join(workload.kernels[b.first].layers[-1:])]
         ]
-        steps, size = steps + len(program.kernels), size + program.arena_bytes
+        steps, size = steps + len(workload.kernels), size + workload.arena_bytes
     rows = [(shortened(b.name, 56), f"{b.offset:,}", f"{b.size:,}", b.first, b.last) for b in blocks]
     table = Table(["tensor", ">offset", ">bytes", ">first kernel", ">last kernel"], rows)
     title = f"{len(blocks)} block(s) of {sum(b.size for b in blocks):,} bytes share an arena of {size:,}"

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from armjit._text import Table, shortened
+from armjit.backends.interface import Placement
 from armjit.runtime.model import Model
-from armjit.runtime.plan import Placement
 from armjit.runtime.profile import Profile, Row
 from armjit.tensors import Quantization
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-
 from armjit.backends.cpu_acc.native.program import Program
+
 from armjit.cli.measuring import relative_error, time_in_turns
 from armjit.cli.peers import PEERS
 

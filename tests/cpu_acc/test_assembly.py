@@ -4,13 +4,12 @@ import re
 
 import numpy as np
 import pytest
+from armjit.backends.cpu_acc import CpuAcc
+from armjit.backends.cpu_acc.compiler import Settings, configured
 
 from armjit import Network, Quantization
 from armjit._system import LINUX, Platform
 from armjit.backends.cpu_acc.instruction_sets import InstructionSet
-from armjit.backends.cpu_acc.lowering.packing import PackedWeights
-from armjit.backends.cpu_acc.lowering.plan import Plan
-from armjit.backends.cpu_acc.lowering.subgraph import lower
 from armjit.backends.cpu_acc.native import compiler, objects, target
 
 # The instruction for float32, for int8, and for uint8 weights that do not fit a signed byte.
@@ -44,9 +43,8 @@ def convolution(kind, channels):
 
 
 def modules(network, isa):
-    plan = Plan(isa, 1)
-    lower(network, plan, PackedWeights(), True)
-    return [compiler.lower(step.kernel, tuple(step.arguments), isa, "kernel") for step in plan.steps]
+    calls = configured(network, CpuAcc(), Settings(isa)).calls
+    return [compiler.lower(call.kernel, call.arguments, isa, "kernel") for call in calls]
 
 
 def innermost_loops(assembly):

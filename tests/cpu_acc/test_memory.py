@@ -23,7 +23,7 @@ def test_a_split_convolutions_and_a_concat_need_no_copy():
     network.output(network.convolution2d(network.concat(halves, axis=3), normal(4, 1, 1, 48)))
     shared = armjit.compile(network)
     copied = armjit.compile(network, disabled_passes=["DepthConcatSubTensor", "SplitLayerSubTensor"])
-    assert kernels(shared) == ["contraction"] * 4
+    assert kernels(shared) == ["gemm"] * 4
     assert kernels(copied).count("map") == 4
     assert shared.arena_bytes < copied.arena_bytes
     image = normal(1, 20, 20, 8)
@@ -47,7 +47,7 @@ def test_an_nchw_model_is_transposed_only_at_its_edges():
     for _ in range(3):
         x = network.activation(network.convolution2d(x, normal(8, 8, 1, 1), layout="NCHW"), "TanH")
     network.output(x)
-    assert kernels(armjit.compile(network)) == ["transpose", *["contraction"] * 3, "transpose"]
+    assert kernels(armjit.compile(network)) == ["transpose", *["gemm"] * 3, "transpose"]
 
 
 def test_a_new_number_of_rows_compiles_nothing_and_shares_the_weights():

@@ -9,18 +9,18 @@ from functools import cache
 
 import numpy as np
 import pytest
+from armjit.backends.cpu_acc import CpuAcc
+from armjit.backends.cpu_acc.compiler import Settings, configured
+from armjit.backends.cpu_acc.kernels.arguments import Arguments
+from armjit.backends.cpu_acc.native.executor import service
 
 import armjit
 from armjit import _system
 from armjit._system import LINUX, MACOS, WINDOWS, Platform
 from armjit.backends.cpu_acc import host
 from armjit.backends.cpu_acc.instruction_sets import InstructionSet
-from armjit.backends.cpu_acc.lowering.packing import PackedWeights
-from armjit.backends.cpu_acc.lowering.plan import Plan
-from armjit.backends.cpu_acc.lowering.subgraph import lower
-from armjit.backends.cpu_acc.native import compiler, layout, linker, loader, objects, target
+from armjit.backends.cpu_acc.native import compiler, linker, loader, objects, target
 from armjit.backends.cpu_acc.native.memory import address_of
-from armjit.backends.cpu_acc.native.walker import Walker, Worker
 from armjit.backends.cpu_acc.staging import I32
 from armjit.graph.evaluate import evaluate
 from tests.backends.toys import sample
@@ -60,17 +60,15 @@ def every_kind_of_kernel():
 
 
 def functions_for(isa):
-    plan = Plan(isa, 1)
-    lower(every_kind_of_kernel(), plan, PackedWeights(), True)
-    kernels = [(step.kernel, tuple(step.arguments)) for step in plan.steps]
-    return [*kernels, (Walker(True), layout.WALKER_ARGUMENTS), (Worker(), Worker.ARGUMENTS)]
+    calls = configured(every_kind_of_kernel(), CpuAcc(), Settings(isa)).calls
+    return [*((call.kernel, call.arguments) for call in calls), service("threaded executor"), service("worker")]
 
 
 @pytest.mark.parametrize("platform", PLATFORMS, ids=lambda p: f"{p.architecture}-{p.system.name}")
 def test_all_code_links_and_calls_only_what_its_system_has(platform):
     isa, called, kinds = isa_for(platform), set(), set()
-    for kernel, names in functions_for(isa):
-        data = target.object_code(compiler.lower(kernel, names, isa, "entry"), isa)
+    for kernel, arguments in functions_for(isa):
+        data = target.object_code(compiler.lower(kernel, arguments, isa, "entry"), isa)
         assert data[:4] == (b"\xcf\xfa\xed\xfe" if platform.system is MACOS else b"\x7fELF")
         code, linked = objects.read_object(data), linker.link(data, "entry", platform)
         # Each function outside has one word for its address, so no instruction holds a far distance.
@@ -90,7 +88,7 @@ def test_the_linker_refuses_a_function_that_calls_outside_libc(platform):
             code.call("NRT_incref", I32, 0, first)
 
     with pytest.raises(RuntimeError, match="calls NRT_incref"):
-        loader.build("armjit_stray", Stray(), (), isa_for(platform))
+        loader.build("armjit_stray", Stray(), Arguments(), isa_for(platform))
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="its calling convention differs")

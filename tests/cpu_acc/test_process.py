@@ -76,7 +76,7 @@ try:
     model(x)
 except KeyboardInterrupt:
     program._walk = walk
-    print(len(calls), len(program._calls), (model(x) == x).all())
+    print(len(calls), len(program._stretches), (model(x) == x).all())
 """)
     assert int(calls) == 1 < int(planned)
     assert right == "True"

@@ -4,19 +4,22 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from armjit._locks import uninterrupted
+from armjit._locks import LateModule
 from armjit._system import host_platform
 from armjit.backends.cpu_acc import host
 from armjit.backends.cpu_acc.native import loader
-from armjit.backends.cpu_acc.native.checking import CheckedProgram
-from armjit.backends.cpu_acc.native.program import Program
-from armjit.backends.cpu_acc.native.records import Image
-from armjit.backends.interface import Backend, BackendOptions
+from armjit.backends.cpu_acc.native.checking import CheckedWorkload
+from armjit.backends.cpu_acc.native.executable import Executable
+from armjit.backends.cpu_acc.native.workload import NativeWorkload
+from armjit.backends.interface import Backend, BackendOptions, FusionRole
 from armjit.tensors import Array
 
 if TYPE_CHECKING:
-    from armjit.backends.cpu_acc.compiler import Compiler
+    from armjit.backends.cpu_acc import compiler
+    from armjit.backends.cpu_acc.settings import Settings
     from armjit.graph import Layer, Network
+else:
+    compiler = LateModule("armjit.backends.cpu_acc.compiler")
 
 
 class CpuAcc(Backend):
@@ -38,27 +41,30 @@ class CpuAcc(Backend):
         return loader.fingerprint(self._isa)
 
     @cached_property
-    def _compiler(self) -> "Compiler":
-        with uninterrupted():
-            from armjit.backends.cpu_acc.compiler import Compiler
-
-        return Compiler(self._isa, self.options)
+    def settings(self) -> "Settings":
+        return compiler.Settings(self._isa, self.options.threads, self.options.winograd)
 
     def refusal(self, layer: "Layer") -> str | None:
-        return self._compiler.refusal(layer)
+        return compiler.registry.refusal(layer, self._isa)
 
     def fuses(self, layer: "Layer") -> bool:
-        return self._compiler.fuses(layer)
+        return compiler.registry.takes_activation(layer)
+
+    def fusion_role(self, layer: "Layer") -> FusionRole | None:
+        return compiler.registry.fusion_role(layer)
 
     def runs_in_place(self, layer: "Layer") -> bool:
-        return self._compiler.runs_in_place(layer)
+        return self.fusion_role(layer) is FusionRole.Elementwise
 
     def runs_method(self, layer: "Layer") -> bool:
-        return self._compiler.runs_method(layer)
+        return compiler.methods.runs_method(self.settings, layer)
 
-    def create_workload(self, subgraph: "Network") -> Program:
-        image = self._compiler.compile(subgraph)
-        return CheckedProgram(image) if self.options.checking else Program(image)
+    def choose_method(self, layer: "Layer") -> str:
+        return compiler.methods.choose_method(self.settings, layer)
 
-    def restore(self, record: Any, arrays: Sequence[Array]) -> Program:
-        return Program(Image.restore(record, arrays))
+    def create_workload(self, subgraph: "Network") -> NativeWorkload:
+        executable = compiler.compile_subgraph(subgraph, self, self.settings)
+        return CheckedWorkload(executable) if self.options.checking else NativeWorkload(executable)
+
+    def restore(self, record: Any, arrays: Sequence[Array]) -> NativeWorkload:
+        return NativeWorkload(Executable.restore(record, arrays))

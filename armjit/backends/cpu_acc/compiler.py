@@ -1,38 +1,32 @@
-"""The part of CpuAcc that a warm start does not need."""
+"""CpuAcc's stages, in their order.
+
+A warm start needs none of them. docs/kernels.md follows a convolution through.
+
+subgraph ─ decompose ─ schedule ─ lay out ─ configure ─ plan memory ─ bind ─▶ Executable
+"""
 
 import numpy as np
 
-from armjit.backends.cpu_acc import support
-from armjit.backends.cpu_acc.instruction_sets import InstructionSet
-from armjit.backends.cpu_acc.lowering.assembly import assemble
-from armjit.backends.cpu_acc.lowering.fusion import is_elementwise
-from armjit.backends.cpu_acc.lowering.packing import PackedWeights
-from armjit.backends.cpu_acc.lowering.plan import Plan
-from armjit.backends.cpu_acc.lowering.subgraph import lower
-from armjit.backends.cpu_acc.lowering.winograd import could_run
-from armjit.backends.cpu_acc.native.records import Image
-from armjit.backends.interface import BackendOptions
-from armjit.graph import Layer, Network
+from armjit.backends.cpu_acc import methods, registry
+from armjit.backends.cpu_acc.bind import bind
+from armjit.backends.cpu_acc.configure.stage import configure
+from armjit.backends.cpu_acc.decompose.stage import decompose
+from armjit.backends.cpu_acc.ir.calls import Configuration
+from armjit.backends.cpu_acc.lay_out.stage import lay_out
+from armjit.backends.cpu_acc.native.executable import Executable
+from armjit.backends.cpu_acc.plan_memory import plan_memory
+from armjit.backends.cpu_acc.schedule import schedule
+from armjit.backends.cpu_acc.settings import Settings
+from armjit.backends.interface import Backend
+from armjit.graph import Network
+
+__all__ = ["Settings", "compile_subgraph", "methods", "registry"]
 
 
-class Compiler:
-    def __init__(self, isa: InstructionSet, options: BackendOptions) -> None:
-        self._isa, self._options, self._packed = isa, options, PackedWeights()
+def configured(subgraph: Network, backend: Backend, settings: Settings) -> Configuration:
+    with np.errstate(all="ignore"):  # extreme scales overflow, just as they do in the reference
+        return configure(lay_out(schedule(decompose(subgraph, backend), settings), settings), settings)
 
-    def refusal(self, layer: Layer) -> str | None:
-        return support.refusal(layer, self._isa)
 
-    def fuses(self, layer: Layer) -> bool:
-        return support.takes_activation(layer)
-
-    def runs_in_place(self, layer: Layer) -> bool:
-        return is_elementwise(layer)
-
-    def runs_method(self, layer: Layer) -> bool:
-        return getattr(layer.operation, "method", None) != "Winograd" or could_run(layer)
-
-    def compile(self, subgraph: Network) -> Image:
-        plan = Plan(self._isa, self._options.threads)
-        with np.errstate(all="ignore"):  # extreme scales overflow, just as they do in the reference
-            lower(subgraph, plan, self._packed, self._options.winograd)
-        return assemble(plan, [layer.inputs[0].info for layer in subgraph.output_layers])
+def compile_subgraph(subgraph: Network, backend: Backend, settings: Settings) -> Executable:
+    return bind(plan_memory(configured(subgraph, backend, settings)), settings)

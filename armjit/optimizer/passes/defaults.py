@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from armjit.optimizer.passes import marks, precision
+from armjit.optimizer.passes import annotations, precision
 from armjit.optimizer.passes.manager import PassManager
 from armjit.optimizer.passes.rewrites import (
     constants,
@@ -87,10 +87,7 @@ def default_passes(
     manager.append(groups.split_groups)
 
     manager.append([precision.cancel_narrowing, constants.convert_constants])
-    manager.append(marks.fuse_activation)
-    manager.append(marks.run_in_place)
-    manager.append(marks.concatenate_in_place)
-    manager.append(marks.split_in_place)
-    manager.append(marks.reset_method)
+    for each in annotations.ANNOTATING:
+        manager.append(each)
     manager.disable(disabled)
     return manager

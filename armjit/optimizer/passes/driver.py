@@ -29,9 +29,6 @@ class Context:
     """In order of preference."""
     trace: Trace
 
-    def backend_of(self, layer: Layer) -> Backend | None:
-        return next((backend for backend in self.backends if backend.id == layer.backend), None)
-
 
 @dataclass(frozen=True)
 class Rewrite:

@@ -1,4 +1,7 @@
-"""Elementwise expressions over strided tensors: the tail that every kernel ends in, and what some read.
+"""Elementwise expressions over strided tensors: the epilogue that every kernel ends in, and what some read.
+
+An expression is a term without its addresses, strides and numbers. Those are arguments, so that the same code
+serves every layer that computes the same way.
 
 A kernel sees each tensor as some outer axes and one vector axis. It moves a `Cursor` along the outer axes,
 then evaluates the expression for a run of lanes on the vector axis.
@@ -8,36 +11,59 @@ import operator
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
+from armjit.backends.cpu_acc.kernels.arguments import (
+    UNUSED,
+    Arguments,
+    Field,
+    Integer,
+    Integers,
+    Number,
+    Pointer,
+)
 from armjit.backends.cpu_acc.rounding import ceil_div, round_up
-from armjit.backends.cpu_acc.staging import F32, I32, Arguments, Code, Int, Kind, Value, functions, vectors
+from armjit.backends.cpu_acc.staging import F32, I32, Code, ElementType, Int, Value, functions, vectors
 from armjit.backends.cpu_acc.staging.values import joined
 
 
 class Access(NamedTuple):
     """How a tensor lies along the vector axis, and whether the outer axes move it at all."""
 
-    kind: Kind
+    element: ElementType
     pattern: str
     """contiguous, broadcast or strided."""
     moves: bool = True
 
 
 class Node(NamedTuple):
-    """`head`, `load`, `number`, `table`, `store` or one of `OPERATIONS`, on the nodes at these indices."""
+    """`anchor`, `load`, `number`, `table`, `store` or one of `OPERATIONS`, on the nodes at these indices."""
 
     operation: str
     operands: tuple[int, ...]
     detail: Hashable
 
 
+class Operand(Arguments):
+    """The arguments of one node: a tensor's address and strides, a table's address, or a number."""
+
+    address: Pointer = UNUSED
+    strides: Integers = UNUSED
+    """Of the outer axes, if they move it."""
+    lane_stride: Integer = UNUSED
+    number: Number = UNUSED
+
+
+Operands: TypeAlias = Field[Sequence[Operand | None], Sequence[Operand]]
+"""One for each node of an expression. Nodes that only compute have none."""
+
+
 def _extreme(name: str) -> Callable[[Value, Value], Value]:
     """NumPy's maximum or minimum: NaN on either side wins."""
 
     def apply(a: Value, b: Value) -> Value:
-        chosen = a.at_least(b) if name == "max" else a.at_most(b)
-        return b.differs(b).where(b, chosen) if a.kind.is_float else chosen
+        chosen = a.max(b) if name == "max" else a.min(b)
+        return b.differs(b).where(b, chosen) if a.element.is_float else chosen
 
     return apply
 
@@ -46,7 +72,7 @@ maximum, minimum = _extreme("max"), _extreme("min")
 
 
 def _divide(a: Value, b: Value) -> Value:
-    if a.kind.is_float:
+    if a.element.is_float:
         return a / b
     traps = b.equals(0) | b.equals(-1)
     return traps.where(a * b, a / traps.where(1, b))
@@ -67,9 +93,9 @@ def _saturate(x: Value, low: Value, high: Value) -> Value:
     return (x < high).where(x, high)
 
 
-def _truncate(x: Value, kind: Kind) -> Value:
-    name = f"llvm.fptosi.sat.{kind.suffix(x.lanes)}.{x.kind.suffix(x.lanes)}"
-    return x.code.call(name, kind, x.lanes, x)
+def _truncate(x: Value, element: ElementType) -> Value:
+    name = f"llvm.fptosi.sat.{element.suffix(x.lanes)}.{x.element.suffix(x.lanes)}"
+    return x.code.call(name, element, x.lanes, x)
 
 
 def _llvm(name: str) -> Callable[..., Value]:
@@ -82,13 +108,13 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "multiply": operator.mul,
     "divide": _divide,
     "remainder": _remainder,
-    "floor_divide": lambda a, b: _divide(a, b) - _overshoots(a, b).to(a.kind),
+    "floor_divide": lambda a, b: _divide(a, b) - _overshoots(a, b).to(a.element),
     "floor_remainder": lambda a, b: _remainder(a, b) + _overshoots(a, b).where(b, 0),
     "negate": operator.neg,
     "maximum": maximum,
     "minimum": minimum,
-    "at_least": Value.at_least,
-    "at_most": Value.at_most,
+    "max": Value.max,
+    "min": Value.min,
     "saturate": _saturate,
     "less": operator.lt,
     "less_equal": operator.le,
@@ -130,11 +156,7 @@ _CYCLES: dict[str, float] = {
 
 @dataclass(frozen=True)
 class Expression:
-    """Nodes in order. The last is the result, or stores it.
-
-    Node i has the argument "i" (an address or a number), and for a tensor the strides "i.0", "i.1", ... of
-    the outer axes, and "i.lane" where the vector axis is strided.
-    """
+    """Nodes in order. The last is the result, or stores it."""
 
     nodes: tuple[Node, ...]
 
@@ -154,10 +176,10 @@ class Expression:
         most = max(registers * code.isa.lanes // lanes_for(code, count), 1)
         return ceil_div(available, ceil_div(available, most))
 
-    def cursor(self, code: Code, arguments: Arguments, indices: Sequence[Int] = ()) -> "Cursor":
+    def cursor(self, code: Code, operands: Sequence[Operand], indices: Sequence[Int] = ()) -> "Cursor":
         """A cursor at these indices of the first outer axes."""
         tensors = (i for i, node in enumerate(self.nodes) if isinstance(node.detail, Access))
-        cursor = Cursor(self, code, arguments, {i: arguments.address(str(i)) for i in tensors}, {})
+        cursor = Cursor(self, code, operands, {i: operands[i].address for i in tensors}, {})
         for axis, index in enumerate(indices):
             cursor = cursor.moved(axis, index)
         return cursor.reloaded()
@@ -165,17 +187,19 @@ class Expression:
 
 @dataclass(frozen=True)
 class Cursor:
+    """An expression at one index of its outer axes: each tensor's address there."""
+
     expression: Expression
     code: Code
-    arguments: Arguments
+    operands: Sequence[Operand]
     addresses: dict[int, Value]
     numbers: dict[int, Value]
 
     def reloaded(self) -> "Cursor":
         """With its numbers read here, so that they hold no registers during the code before."""
         nodes, lanes = enumerate(self.expression.nodes), self.code.isa.lanes
-        kinds = {i: node.detail for i, node in nodes if isinstance(node.detail, Kind)}
-        numbers = {i: self.arguments.place(str(i)).load(kind).splat(lanes) for i, kind in kinds.items()}
+        elements = {i: node.detail for i, node in nodes if isinstance(node.detail, ElementType)}
+        numbers = {i: self.operands[i].number.load(element).splat(lanes) for i, element in elements.items()}
         return replace(self, numbers=numbers)
 
     def _access(self, node: int) -> Access:
@@ -187,23 +211,23 @@ class Cursor:
         if isinstance(steps, int) and steps == 0:
             return self
         addresses = {
-            i: address + self.arguments.read(f"{i}.{axis}") * steps if self._access(i).moves else address
+            i: address + self.operands[i].strides[axis] * steps if self._access(i).moves else address
             for i, address in self.addresses.items()
         }
         return replace(self, addresses=addresses)
 
-    def read(self, index: Value, count: int, head: Value | None = None) -> Value:
+    def read(self, index: Value, count: int, anchor: Value | None = None) -> Value:
         """The result for `count` elements from `index` on, in a vector of at least that many lanes."""
-        return evaluate([self], index, count, [] if head is None else [head])[0]
+        return evaluate([self], index, count, [] if anchor is None else [anchor])[0]
 
     def load(self, node: int, index: Value, count: int, lanes: int) -> Value:
-        (kind, pattern, _), address = self._access(node), self.addresses[node]
+        (element, pattern, _), address = self._access(node), self.addresses[node]
         if pattern == "broadcast":
-            return address.load(kind).splat(lanes)
+            return address.load(element).splat(lanes)
         if pattern == "contiguous":
-            return vectors.load_first(address + index * kind.size, kind, count, lanes)
-        stride = self.arguments.read(f"{node}.lane")
-        return vectors.load_strided(address + index * stride, kind, stride, count, lanes)
+            return vectors.load_first(address + index * element.size, element, count, lanes)
+        stride = self.operands[node].lane_stride
+        return vectors.load_strided(address + index * stride, element, stride, count, lanes)
 
     @property
     def target(self) -> Value:
@@ -212,17 +236,17 @@ class Cursor:
 
     def address_of(self, index: Value) -> Value:
         """Where this element of a strided result goes."""
-        return self.target + index * self.arguments.read(f"{len(self.expression.nodes) - 1}.lane")
+        return self.target + index * self.operands[-1].lane_stride
 
-    def write(self, index: Value, count: int, head: Value | None = None) -> None:
-        self.store(index, count, self.read(index, count, head))
+    def write(self, index: Value, count: int, anchor: Value | None = None) -> None:
+        self.store(index, count, self.read(index, count, anchor))
 
     def store(self, index: Value, count: int, value: Value) -> None:
         node = len(self.expression.nodes) - 1
         if self._access(node).pattern == "contiguous":
-            vectors.store_first(self.target + index * value.kind.size, value, count)
+            vectors.store_first(self.target + index * value.element.size, value, count)
         else:
-            stride = self.arguments.read(f"{node}.lane")
+            stride = self.operands[node].lane_stride
             vectors.store_strided(self.target + index * stride, value, stride, count)
 
 
@@ -232,7 +256,7 @@ def lanes_for(code: Code, count: int) -> int:
     return round_up(count, register) if count > register else 1 << (count - 1).bit_length()
 
 
-def evaluate(cursors: Sequence[Cursor], index: Value, count: int, heads: Sequence[Value]) -> list[Value]:
+def evaluate(cursors: Sequence[Cursor], index: Value, count: int, anchors: Sequence[Value]) -> list[Value]:
     """`read` at several places of one expression, as one wide vector.
 
     That fills the lanes where `count` is small, and overlaps the long chains of a function such as exp.
@@ -241,15 +265,15 @@ def evaluate(cursors: Sequence[Cursor], index: Value, count: int, heads: Sequenc
     lanes = lanes_for(first.code, count)
     total = lanes * len(cursors)
     for i, (operation, operands, detail) in enumerate(first.expression.nodes):
-        if operation == "head":
-            values.append(joined([head.splat(lanes).resized(lanes) for head in heads]))
+        if operation == "anchor":
+            values.append(joined([anchor.splat(lanes).resized(lanes) for anchor in anchors]))
         elif operation == "load":
             values.append(joined([cursor.load(i, index, count, lanes) for cursor in cursors]))
         elif operation == "number":
             number = first.numbers[i]  # one register serves every part of a wide vector
             values.append(number if total == number.lanes else number.shuffle([0] * total))
         elif operation == "table":
-            values.append(first.arguments.address(str(i)))
+            values.append(first.operands[i].address)
         elif operation != "store":
             settings: Any = detail or ()
             values.append(OPERATIONS[operation](*[values[k] for k in operands], *settings))

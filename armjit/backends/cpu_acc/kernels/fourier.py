@@ -2,9 +2,27 @@
 
 from dataclasses import dataclass
 
-from armjit.backends.cpu_acc.kernels.expression import Expression
+from armjit.backends.cpu_acc.kernels.arguments import (
+    Arguments,
+    Integer,
+    Pointer,
+)
+from armjit.backends.cpu_acc.kernels.expression import Expression, Operands
 from armjit.backends.cpu_acc.kernels.kernel import block, sweep
-from armjit.backends.cpu_acc.staging import F32, I64, Arguments, Code, Value
+from armjit.backends.cpu_acc.staging import F32, I64, Code, Value
+
+
+class FourierArguments(Arguments):
+    source: Operands
+    real: Operands
+    imaginary: Operands
+    order: Pointer
+    turns: Pointer
+    length: Integer
+    given: Integer
+    """How many elements a row has. The rest of `length` are zeros."""
+    stages: Integer
+    rows: Integer
 
 
 @dataclass(frozen=True)
@@ -21,7 +39,9 @@ class Fourier:
 
     name = "fourier"
 
-    def emit(self, code: Code, arguments: Arguments, first: Value, last: Value, scratch: Value) -> None:
+    def emit(
+        self, code: Code, arguments: FourierArguments, first: Value, last: Value, scratch: Value
+    ) -> None:
         lanes, length = code.isa.lanes, arguments.length
 
         def transform(row: Value, count: int) -> None:
@@ -31,8 +51,8 @@ class Fourier:
 
             zeros = code.constant(0, F32, count)
             with code.loop(0, length) as i:
-                real, imaginary = parts((arguments.address("order") + i * 8).load(I64))
-                source = self.source.cursor(code, arguments.within("source"), [i])
+                real, imaginary = parts((arguments.order + i * 8).load(I64))
+                source = self.source.cursor(code, arguments.source, [i])
                 code.either(
                     i < arguments.given,
                     lambda: real.store(source.read(row, count)),
@@ -42,7 +62,7 @@ class Fourier:
             with code.loop(0, arguments.stages) as stage:
                 half = code.constant(1) << stage
                 with code.loop(0, length, half * 2) as start, code.loop(0, half) as k:
-                    turn = arguments.address("turns") + (k << (arguments.stages - 1 - stage)) * 8
+                    turn = arguments.turns + (k << (arguments.stages - 1 - stage)) * 8
                     cosine, sine = turn.load(F32), (turn + 4).load(F32)
                     low, high = parts(start + k), parts(start + k + half)
                     x, y = (place.load(F32, count) for place in high)
@@ -53,10 +73,10 @@ class Fourier:
                         a.store(kept + turned)
                         b.store(kept - turned)
             with code.loop(0, length // 2 + 1) as i:
-                for name, tail, place in zip(
-                    ("real", "imaginary"), (self.real, self.imaginary), parts(i), strict=True
+                for epilogue, operands, place in zip(
+                    (self.real, self.imaginary), (arguments.real, arguments.imaginary), parts(i), strict=True
                 ):
-                    tail.cursor(code, arguments.within(name), [i]).write(row, count, place.load(F32, count))
+                    epilogue.cursor(code, operands, [i]).write(row, count, place.load(F32, count))
 
         with code.loop(first, last) as tile:
             sweep(code, *block(tile, code.constant(lanes), arguments.rows), (lanes, 1), transform)

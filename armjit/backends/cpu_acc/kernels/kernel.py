@@ -1,22 +1,27 @@
 """The contract of all native code, and the loops that kernels share."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Protocol, TypeVar
 
-from armjit.backends.cpu_acc.staging import Arguments, Code, Int, Value
+from armjit.backends.cpu_acc.kernels.arguments import Arguments
+from armjit.backends.cpu_acc.staging import Code, Int, Value
+
+A_contra = TypeVar("A_contra", bound=Arguments, contravariant=True)
 
 
-class Kernel(Protocol):
-    """A frozen dataclass whose repr identifies its code.
+class Kernel(Protocol[A_contra]):
+    """A frozen dataclass that holds all that is baked into the code. Its repr is part of the cache key.
 
-    The function is `(arguments, first_tile, last_tile, scratch)`. Tiles write disjoint memory, so any thread
-    may take any range of them. Addresses, strides (in bytes) and extents are arguments.
+    The native function is `(arguments, first_tile, last_tile, scratch)`. Tiles write disjoint memory, so any
+    thread may take any range of them. Addresses, strides (in bytes) and extents are arguments, so that layers
+    of different sizes share code. `scratch` is memory that the thread has to itself.
     """
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """For people, in profiles. Nothing depends on it."""
 
-    def emit(self, code: Code, arguments: Arguments, first: Value, last: Value, scratch: Value) -> None: ...
+    def emit(self, code: Code, arguments: A_contra, first: Value, last: Value, scratch: Value) -> None: ...
 
 
 def unravel(index: Value, extents: Sequence[Value]) -> list[Value]:
@@ -31,7 +36,7 @@ def unravel(index: Value, extents: Sequence[Value]) -> list[Value]:
 def block(index: Value, size: Value, extent: Value) -> tuple[Value, Value]:
     """Where the block of this index starts and stops."""
     start = index * size
-    return start, (start + size).at_most(extent)
+    return start, (start + size).min(extent)
 
 
 def sweep(

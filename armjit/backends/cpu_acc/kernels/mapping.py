@@ -2,18 +2,36 @@
 
 from dataclasses import dataclass
 
-from armjit.backends.cpu_acc.kernels.expression import Cursor, Expression
+from armjit.backends.cpu_acc.kernels.arguments import (
+    Arguments,
+    Integer,
+    Integers,
+    Pointer,
+    Pointers,
+)
+from armjit.backends.cpu_acc.kernels.expression import Cursor, Expression, Operands
 from armjit.backends.cpu_acc.kernels.kernel import block, sweep, unravel
-from armjit.backends.cpu_acc.staging import F32, I64, Arguments, Code, Value
+from armjit.backends.cpu_acc.staging import F32, I64, Code, Value
 from armjit.backends.cpu_acc.staging.values import joined, transposed
 from armjit.backends.cpu_acc.staging.vectors import store_first
 
 
+class MapArguments(Arguments):
+    epilogue: Operands
+    outer_extents: Integers
+    rows: Integer
+    block_rows: Integer
+    row_blocks: Integer
+    columns: Integer
+    block_columns: Integer
+    column_blocks: Integer
+
+
 @dataclass(frozen=True)
 class Map:
-    """The tail alone, over `outer_axes`, rows and columns. A tile is a block of rows and of columns."""
+    """The epilogue alone, over `outer_axes`, rows and columns. A tile is a block of rows and of columns."""
 
-    tail: Expression
+    epilogue: Expression
     outer_axes: int
     width: int
     columns: int | None = None
@@ -25,13 +43,13 @@ class Map:
     def name(self) -> str:
         return "interleave" if self.interleave else "map"
 
-    def emit(self, code: Code, arguments: Arguments, first: Value, last: Value, scratch: Value) -> None:
-        extents = [arguments.read(f"extent{axis}") for axis in range(1, self.outer_axes)]
+    def emit(self, code: Code, arguments: MapArguments, first: Value, last: Value, scratch: Value) -> None:
+        extents = arguments.outer_extents[1:]
         with code.loop(first, last) as tile:
             *outer, row_block, column_block = unravel(
                 tile, [*extents, arguments.row_blocks, arguments.column_blocks]
             )
-            plane = self.tail.cursor(code, arguments.within("tail"), outer)
+            plane = self.epilogue.cursor(code, arguments.epilogue, outer)
             start, stop = block(column_block, arguments.block_columns, arguments.columns)
             with code.loop(*block(row_block, arguments.block_rows, arguments.rows), never_empty=True) as row:
                 line = plane.moved(self.outer_axes, row)
@@ -51,7 +69,7 @@ class Map:
         parts = [line.moved(self.outer_axes + 1, way).read(index, count) for way in range(ways)]
         lanes = parts[0].lanes
         mixed = joined(parts).shuffle([way * lanes + lane for lane in range(lanes) for way in range(ways)])
-        store_first(line.target + index * (ways * mixed.kind.size), mixed, count * ways)
+        store_first(line.target + index * (ways * mixed.element.size), mixed, count * ways)
 
 
 @dataclass(frozen=True)
@@ -61,19 +79,19 @@ class Transposition:
     Squares of `side` rows and columns are turned in registers. What they leave is stored lane by lane.
     """
 
-    tail: Expression
+    epilogue: Expression
     outer_axes: int
     side: int
 
     name = "transpose"
 
-    def emit(self, code: Code, arguments: Arguments, first: Value, last: Value, scratch: Value) -> None:
-        extents, side = [arguments.read(f"extent{axis}") for axis in range(1, self.outer_axes)], self.side
+    def emit(self, code: Code, arguments: MapArguments, first: Value, last: Value, scratch: Value) -> None:
+        extents, side = arguments.outer_extents[1:], self.side
         with code.loop(first, last) as tile:
             *outer, row_block, column_block = unravel(
                 tile, [*extents, arguments.row_blocks, arguments.column_blocks]
             )
-            plane = self.tail.cursor(code, arguments.within("tail"), outer)
+            plane = self.epilogue.cursor(code, arguments.epilogue, outer)
             columns = block(column_block, arguments.block_columns, arguments.columns)
 
             def rows(row: Value, height: int) -> None:
@@ -91,55 +109,78 @@ class Transposition:
             lines[0].address_of(column + i).store(vector)
 
 
+class GatherArguments(Arguments):
+    indices: Operands
+    source: Operands
+    epilogue: Operands
+    indexed_extents: Integers
+    outer: Integer
+    columns: Integer
+    positions: Integer
+    block_positions: Integer
+    blocks: Integer
+    fault: Pointer
+    call_number: Integer
+
+
 @dataclass(frozen=True)
 class Gather:
     """Copies rows that `depth` indices select. A bad index is reported, and reads row 0 instead.
 
-    The tail's outer axes are batch, outer and position; the source's are batch, outer and the `depth` indexed
-    ones; the indices' are batch and position.
+    The epilogue's outer axes are batch, outer and position; the source's are batch, outer and the `depth`
+    indexed ones; the indices' are batch and position.
     """
 
     indices: Expression
     source: Expression
-    tail: Expression
+    epilogue: Expression
     depth: int
     width: int
 
     name = "gather"
 
-    def emit(self, code: Code, arguments: Arguments, first: Value, last: Value, scratch: Value) -> None:
+    def emit(self, code: Code, arguments: GatherArguments, first: Value, last: Value, scratch: Value) -> None:
         with code.loop(first, last) as tile:
             batch, outer, part = unravel(tile, [arguments.outer, arguments.blocks])
             with code.loop(*block(part, arguments.block_positions, arguments.positions)) as position:
-                indices = self.indices.cursor(code, arguments.within("indices"), [batch, position])
-                source = self.source.cursor(code, arguments.within("source"), [batch, outer])
+                indices = self.indices.cursor(code, arguments.indices, [batch, position])
+                source = self.source.cursor(code, arguments.source, [batch, outer])
                 for axis in range(self.depth):
                     given = indices.read(code.constant(axis), 1).lane(0)
-                    extent = arguments.read(f"extent{axis}")
+                    extent = arguments.indexed_extents[axis]
                     index = (given < 0).where(given + extent, given)
                     with code.when(~index.within(extent)):
-                        for i, word in enumerate((arguments.step, given, extent)):
-                            (arguments.address("fault") + 8 * i).store(word)
+                        for i, word in enumerate((arguments.call_number, given, extent)):
+                            (arguments.fault + 8 * i).store(word)
                     source = source.moved(2 + axis, index.within(extent).where(index, 0))
-                tail = self.tail.cursor(code, arguments.within("tail"), [batch, outer, position])
+                epilogue = self.epilogue.cursor(code, arguments.epilogue, [batch, outer, position])
                 sweep(
                     code,
                     0,
                     arguments.columns,
                     (self.width, 1),
-                    lambda column, count: tail.write(column, count, source.read(column, count)),
+                    lambda column, count: epilogue.write(column, count, source.read(column, count)),
                 )
 
 
+class ResizeArguments(Arguments):
+    source: Operands
+    epilogue: Operands
+    tables: Pointers
+    rows: Integer
+    columns: Integer
+    channels: Integer
+
+
 @dataclass(frozen=True)
-class Resample:
+class Resize:
     """Nearest or bilinear resizing over batch, row and column. A tile is an output row.
 
     The tables hold, for each output row or column, its two neighbours and the second one's share.
     """
 
     source: Expression
-    tail: Expression
+    epilogue: Expression
     blends: tuple[bool, bool]
     """Whether rows, and columns, are interpolated."""
     width: int
@@ -147,9 +188,9 @@ class Resample:
 
     name = "resize"
 
-    def emit(self, code: Code, arguments: Arguments, first: Value, last: Value, scratch: Value) -> None:
+    def emit(self, code: Code, arguments: ResizeArguments, first: Value, last: Value, scratch: Value) -> None:
         def neighbours(cursor: Cursor, axis: int, index: Value) -> tuple[list[Cursor], Value]:
-            entry = arguments.address(f"table{axis}") + index * 24
+            entry = arguments.tables[axis] + index * 24
             sides = range(2 if self.blends[axis] else 1)
             return [cursor.moved(1 + axis, (entry + 8 * i).load(I64)) for i in sides], (entry + 16).load(F32)
 
@@ -158,8 +199,8 @@ class Resample:
 
         with code.loop(first, last) as tile:
             batch, y = unravel(tile, [arguments.rows])
-            rows, down = neighbours(self.source.cursor(code, arguments.within("source"), [batch]), 0, y)
-            line = self.tail.cursor(code, arguments.within("tail"), [batch, y])
+            rows, down = neighbours(self.source.cursor(code, arguments.source, [batch]), 0, y)
+            line = self.epilogue.cursor(code, arguments.epilogue, [batch, y])
             with code.loop(0, arguments.columns, never_empty=True) as x:
                 corners, pixel = [neighbours(row, 1, x) for row in rows], line.moved(2, x)
 

@@ -9,9 +9,16 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from armjit.backends.cpu_acc.kernels.expression import Cursor, Expression, maximum, minimum
+from armjit.backends.cpu_acc.kernels.arguments import (
+    Arguments,
+    Integer,
+    Integers,
+    Number,
+    Pointer,
+)
+from armjit.backends.cpu_acc.kernels.expression import Cursor, Expression, Operands, maximum, minimum
 from armjit.backends.cpu_acc.kernels.kernel import block, sweep, unravel
-from armjit.backends.cpu_acc.staging import F32, I32, I64, Arguments, Code, Kind, Value, Variable
+from armjit.backends.cpu_acc.staging import F32, I32, I64, Code, ElementType, Value, Variable
 from armjit.backends.cpu_acc.staging.functions import exp_of_negative
 from armjit.backends.cpu_acc.staging.vectors import look_up
 
@@ -19,12 +26,27 @@ Combine = Callable[[Value, Value], Value]
 _FOLDS: dict[str, Combine] = {"Sum": operator.add, "Prod": operator.mul, "Max": maximum, "Min": minimum}
 
 
+class ReductionArguments(Arguments):
+    source: Operands
+    epilogue: Operands
+    outer_extents: Integers
+    length: Integer
+    lines: Integer
+    block_lines: Integer
+    blocks: Integer
+    exponentials: Pointer
+    """For a quantized softmax: exp of each distance below the largest value."""
+    scale: Number
+    """What a softmax's results are divided by."""
+    epsilon: Number
+
+
 @dataclass(frozen=True)
 class Piece:
     """One vector's worth of a line, or one element of several lines."""
 
     source: Cursor
-    tail: Cursor
+    epilogue: Cursor
     lane: Value
     count: int
     position: Value
@@ -36,8 +58,8 @@ class Piece:
     def read(self) -> Value:
         return self.source.read(self.lane, self.count)
 
-    def write(self, head: Value) -> None:
-        self.tail.write(self.lane, self.count, head)
+    def write(self, anchor: Value) -> None:
+        self.epilogue.write(self.lane, self.count, anchor)
 
     def positions(self) -> Value:
         lanes = ", ".join(f"i32 {i * self.step}" for i in range(self.count))
@@ -49,7 +71,7 @@ class Line:
     """`lanes` lines from `lane` on, side by side. With 0 lanes it is one line, with the vectors along it."""
 
     source: Cursor
-    tail: Cursor
+    epilogue: Cursor
     length: Value
     axis: int
     lane: Value
@@ -69,28 +91,28 @@ class Line:
                 0,
                 self.length,
                 self.widths,
-                lambda i, n: body(Piece(self.source, self.tail, i, n, i, 1, scratch + i * 4)),
+                lambda i, n: body(Piece(self.source, self.epilogue, i, n, i, 1, scratch + i * 4)),
             )
             return
         with code.loop(0, self.length) as i:
-            cursors = self.source.moved(self.axis, i), self.tail.moved(self.axis, i)
+            cursors = self.source.moved(self.axis, i), self.epilogue.moved(self.axis, i)
             body(Piece(*cursors, self.lane, self.lanes, i, 0, scratch + i * (4 * self.lanes)))
 
     def fold(
         self,
         function: str,
-        kind: Kind,
+        element: ElementType,
         term: Callable[[Piece], Value] = Piece.read,
         combine: Combine | None = None,
     ) -> Value:
         """The Sum, Prod, Max or Min of the terms: a scalar for one line, a vector for several."""
         code, apply = self.lane.code, combine or _FOLDS[function]
-        huge = math.inf if kind.is_float else 2 ** (8 * kind.size - 1)
+        huge = math.inf if element.is_float else 2 ** (8 * element.size - 1)
         start = {"Sum": 0, "Prod": 1, "Max": -huge, "Min": huge - 1}[function]
-        totals = {width: Variable(code.constant(start, kind, width)) for width in self.widths}
+        totals = {width: Variable(code.constant(start, element, width)) for width in self.widths}
 
         def add(piece: Piece) -> None:
-            totals[piece.count].value = apply(totals[piece.count].value, term(piece).to(kind))
+            totals[piece.count].value = apply(totals[piece.count].value, term(piece).to(element))
 
         self.each(add)
         total, *narrower = (variable.value for variable in totals.values())
@@ -102,26 +124,26 @@ class Line:
         return total if self.lanes else total.lane(0)
 
     def write(self, result: Value) -> None:
-        self.tail.write(self.lane, self.lanes or 1, result)
+        self.epilogue.write(self.lane, self.lanes or 1, result)
 
 
-def _softmax(line: Line, arguments: Arguments, kind: Kind) -> None:
-    top = line.fold("Max", kind, combine=Value.at_least)  # NaN spreads through the sum instead
+def _softmax(line: Line, arguments: ReductionArguments, element: ElementType) -> None:
+    top = line.fold("Max", element, combine=Value.max)  # NaN spreads through the sum instead
 
     def power(piece: Piece) -> Value:
-        if kind.is_float:
+        if element.is_float:
             value = exp_of_negative(piece.read() - top)
         else:
-            value = look_up(arguments.address("exponentials"), I32, top - piece.read())
+            value = look_up(arguments.exponentials, I32, top - piece.read())
         piece.note.store(value.to(F32))
         return value
 
-    total = line.fold("Sum", F32 if kind.is_float else I64, power).to(F32)
-    factor = 1.0 / (total * arguments.read("scale", F32))
+    total = line.fold("Sum", F32 if element.is_float else I64, power).to(F32)
+    factor = 1.0 / (total * arguments.scale.load(F32))
     line.each(lambda piece: piece.write(piece.note.load(F32, piece.count) * factor))
 
 
-def _normalize(line: Line, arguments: Arguments, centred: bool) -> None:
+def _normalize(line: Line, arguments: ReductionArguments, centred: bool) -> None:
     length = line.length.to(F32)
     mean = line.fold("Sum", F32) / length if centred else length.like(0.0)
 
@@ -130,12 +152,12 @@ def _normalize(line: Line, arguments: Arguments, centred: bool) -> None:
         return deviation * deviation
 
     variance = line.fold("Sum", F32, square) / length
-    factor = 1.0 / (variance + arguments.read("epsilon", F32)).intrinsic("sqrt")
+    factor = 1.0 / (variance + arguments.epsilon.load(F32)).intrinsic("sqrt")
     line.each(lambda piece: piece.write((piece.read() - mean) * factor))
 
 
-def _locate(line: Line, kind: Kind, extreme: str, last: bool) -> None:
-    best = line.fold(extreme, kind)
+def _locate(line: Line, element: ElementType, extreme: str, last: bool) -> None:
+    best = line.fold(extreme, element)
 
     def position(piece: Piece) -> Value:
         value = piece.read()
@@ -153,9 +175,9 @@ class Reduction:
 
     function: str
     """One of `_FOLDS`, the same after First or Last for its position, Softmax, Normalize or NormalizeRms."""
-    kind: Kind
+    element: ElementType
     source: Expression
-    tail: Expression
+    epilogue: Expression
     outer_axes: int
     across: int
     """How many lines a vector holds, or 0."""
@@ -164,13 +186,15 @@ class Reduction:
     def name(self) -> str:
         return f"{self.function.lower()}_{'across' if self.across else 'along'}"
 
-    def emit(self, code: Code, arguments: Arguments, first: Value, last: Value, scratch: Value) -> None:
-        extents = [arguments.read(f"extent{axis}") for axis in range(1, self.outer_axes)]
+    def emit(
+        self, code: Code, arguments: ReductionArguments, first: Value, last: Value, scratch: Value
+    ) -> None:
+        extents = arguments.outer_extents[1:]
         axis, length = self.outer_axes, arguments.length
         with code.loop(first, last) as tile:
             *outer, part = unravel(tile, [*extents, arguments.blocks])
-            source = self.source.cursor(code, arguments.within("source"), outer)
-            tail = self.tail.cursor(code, arguments.within("tail"), outer)
+            source = self.source.cursor(code, arguments.source, outer)
+            epilogue = self.epilogue.cursor(code, arguments.epilogue, outer)
             lines = block(part, arguments.block_lines, arguments.lines)
             if self.across:
                 widths = [n for n in (self.across, 2 * code.isa.lanes, code.isa.lanes, 1) if n <= self.across]
@@ -178,19 +202,19 @@ class Reduction:
                     code,
                     *lines,
                     widths,
-                    lambda i, n: self._reduce(Line(source, tail, length, axis, i, n, scratch), arguments),
+                    lambda i, n: self._reduce(Line(source, epilogue, length, axis, i, n, scratch), arguments),
                 )
             else:
                 with code.loop(*lines, never_empty=True) as i:
-                    cursors = source.moved(axis, i), tail.moved(axis, i)
+                    cursors = source.moved(axis, i), epilogue.moved(axis, i)
                     self._reduce(Line(*cursors, length, axis, code.constant(0), 0, scratch), arguments)
 
-    def _reduce(self, line: Line, arguments: Arguments) -> None:
+    def _reduce(self, line: Line, arguments: ReductionArguments) -> None:
         if self.function in _FOLDS:
-            line.write(line.fold(self.function, self.kind))
+            line.write(line.fold(self.function, self.element))
         elif self.function == "Softmax":
-            _softmax(line, arguments, self.kind)
+            _softmax(line, arguments, self.element)
         elif self.function.startswith("Normalize"):
             _normalize(line, arguments, centred=self.function == "Normalize")
         else:
-            _locate(line, self.kind, self.function[-3:], last=self.function.startswith("Last"))
+            _locate(line, self.element, self.function[-3:], last=self.function.startswith("Last"))

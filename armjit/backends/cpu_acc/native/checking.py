@@ -1,4 +1,4 @@
-"""A program that checks its own use of memory, for tests."""
+"""A workload that checks its own use of memory, for tests."""
 
 import math
 from collections.abc import Sequence
@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 
 from armjit.backends.cpu_acc.native.memory import address_of, aligned, guarded, guarded_copy
-from armjit.backends.cpu_acc.native.program import Program
+from armjit.backends.cpu_acc.native.workload import NativeWorkload
 from armjit.tensors import Array
 
 
-class CheckedProgram(Program):
+class CheckedWorkload(NativeWorkload):
     """Runs three times, and insists on one answer.
 
     First the arena is as planned, but full of noise. Then every block, constant and array has pages of its
@@ -21,7 +21,7 @@ class CheckedProgram(Program):
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array] | None = None) -> list[Array]:
         arena = aligned(self.arena_bytes + self._scratch_bytes)
         arena[:] = np.frombuffer(np.random.default_rng(0).bytes(arena.size), np.uint8)
-        plain = Program(self._image)
+        plain = NativeWorkload(self._executable)
         plain._idle.append(self._frame_over(arena))
         results = plain.run(inputs, outputs)
         for at_end in (True, False):
@@ -38,7 +38,7 @@ class CheckedProgram(Program):
 
         copy_of = partial(guarded_copy, at_end=at_end)
         blocks, scratch = [poisoned(block.size) for block in self.blocks], poisoned(self._scratch_bytes)
-        constants, plain = list(map(copy_of, self._image.constants)), Program(self._image)
+        constants, plain = list(map(copy_of, self._executable.constants)), NativeWorkload(self._executable)
         memory = blocks, constants, scratch
         plain._idle.append(self._frame(list(map(address_of, blocks)), constants, address_of(scratch), memory))
         outputs = [

@@ -14,9 +14,10 @@ from numba.core import compiler, registry, types
 from numba.extending import intrinsic
 
 from armjit.backends.cpu_acc.instruction_sets import InstructionSet
+from armjit.backends.cpu_acc.kernels.arguments import Arguments, staged
 from armjit.backends.cpu_acc.kernels.kernel import Kernel
 from armjit.backends.cpu_acc.native.target import function_attributes, target_machine
-from armjit.backends.cpu_acc.staging import I64, POINTER, Arguments, Code, Value
+from armjit.backends.cpu_acc.staging import I64, POINTER, Code, Value
 
 _SIGNATURE = types.void(*[types.int64] * 4)
 _staging: list[Callable[[Any, Sequence[Any]], None]] = []
@@ -72,7 +73,7 @@ def _flags() -> Any:
     return flags
 
 
-def lower(kernel: Kernel, names: Sequence[str], isa: InstructionSet, symbol: str) -> str:
+def lower(kernel: Kernel[Any], arguments: Arguments, isa: InstructionSet, symbol: str) -> str:
     """A module of LLVM IR in which `symbol` is the kernel, in C's calling convention."""
     code = Code(isa)
 
@@ -82,7 +83,7 @@ def lower(kernel: Kernel, names: Sequence[str], isa: InstructionSet, symbol: str
             table, scratch = (
                 code.emit(f"inttoptr {address} to ptr", POINTER) for address in (table, scratch)
             )
-        kernel.emit(code, Arguments(table, names), first, last, scratch)
+        kernel.emit(code, staged(arguments, table), first, last, scratch)
         for block, lines in (
             (builder.function.entry_basic_block, code.prologue),
             (builder.block, code.lines),

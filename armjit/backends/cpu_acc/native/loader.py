@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from functools import cache
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from armjit.backends.cpu_acc.instruction_sets import InstructionSet
 from armjit.backends.cpu_acc.native.memory import address_of, immortal_zeros
 
 if TYPE_CHECKING:
+    from armjit.backends.cpu_acc.kernels.arguments import Arguments
     from armjit.backends.cpu_acc.kernels.kernel import Kernel
 
 _CACHE_KIND = "objects"
@@ -75,13 +76,13 @@ def find(symbol: str) -> Function | None:
     return _functions.get(symbol)
 
 
-def build(symbol: str, kernel: "Kernel", names: Sequence[str], isa: InstructionSet) -> Function:
-    """Compile, keep and load `kernel`, whose arguments have these names."""
+def build(symbol: str, kernel: "Kernel[Any]", arguments: "Arguments", isa: InstructionSet) -> Function:
+    """Compile, keep and load `kernel`, for arguments that have the structure of these."""
 
     def module() -> str:
         from armjit.backends.cpu_acc.native.compiler import lower
 
-        return lower(kernel, names, isa, symbol)
+        return lower(kernel, arguments, isa, symbol)
 
     return build_module(symbol, module, isa)
 

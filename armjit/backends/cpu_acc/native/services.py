@@ -1,4 +1,4 @@
-"""The native functions that every program needs, and the pools of worker threads."""
+"""The native functions that every workload needs, and the pools of worker threads."""
 
 import ctypes
 import threading
@@ -8,7 +8,7 @@ from functools import cache
 from armjit import _system
 from armjit._locks import uninterrupted
 from armjit.backends.cpu_acc import host
-from armjit.backends.cpu_acc.native import layout, loader
+from armjit.backends.cpu_acc.native import abi, loader
 from armjit.backends.cpu_acc.native.memory import address_of, immortal_zeros
 
 Walk = Callable[[ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, tuple[object, ...]], None]
@@ -19,12 +19,9 @@ def _service(name: str) -> int:
     symbol = loader.symbol_of(name, isa)
     if (function := loader.find(symbol)) is None:
         with uninterrupted():
-            from armjit.backends.cpu_acc.native.walker import Walker, Worker
+            from armjit.backends.cpu_acc.native.executor import service
 
-        if name == "worker":
-            function = loader.build(symbol, Worker(), Worker.ARGUMENTS, isa)
-        else:
-            function = loader.build(symbol, Walker(name == "threaded walker"), layout.WALKER_ARGUMENTS, isa)
+        function = loader.build(symbol, *service(name), isa)
     return function.address
 
 
@@ -35,10 +32,10 @@ def _call_python(name: str, *arguments: int) -> int:
 
 
 @cache
-def walker(threaded: bool) -> Walk:
+def executor(threaded: bool) -> Walk:
     """ctypes releases the GIL for the call. Arrays go over as objects: asking for an address is slow."""
     signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, ctypes.py_object)
-    return signature(_service("threaded walker" if threaded else "walker"))
+    return signature(_service("threaded executor" if threaded else "executor"))
 
 
 class Pool:
@@ -46,7 +43,7 @@ class Pool:
 
     def __init__(self, threads: int) -> None:
         self._threads = threads
-        self._words = immortal_zeros(layout.SHARES + threads * layout.LINE).view("i8")
+        self._words = immortal_zeros(abi.SHARES + threads * abi.LINE).view("i8")
         self.address = address_of(self._words)
         self._reset()
         _system.at_fork(after_in_child=self._reset)
@@ -54,7 +51,7 @@ class Pool:
     def _reset(self) -> None:
         self.started, self._starting = False, threading.Lock()
         self._words[:] = 0
-        self._set(layout.THREADS, self._threads)
+        self._set(abi.THREADS, self._threads)
 
     def _set(self, offset: int, value: int) -> None:
         self._words[offset // 8] = value
@@ -67,14 +64,14 @@ class Pool:
                 return
             self.started = True
             for number in range(1, self._threads):
-                line = layout.SHARES + number * layout.LINE
+                line = abi.SHARES + number * abi.LINE
                 if not (lock := _call_python("PyThread_allocate_lock")):
                     return
                 _call_python("PyThread_acquire_lock", lock, 1)
-                self._set(line + layout.LOCK, lock)
-                self._set(line + layout.POOL, self.address)
-                self._set(line + layout.NUMBER, number)
-                _call_python("PyThread_start_new_thread", routine, self.address + line + layout.POOL)
+                self._set(line + abi.LOCK, lock)
+                self._set(line + abi.POOL, self.address)
+                self._set(line + abi.NUMBER, number)
+                _call_python("PyThread_start_new_thread", routine, self.address + line + abi.POOL)
 
 
 @cache

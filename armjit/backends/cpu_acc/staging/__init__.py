@@ -4,8 +4,19 @@ A kernel is ordinary Python that runs once, at compile time. Arithmetic on a `Va
 Python's own loops and conditions unroll, while `code.loop` and `code.when` stay in the generated code.
 """
 
-from armjit.backends.cpu_acc.staging.code import Arguments, Code, Variable
-from armjit.backends.cpu_acc.staging.values import F32, F64, I8, I16, I32, I64, POINTER, Int, Kind, Value
+from armjit.backends.cpu_acc.staging.code import Code, Variable
+from armjit.backends.cpu_acc.staging.values import (
+    F32,
+    F64,
+    I8,
+    I16,
+    I32,
+    I64,
+    POINTER,
+    ElementType,
+    Int,
+    Value,
+)
 
 __all__ = [
     "F32",
@@ -15,10 +26,9 @@ __all__ = [
     "I32",
     "I64",
     "POINTER",
-    "Arguments",
     "Code",
+    "ElementType",
     "Int",
-    "Kind",
     "Value",
     "Variable",
 ]

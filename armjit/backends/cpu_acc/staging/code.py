@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from armjit.backends.cpu_acc.instruction_sets import InstructionSet
-from armjit.backends.cpu_acc.staging.values import I64, POINTER, Int, Kind, Value, literal
+from armjit.backends.cpu_acc.staging.values import I64, POINTER, ElementType, Int, Value, literal
 
 
 class Code:
@@ -27,19 +27,19 @@ class Code:
     def do(self, instruction: str) -> None:
         self.lines.append(instruction)
 
-    def emit(self, instruction: str, kind: Kind, lanes: int = 0) -> Value:
+    def emit(self, instruction: str, element: ElementType, lanes: int = 0) -> Value:
         name = self._fresh("%v")
         self.lines.append(f"{name} = {instruction}")
-        return Value(self, name, kind, lanes)
+        return Value(self, name, element, lanes)
 
-    def constant(self, number: float, kind: Kind = I64, lanes: int = 0) -> Value:
-        return Value(self, literal(number, kind, lanes), kind, lanes)
+    def constant(self, number: float, element: ElementType = I64, lanes: int = 0) -> Value:
+        return Value(self, literal(number, element, lanes), element, lanes)
 
     def integer(self, number: Int) -> Value:
         return number if isinstance(number, Value) else self.constant(number)
 
-    def call(self, function: str, kind: Kind, lanes: int, *operands: Value) -> Value:
-        return self.emit(self._declared(function, kind.of(lanes), operands), kind, lanes)
+    def call(self, function: str, element: ElementType, lanes: int, *operands: Value) -> Value:
+        return self.emit(self._declared(function, element.of(lanes), operands), element, lanes)
 
     def call_for_effect(self, function: str, *operands: Value) -> None:
         self.do(self._declared(function, "void", operands))
@@ -125,36 +125,8 @@ class Variable:
     @property
     def value(self) -> Value:
         start = self._start
-        return start.code.emit(f"load {start.type}, {self._place}", start.kind, start.lanes)
+        return start.code.emit(f"load {start.type}, {self._place}", start.element, start.lanes)
 
     @value.setter
     def value(self, value: Value) -> None:
         value.code.do(f"store {value}, {self._place}")
-
-
-class Arguments:
-    """A kernel's named 64-bit arguments. `arguments.rows` is an integer, read once at the entry."""
-
-    def __init__(self, table: Value, names: Sequence[str], prefix: str = "") -> None:
-        self._table, self._names, self._prefix = table, names, prefix
-        self._read: dict[tuple[str, Kind], Value] = {}
-
-    def place(self, name: str) -> Value:
-        return self._table + 8 * self._names.index(self._prefix + name)
-
-    def read(self, name: str, kind: Kind = I64) -> Value:
-        """The argument's first bytes as `kind`."""
-        if (name, kind) not in self._read:
-            with self._table.code.at_entry():
-                self._read[name, kind] = self.place(name).load(kind)
-        return self._read[name, kind]
-
-    def address(self, name: str) -> Value:
-        return self.read(name, POINTER)
-
-    def within(self, part: str) -> "Arguments":
-        """The arguments whose names start with `part` and a dot."""
-        return Arguments(self._table, self._names, f"{self._prefix}{part}.")
-
-    def __getattr__(self, name: str) -> Value:
-        return self.read(name)

@@ -28,7 +28,7 @@ _LOG2_ERFC_OVER_X = (
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     total = x.like(coefficients[-1])
     for coefficient in coefficients[-2::-1]:
-        total = x.like(coefficient).plus_product(total, x)
+        total = x.like(coefficient).fma(total, x)
         if x.lanes > x.code.isa.lanes:
             # LLVM would finish one register's long chain before it starts on the next.
             total = by_register(total, pinned)
@@ -37,22 +37,22 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 def _reduced(x: Value) -> tuple[Value, Value]:
     """n + 127 in the low bits of an integer, and exp(r) - 1, where x = n * ln 2 + r."""
-    shifted = x.like(_ROUNDER).plus_product(x, 1 / math.log(2))
+    shifted = x.like(_ROUNDER).fma(x, 1 / math.log(2))
     n = shifted - _ROUNDER
-    r = x.plus_product(n, -_LN2_HIGH).plus_product(n, -_LN2_LOW)
+    r = x.fma(n, -_LN2_HIGH).fma(n, -_LN2_LOW)
     series = _polynomial(r, (0.500000009, 0.166665196, 0.0416662091, 0.00836881494, 0.00139503248))
-    return shifted.bits_as(I32), r.plus_product(r * r, series)
+    return shifted.bits_as(I32), r.fma(r * r, series)
 
 
 def exp_of_negative(x: Value) -> Value:
     """For x <= 0 or NaN."""
-    exponent, rest = _reduced(x.at_least(-88.0))  # there the exponent's bits are 0, and so is the result
+    exponent, rest = _reduced(x.max(-88.0))  # there the exponent's bits are 0, and so is the result
     power = (exponent << 23).bits_as(F32)
-    return power.plus_product(power, rest)
+    return power.fma(power, rest)
 
 
 def exp(x: Value) -> Value:
-    exponent, rest = _reduced(x.at_least(-104.0).at_most(89.0))
+    exponent, rest = _reduced(x.max(-104.0).min(89.0))
     # 2**n in two halves, since the result may be finite where 2**n is not.
     biased_twice = exponent - (0x4B400000 - 127)
     half = biased_twice >> 1
@@ -60,9 +60,9 @@ def exp(x: Value) -> Value:
 
 
 def expm1_of_negative(x: Value) -> Value:
-    exponent, rest = _reduced(x.at_least(-88.0).at_most(0.0))
+    exponent, rest = _reduced(x.max(-88.0).min(0.0))
     power = (exponent << 23).bits_as(F32)
-    return (power - 1.0).plus_product(power, rest)
+    return (power - 1.0).fma(power, rest)
 
 
 def sigmoid(x: Value) -> Value:
@@ -81,12 +81,12 @@ def _erfc_exponent(size: Value) -> Value:
 
 
 def erf(x: Value) -> Value:
-    return expm1_of_negative(_erfc_exponent(x.intrinsic("fabs").at_most(4.0))).intrinsic("copysign", x)
+    return expm1_of_negative(_erfc_exponent(x.intrinsic("fabs").min(4.0))).intrinsic("copysign", x)
 
 
 def gelu(x: Value) -> Value:
     """max(x, 0) less |x| times the normal distribution's tail, whose logarithm is nearly a parabola."""
-    size = x.intrinsic("fabs").at_most(4 * math.sqrt(2))
+    size = x.intrinsic("fabs").min(4 * math.sqrt(2))
     coefficients = [c * math.sqrt(0.5) ** (n + 1) for n, c in enumerate(_LOG2_ERFC_OVER_X)]
     exponent = _polynomial(size, (-1.0, *coefficients))
     shifted = exponent + _ROUNDER
@@ -95,9 +95,7 @@ def gelu(x: Value) -> Value:
         (1.0, 0.693147214, 0.240222376, 0.0555030917, 0.00967173721, 0.00134070513),
     )
     tail = fraction * (shifted.bits_as(I32) << 23).bits_as(F32)
-    return (
-        x.at_least(0.0).plus_product(-tail, size).plus_product(x.at_most(0.0), 0.0)
-    )  # NaN for -infinity, as in NumPy
+    return x.max(0.0).fma(-tail, size).fma(x.min(0.0), 0.0)  # NaN for -infinity, as in NumPy
 
 
 def gelu_tanh(x: Value) -> Value:
@@ -115,7 +113,7 @@ def log(x: Value) -> Value:
     bits = x.bits_as(I32)
     exponent = (bits - 0x3F3504F3) >> 23  # the bits of sqrt(1/2)
     mantissa, n = (bits - (exponent << 23)).bits_as(F32), exponent.to(F32)
-    result = _log_near_one(mantissa - 1.0).plus_product(n, _LN2_LOW).plus_product(n, _LN2_HIGH)
+    result = _log_near_one(mantissa - 1.0).fma(n, _LN2_LOW).fma(n, _LN2_HIGH)
     irregular = x.equals(0.0).where(-math.inf, x.intrinsic("sqrt"))  # infinity, or NaN below zero
     return ((x > 0.0) & (x < math.inf)).where(result, irregular)
 
@@ -124,4 +122,4 @@ def softplus(x: Value) -> Value:
     small = exp_of_negative(-x.intrinsic("fabs"))
     halved = small > math.sqrt(2) - 1
     logarithm = _log_near_one(halved.where(small * 0.5 - 0.5, small))
-    return x.at_least(0.0) + halved.where(logarithm + math.log(2), logarithm)
+    return x.max(0.0) + halved.where(logarithm + math.log(2), logarithm)

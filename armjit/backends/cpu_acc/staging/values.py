@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from armjit.backends.cpu_acc.staging.code import Code
 
 
-class Kind(NamedTuple):
+class ElementType(NamedTuple):
     """An element type of LLVM's. Integers have no sign: the operators here treat them as signed."""
 
     name: str
@@ -28,21 +28,27 @@ class Kind(NamedTuple):
         return f"v{lanes}{element}" if lanes else element
 
 
-F16, F32, F64 = Kind("half", 2, True), Kind("float", 4, True), Kind("double", 8, True)
-BOOL, I8, I16, I32, I64 = Kind("i1", 0), Kind("i8", 1), Kind("i16", 2), Kind("i32", 4), Kind("i64", 8)
-POINTER = Kind("ptr", 8)
+F16, F32, F64 = ElementType("half", 2, True), ElementType("float", 4, True), ElementType("double", 8, True)
+BOOL, I8, I16, I32, I64 = (
+    ElementType("i1", 0),
+    ElementType("i8", 1),
+    ElementType("i16", 2),
+    ElementType("i32", 4),
+    ElementType("i64", 8),
+)
+POINTER = ElementType("ptr", 8)
 
 Operand: TypeAlias = "Value | float"
 Int: TypeAlias = "Value | int"
 
 
-def literal(number: float, kind: Kind, lanes: int) -> str:
-    if kind.is_float:
-        exact = struct.unpack("f", struct.pack("f", number))[0] if kind is F32 else number
+def literal(number: float, element: ElementType, lanes: int) -> str:
+    if element.is_float:
+        exact = struct.unpack("f", struct.pack("f", number))[0] if element is F32 else number
         text = "0x" + struct.pack(">d", exact).hex()
     else:
         text = str(int(number))
-    return f"splat ({kind.name} {text})" if lanes else text
+    return f"splat ({element.name} {text})" if lanes else text
 
 
 def _operator(
@@ -51,8 +57,8 @@ def _operator(
     def apply(self: "Value", other: Operand) -> "Value":
         a, b = self.paired(other)
         a, b = (b, a) if reflected else (a, b)
-        name = on_floats if a.kind.is_float else on_integers
-        return a.code.emit(f"{name} {a}, {b.name}", BOOL if "cmp" in name else a.kind, a.lanes)
+        name = on_floats if a.element.is_float else on_integers
+        return a.code.emit(f"{name} {a}, {b.name}", BOOL if "cmp" in name else a.element, a.lanes)
 
     return apply
 
@@ -60,13 +66,13 @@ def _operator(
 class Value:
     """The result of an instruction. A Python number or a scalar beside a vector is spread over its lanes.
 
-    No operation is ever contracted or reordered: `plus_product` is the only way to a fused multiply-add.
+    No operation is ever contracted or reordered: `fma` is the only way to a fused multiply-add.
     """
 
-    __slots__ = ("code", "kind", "lanes", "name")
+    __slots__ = ("code", "element", "lanes", "name")
 
-    def __init__(self, code: "Code", name: str, kind: Kind, lanes: int = 0) -> None:
-        self.code, self.name, self.kind, self.lanes = code, name, kind, lanes
+    def __init__(self, code: "Code", name: str, element: ElementType, lanes: int = 0) -> None:
+        self.code, self.name, self.element, self.lanes = code, name, element, lanes
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
@@ -76,13 +82,13 @@ class Value:
 
     @property
     def type(self) -> str:
-        return self.kind.of(self.lanes)
+        return self.element.of(self.lanes)
 
     def like(self, other: Operand) -> "Value":
-        """`other` with this value's lanes and, if it is a number, its kind."""
+        """`other` with this value's lanes and, if it is a number, its type."""
         if isinstance(other, Value):
             return other.splat(self.lanes)
-        return self.code.constant(other, self.kind, self.lanes)
+        return self.code.constant(other, self.element, self.lanes)
 
     def paired(self, other: Operand) -> tuple["Value", "Value"]:
         if isinstance(other, Value) and other.lanes:
@@ -93,9 +99,9 @@ class Value:
     _multiply = _operator("mul", "fmul")
 
     def __add__(self, other: Operand) -> "Value":
-        if isinstance(other, int) and other == 0 and not self.kind.is_float:
+        if isinstance(other, int) and other == 0 and not self.element.is_float:
             return self
-        if self.kind is POINTER:  # addresses move by bytes
+        if self.element is POINTER:  # addresses move by bytes
             offset = other if isinstance(other, Value) else self.code.constant(other)
             return self.code.emit(f"getelementptr i8, {self}, {offset}", POINTER, offset.lanes)
         return self._add(other)
@@ -104,7 +110,7 @@ class Value:
         return self if isinstance(other, int) and other == 1 else self._multiply(other)
 
     def __neg__(self) -> "Value":
-        return self.code.emit(f"fneg {self}", self.kind, self.lanes) if self.kind.is_float else 0 - self
+        return self.code.emit(f"fneg {self}", self.element, self.lanes) if self.element.is_float else 0 - self
 
     def __invert__(self) -> "Value":
         return self ^ -1
@@ -127,46 +133,46 @@ class Value:
         else:
             b, a = (no if isinstance(no, Value) else self.code.constant(no)).paired(yes)
         a, b = a.splat(self.lanes), b.splat(self.lanes)
-        return self.code.emit(f"select {self}, {a}, {b}", a.kind, a.lanes)
+        return self.code.emit(f"select {self}, {a}, {b}", a.element, a.lanes)
 
-    def at_least(self, bound: Operand) -> "Value":
+    def max(self, bound: Operand) -> "Value":
         """One instruction on any CPU. NaN in this value passes through; NaN in `bound` is ignored."""
         return (self < bound).where(bound, self)
 
-    def at_most(self, bound: Operand) -> "Value":
+    def min(self, bound: Operand) -> "Value":
         return (self > bound).where(bound, self)
 
     def intrinsic(self, name: str, *others: Operand) -> "Value":
         """One of LLVM's functions whose operands and result all have one type."""
-        full_name = f"llvm.{name}.{self.kind.suffix(self.lanes)}"
-        return self.code.call(full_name, self.kind, self.lanes, self, *map(self.like, others))
+        full_name = f"llvm.{name}.{self.element.suffix(self.lanes)}"
+        return self.code.call(full_name, self.element, self.lanes, self, *map(self.like, others))
 
-    def plus_product(self, a: "Value", b: Operand) -> "Value":
-        """self + a * b, fused where the CPU can."""
-        return self.like(a).intrinsic("fmuladd", b, self) if self.kind.is_float else self + a * b
+    def fma(self, a: "Value", b: Operand) -> "Value":
+        """self + a * b, with this value as the accumulator, fused where the CPU can."""
+        return self.like(a).intrinsic("fmuladd", b, self) if self.element.is_float else self + a * b
 
-    def to(self, kind: Kind, signed: bool = True) -> "Value":
-        """The same number in another kind. Floats are cut towards zero, and must fit."""
-        if kind is self.kind:
+    def to(self, element: ElementType, signed: bool = True) -> "Value":
+        """The same number in another type. Floats are cut towards zero, and must fit."""
+        if element is self.element:
             return self
-        wider, signed = kind.size > self.kind.size, signed and self.kind is not BOOL
-        if self.kind.is_float:
-            name = ("fpext" if wider else "fptrunc") if kind.is_float else "fptosi"
-        elif kind.is_float:
+        wider, signed = element.size > self.element.size, signed and self.element is not BOOL
+        if self.element.is_float:
+            name = ("fpext" if wider else "fptrunc") if element.is_float else "fptosi"
+        elif element.is_float:
             name = "sitofp" if signed else "uitofp"
         else:
             name = ("sext" if signed else "zext") if wider else "trunc"
-        return self.code.emit(f"{name} {self} to {kind.of(self.lanes)}", kind, self.lanes)
+        return self.code.emit(f"{name} {self} to {element.of(self.lanes)}", element, self.lanes)
 
-    def bits_as(self, kind: Kind) -> "Value":
-        lanes = self.lanes * self.kind.size // kind.size
-        return self.code.emit(f"bitcast {self} to {kind.of(lanes)}", kind, lanes)
+    def bits_as(self, element: ElementType) -> "Value":
+        lanes = self.lanes * self.element.size // element.size
+        return self.code.emit(f"bitcast {self} to {element.of(lanes)}", element, lanes)
 
     def splat(self, lanes: int) -> "Value":
         """A scalar in every lane. A vector stays as it is."""
         if self.lanes or not lanes:
             return self
-        single = self.code.emit(f"insertelement {self.kind.of(1)} poison, {self}, i32 0", self.kind, 1)
+        single = self.code.emit(f"insertelement {self.element.of(1)} poison, {self}, i32 0", self.element, 1)
         return single.shuffle([0] * lanes)
 
     def shuffle(self, picks: Sequence[int], second: "Value | None" = None) -> "Value":
@@ -174,7 +180,7 @@ class Value:
         mask = ", ".join(f"i32 {pick}" for pick in picks)
         other = f"{self.type} zeroinitializer" if second is None else second
         return self.code.emit(
-            f"shufflevector {self}, {other}, {I32.of(len(picks))} <{mask}>", self.kind, len(picks)
+            f"shufflevector {self}, {other}, {I32.of(len(picks))} <{mask}>", self.element, len(picks)
         )
 
     def resized(self, lanes: int) -> "Value":
@@ -182,14 +188,18 @@ class Value:
         return self if lanes == self.lanes else self.shuffle([min(i, self.lanes) for i in range(lanes)])
 
     def lane(self, index: int) -> "Value":
-        return self.code.emit(f"extractelement {self}, i32 {index}", self.kind)
+        return self.code.emit(f"extractelement {self}, i32 {index}", self.element)
 
     def with_lane(self, index: int, scalar: "Value") -> "Value":
-        return self.code.emit(f"insertelement {self}, {scalar}, i32 {index}", self.kind, self.lanes)
+        return self.code.emit(f"insertelement {self}, {scalar}, i32 {index}", self.element, self.lanes)
 
-    def load(self, kind: Kind, lanes: int = 0) -> "Value":
+    def is_set(self) -> "Value":
+        """Whether this address is not null."""
+        return self.code.emit(f"icmp ne {self}, null", BOOL)
+
+    def load(self, element: ElementType, lanes: int = 0) -> "Value":
         """What lies at this address, however it is aligned."""
-        return self.code.emit(f"load {kind.of(lanes)}, {self}, align 1", kind, lanes)
+        return self.code.emit(f"load {element.of(lanes)}, {self}, align 1", element, lanes)
 
     def store(self, value: "Value") -> None:
         self.code.do(f"store {value}, {self}, align 1")

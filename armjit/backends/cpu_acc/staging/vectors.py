@@ -1,11 +1,11 @@
-"""Operations whose best form depends on the instruction set. With `multipliers`, all that knows one."""
+"""Operations whose best form depends on the instruction set. With `dot`, all that knows one."""
 
 from collections.abc import Callable
 
 from armjit.backends.cpu_acc.instruction_sets import InstructionSet
 from armjit.backends.cpu_acc.rounding import ceil_div
 from armjit.backends.cpu_acc.staging.code import Code
-from armjit.backends.cpu_acc.staging.values import BOOL, I32, I64, Kind, Value, joined
+from armjit.backends.cpu_acc.staging.values import BOOL, I32, I64, ElementType, Value, joined
 
 _ROUNDER = 1.5 * 2**23
 """Adding this to a float32 below 2**22 pushes its fraction out, with ties to even."""
@@ -42,7 +42,7 @@ def nearest_integer(value: Value) -> Value:
     """`rounded`, as int32."""
     code, isa = value.code, value.code.isa
     if really_has(isa, "avx512f"):
-        every_lane, current_mode = code.constant(-1, Kind("i16", 2)), code.constant(4, I32)
+        every_lane, current_mode = code.constant(-1, ElementType("i16", 2)), code.constant(4, I32)
         rest = code.constant(0, I32, 16), every_lane, current_mode
         return by_register(value, lambda x: code.call("llvm.x86.avx512.mask.cvtps2dq.512", I32, 16, x, *rest))
     if really_has(isa, "avx2"):
@@ -52,14 +52,14 @@ def nearest_integer(value: Value) -> Value:
     return (value + _ROUNDER).bits_as(I32) - 0x4B400000
 
 
-def narrowed(value: Value, kind: Kind, signed: bool) -> Value:
-    """int32 values that fit `kind`, in it."""
-    isa, bits = value.code.isa, 8 * kind.size
-    if really_has(isa, "avx2") and not isa.has("avx512f") and kind.size < 4:
+def narrowed(value: Value, element: ElementType, signed: bool) -> Value:
+    """int32 values that fit `element`, in it."""
+    isa, bits = value.code.isa, 8 * element.size
+    if really_has(isa, "avx2") and not isa.has("avx512f") and element.size < 4:
         # AVX2 can only narrow with saturation, so saying that it may saturate makes the code shorter.
         low, high = (-(1 << bits - 1), (1 << bits - 1) - 1) if signed else (0, (1 << bits) - 1)
         value = value.intrinsic("smax", low).intrinsic("smin", high)
-    return value.to(kind)
+    return value.to(element)
 
 
 def pinned(value: Value) -> Value:
@@ -69,7 +69,7 @@ def pinned(value: Value) -> Value:
         return value
     register = "w" if isa.has("neon") else "v" if isa.has("avx512f") else "x"
     return value.code.emit(
-        f'call {value.type} asm sideeffect "", "={register},0"({value})', value.kind, value.lanes
+        f'call {value.type} asm sideeffect "", "={register},0"({value})', value.element, value.lanes
     )
 
 
@@ -83,14 +83,14 @@ def _masks(code: Code, count: int) -> bool:
     return really_has(code.isa, "avx512f") and count.bit_count() > 1 and count % code.isa.lanes > 0
 
 
-def load_first(address: Value, kind: Kind, count: int, lanes: int) -> Value:
+def load_first(address: Value, element: ElementType, count: int, lanes: int) -> Value:
     """A vector of `lanes` whose first `count` come from memory. Nothing beyond those is read."""
     code = address.code
     if count == lanes or not _masks(code, count):
-        return address.load(kind, count).resized(lanes)
-    zeros = Value(code, "zeroinitializer", kind, lanes)
-    name = f"llvm.masked.load.{kind.suffix(lanes)}.p0"
-    return code.call(name, kind, lanes, address, code.constant(1, I32), _mask(code, count, lanes), zeros)
+        return address.load(element, count).resized(lanes)
+    zeros = Value(code, "zeroinitializer", element, lanes)
+    name = f"llvm.masked.load.{element.suffix(lanes)}.p0"
+    return code.call(name, element, lanes, address, code.constant(1, I32), _mask(code, count, lanes), zeros)
 
 
 def store_first(address: Value, value: Value, count: int) -> None:
@@ -98,14 +98,14 @@ def store_first(address: Value, value: Value, count: int) -> None:
     if count == value.lanes or not _masks(code, count):
         address.store(value.resized(count))
         return
-    name = f"llvm.masked.store.{value.kind.suffix(value.lanes)}.p0"
+    name = f"llvm.masked.store.{value.element.suffix(value.lanes)}.p0"
     code.call_for_effect(name, value, address, code.constant(1, I32), _mask(code, count, value.lanes))
 
 
-def load_strided(address: Value, kind: Kind, stride: Value, count: int, lanes: int) -> Value:
-    value = Value(address.code, "zeroinitializer", kind, lanes)
+def load_strided(address: Value, element: ElementType, stride: Value, count: int, lanes: int) -> Value:
+    value = Value(address.code, "zeroinitializer", element, lanes)
     for lane in range(count):
-        value = value.with_lane(lane, (address + stride * lane).load(kind))
+        value = value.with_lane(lane, (address + stride * lane).load(element))
     return value
 
 
@@ -114,12 +114,12 @@ def store_strided(address: Value, value: Value, stride: Value, count: int) -> No
         (address + stride * lane).store(value.lane(lane))
 
 
-def look_up(table: Value, kind: Kind, indices: Value) -> Value:
+def look_up(table: Value, element: ElementType, indices: Value) -> Value:
     """table[index] for each lane."""
     code, lanes = table.code, indices.lanes
-    places = code.emit(f"getelementptr {kind.name}, {table}, {indices}", table.kind, lanes)
-    rest = code.constant(kind.size, I32), _mask(code, lanes, lanes), Value(code, "poison", kind, lanes)
-    return code.call(f"llvm.masked.gather.{kind.suffix(lanes)}.v{lanes}p0", kind, lanes, places, *rest)
+    places = code.emit(f"getelementptr {element.name}, {table}, {indices}", table.element, lanes)
+    rest = code.constant(element.size, I32), _mask(code, lanes, lanes), Value(code, "poison", element, lanes)
+    return code.call(f"llvm.masked.gather.{element.suffix(lanes)}.v{lanes}p0", element, lanes, places, *rest)
 
 
 def prefetch(address: Value) -> None:

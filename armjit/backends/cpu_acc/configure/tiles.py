@@ -1,0 +1,84 @@
+"""The microkernel's tile: how many rows and vectors of sums it keeps in registers."""
+
+from functools import lru_cache
+
+from armjit.backends.cpu_acc.instruction_sets import InstructionSet
+from armjit.backends.cpu_acc.kernels.microkernel import Microkernel
+from armjit.backends.cpu_acc.rounding import ceil_div
+from armjit.backends.cpu_acc.staging.dot import DotInstruction
+
+CACHE_LINE = 64
+_MOST_ROWS = 10
+"""Each row of a tile needs a general register for its address."""
+_MOST_SEPARATE_SUMS = 20
+"""Where pairs are multiplied and then added by two instructions, LLVM spills a tile with more registers."""
+
+
+@lru_cache(maxsize=1024)
+def choose_tile(isa: InstructionSet, dot: DotInstruction, rows: int | None, channels: int) -> tuple[int, int]:
+    """The rows and vectors of sums that take the fewest cycles, on two multipliers and two load ports.
+
+    Where the rows are not given, as they change from call to call, the choice suits many.
+    """
+    # With 32 registers, LLVM spills a tile that uses nearly all of them, and a smaller one loses nothing.
+    spare = dot.spare_registers + (isa.registers == 32) * (2 if dot.spare_registers != 2 else 5)
+    vectors, room = ceil_div(channels, isa.lanes), isa.registers * 4 // dot.sums.size - spare
+    latency = 8 if dot.sums.is_float or dot.spare_registers == 1 else 2
+    if rows == 1 and dot.row_multiple == 1:
+        # Float weights go straight from memory into the multiply; widened ones each need a register.
+        parts = ceil_div(vectors, min(8, room // 2 + 2 if dot.sums.is_float else room // 3))
+        return 1, ceil_div(vectors, parts)
+
+    def cycles(tile: tuple[int, int]) -> float:
+        height, width = tile
+        widths = [width] * (vectors // width) + [vectors % width] * (vectors % width > 0)
+        tiles = ceil_div(rows, height) if rows else 1 / height
+        splits_lines = 1.1 if vectors > width and width * isa.lanes % 16 else 1
+        step = sum(max(height * n, height + n, latency) + 0.2 * height + 0.4 * n for n in widths)
+        return splits_lines * tiles * step
+
+    weight_registers = dot.row_multiple
+    heights = range(dot.row_multiple, _MOST_ROWS + 1, dot.row_multiple)
+    tiles = [
+        (h, w) for h in heights for w in range(1, min(vectors, 4) + 1) if (h + weight_registers) * w <= room
+    ]
+    if dot.group == 2 and dot.spare_registers == 2:
+        tiles = [(h, w) for h, w in tiles if h * w <= _MOST_SEPARATE_SUMS]
+    return min(tiles, key=cycles)
+
+
+def unpacked_microkernel(isa: InstructionSet, dot: DotInstruction) -> Microkernel:
+    """For two results. Attention's channels and depth are a sequence's length, so it depends on neither."""
+    height, vectors = choose_tile(isa, dot, None, 2 * isa.lanes)
+    return Microkernel(dot, height, vectors, unroll=4, remainder=None, packed=False)
+
+
+def choose_unroll(steps: int) -> int:
+    return next((n for n in (4, 3, 2, 5, 7) if steps % n == 0), 1)
+
+
+def microkernel_for(
+    isa: InstructionSet,
+    dot: DotInstruction,
+    rows: int | None,
+    channels: int,
+    run: int,
+    taps: int = 1,
+    biased: bool = False,
+) -> Microkernel:
+    height, vectors = choose_tile(isa, dot, rows, channels)
+    width, unroll = vectors * isa.lanes, choose_unroll(ceil_div(run, dot.group))
+    return Microkernel(dot, height, vectors, unroll, channels % width, channels >= width, taps > 1, biased)
+
+
+def cycles_for(isa: InstructionSet, dot: DotInstruction, macs: float) -> float:
+    """On two multipliers that never wait."""
+    return macs / (2 * isa.lanes * dot.group)
+
+
+def prefetch_step(isa: InstructionSet, microkernel: Microkernel, rows: int, rounded_up: bool = True) -> int:
+    """How far each turn of the inner loop prefetches, to have the next panel after so many rows."""
+    dot = microkernel.dot
+    turn_bytes = microkernel.unroll * dot.group * dot.weights.size * microkernel.vectors * isa.lanes
+    share = turn_bytes * microkernel.rows
+    return min(ceil_div(share, rows) if rounded_up else share // rows, CACHE_LINE)

@@ -1,0 +1,92 @@
+"""What decompositions are written with."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from armjit.graph import Layer, Network, Tensor
+from armjit.layers import Operation
+from armjit.layers.activation import ElementwiseUnary
+from armjit.layers.arithmetic import ElementwiseBinary
+from armjit.layers.conversion import Cast, Quantize
+from armjit.layers.reshaping import Reshape
+from armjit.layers.slicing import StridedSlice
+from armjit.tensors import DataType, TensorInfo
+
+_FLOAT32 = TensorInfo(None, DataType.Float32)
+
+
+class Parts:
+    """Adds the layers that stand for `layer`, under its name."""
+
+    def __init__(self, network: Network, layer: Layer) -> None:
+        self.network, self.layer = network, layer
+
+    @property
+    def result(self) -> TensorInfo:
+        return self.layer.outputs[0].info
+
+    def add(self, operation: Operation, *inputs: Tensor | float, like: TensorInfo | None = None) -> Tensor:
+        """A layer of constants is computed at once, so that kernels can still pack the weights."""
+        y = self.network.add(operation, *inputs, like=like, name=self.layer.name)
+        step = y.producer
+        values = [tensor.value for tensor in step.inputs if tensor.value is not None]
+        if len(values) < len(inputs) or y.info.size > max(value.size for value in values):
+            return y
+        self.network.remove(step)
+        return self.network.constant(
+            step.compute(values)[0].copy(), y.info.quantization, y.name, y.info.data_type
+        )
+
+    def rebuild(self, decomposition: "Decomposition") -> list[Tensor]:
+        """The tensors that stand for the layer's outputs."""
+        layer = self.layer
+        built = decomposition.build(self, layer.operation, *layer.inputs)
+        pairs = zip([built] if isinstance(built, Tensor) else built, layer.outputs, strict=True)
+        results = [self.convert(y, old.info) for y, old in pairs]
+        return [self.add(layer.activation, y) for y in results] if layer.activation else results
+
+    def unary(self, function: str, x: Tensor) -> Tensor:
+        return self.add(ElementwiseUnary(function), x)
+
+    def binary(self, function: str, a: Tensor, b: Tensor | float) -> Tensor:
+        return self.add(ElementwiseBinary(function), a, b)
+
+    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        return x if x.shape == tuple(shape) else self.add(Reshape(tuple(shape)), x)
+
+    def take(self, x: Tensor, axis: int, first: int, count: int, stride: int = 1) -> Tensor:
+        return self.add(StridedSlice((first,), (first + count * stride,), (stride,), (axis,)), x)
+
+    def convert(self, x: Tensor, like: TensorInfo) -> Tensor:
+        if (x.info.data_type, x.info.quantization) == (like.data_type, like.quantization):
+            return x
+        return self.add(Quantize() if like.quantization else Cast(), x, like=like)
+
+    def widen(self, x: Tensor) -> Tensor:
+        """Float16 as Float32: a reference rounds only its result."""
+        return self.convert(x, _FLOAT32) if x.info.data_type is DataType.Float16 else x
+
+
+class Decomposition(NamedTuple):
+    """How to rebuild a layer. Unless the results are floats, they must have the reference's bits.
+
+    `applies` may change its answer once shapes are known. `build` takes the `Parts`, the operation and the
+    inputs, which are static. Its results are then converted to the types of the layer's outputs.
+    """
+
+    applies: Callable[[Layer], bool]
+    build: Callable[..., Tensor | list[Tensor]]
+
+
+def floats(layer: Layer) -> bool:
+    """Layers on real values would not round as a quantized reference does."""
+    tensors = (*layer.inputs, *layer.outputs)
+    return all(tensor.info.data_type in (DataType.Float32, DataType.Float16) for tensor in tensors)
+
+
+def single_scales(*tensors: Tensor) -> bool:
+    return not any(t.info.quantization and t.info.quantization.per_axis for t in tensors)
+
+
+def movable(layer: Layer) -> bool:
+    return single_scales(*layer.inputs, *layer.outputs)

@@ -1,0 +1,190 @@
+"""What the lay-out stage gives: each piece of work for a kernel, with the strides of all that it touches.
+
+A dispatch says what is computed from which memory. It knows nothing of tiles, threads or packed weights.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import NamedTuple
+
+from armjit.backends.cpu_acc.ir.buffers import Address, Buffer
+from armjit.backends.cpu_acc.ir.terms import Term
+from armjit.backends.cpu_acc.ir.views import View
+from armjit.backends.cpu_acc.ir.weights import Weights
+from armjit.backends.cpu_acc.staging import ElementType
+from armjit.backends.cpu_acc.staging.dot import DotInstruction
+from armjit.layers.window import Slide
+from armjit.tensors import Array, Dims, TensorInfo
+
+
+@dataclass(kw_only=True, eq=False)
+class Dispatch:
+    epilogue: Term
+    """It ends in the store of the result. Its views have the kernel's axes, with the vector axis last."""
+    layers: Sequence[str] = ()
+    overwrites: Buffer | None = None
+    """An operand of the epilogue whose memory the result may take, if no later dispatch reads it."""
+
+    def __str__(self) -> str:
+        own = [field.name for field in fields(self)[len(fields(Dispatch)) :]]
+        details = "".join(f"\n  {name}: {getattr(self, name)}" for name in (*own, "epilogue"))
+        return f"{type(self).__name__} for {', '.join(self.layers)}{details}"
+
+    @property
+    def target(self) -> View:
+        view: View = self.epilogue.payload
+        return view
+
+    def sources(self) -> list[Address]:
+        """What the kernel reads before its epilogue."""
+        return []
+
+
+@dataclass(kw_only=True, eq=False)
+class MapDispatch(Dispatch):
+    """The epilogue alone, for each element.
+
+    Its views have the target's shape; any axis may be the vector's.
+    """
+
+
+class Rows(NamedTuple):
+    """The left matrix of a product, as it lies. A row is one contiguous run of elements at each tap."""
+
+    start: View
+    """Where each row starts. It has three batch axes, and then those along which the rows lie."""
+    taps: Dims
+    """The offsets from there."""
+    run: int
+
+    def __str__(self) -> str:
+        return f"rows at {self.start}, each of {len(self.taps)} x {self.run}"
+
+
+class Multiplication(NamedTuple):
+    dot: DotInstruction
+    data: Rows
+    weights: Weights | View
+    """Constants to pack, or a result as [batch, batch, batch, step, channel, element of the step]."""
+    channels: int
+    tile_rows: int | None
+    """The number of rows to choose the microkernel's tile for. None if that should suit any number."""
+
+    def __str__(self) -> str:
+        return f"{self.data}, times {self.weights}, in {self.dot.data}"
+
+    def sources(self) -> list[Address]:
+        return [self.data.start.address, *([self.weights.address] if isinstance(self.weights, View) else [])]
+
+
+@dataclass(kw_only=True, eq=False)
+class GemmDispatch(Dispatch):
+    """The epilogue's axes are three batch axes, the rows and the channels."""
+
+    multiplication: Multiplication
+
+    def sources(self) -> list[Address]:
+        return self.multiplication.sources()
+
+
+@dataclass(kw_only=True, eq=False)
+class WinogradDispatch(Dispatch):
+    """The axes of the data and the epilogue are batch, row, column and channel."""
+
+    data: View
+    weights: Weights
+    dot: DotInstruction
+    slides: Sequence[Slide]
+    size: int
+    """The side of a patch of outputs."""
+
+    def sources(self) -> list[Address]:
+        return [self.data.address]
+
+
+@dataclass(kw_only=True, eq=False)
+class WindowDispatch(Dispatch):
+    """A depthwise convolution or a pool. The epilogue's axes are batch, row, column and channel."""
+
+    function: str
+    element: ElementType
+    """In which the windows are summed."""
+    slides: Sequence[Slide]
+    weights: Weights | None
+    source: Term
+    """The input, on the same axes. With a producer it is that one's epilogue, on batch, pixel and channel."""
+    producer: Multiplication | None
+
+    def sources(self) -> list[Address]:
+        return _loaded(self.source) + (self.producer.sources() if self.producer else [])
+
+
+@dataclass(kw_only=True, eq=False)
+class ReductionDispatch(Dispatch):
+    """The axes are some outer ones, the lines and their elements.
+
+    With `across`, the last two change places.
+    """
+
+    function: str
+    source: Term
+    across: int
+    """How many lines a vector holds, or 0 if vectors lie along a line."""
+    exponentials: Array | None = None
+    scale: float | None = None
+    epsilon: float | None = None
+
+    def sources(self) -> list[Address]:
+        return _loaded(self.source)
+
+
+@dataclass(kw_only=True, eq=False)
+class GatherDispatch(Dispatch):
+    """The epilogue's axes are batch, outer, position and column."""
+
+    indices: Term
+    """On batch, position and the indexed axes."""
+    source: Term
+    """On batch, outer, each of the indexed axes and column."""
+    number: int
+    """Its place among the dispatches, from 1, by which a bad index is reported."""
+
+    def sources(self) -> list[Address]:
+        return _loaded(self.indices) + _loaded(self.source)
+
+
+@dataclass(kw_only=True, eq=False)
+class ResizeDispatch(Dispatch):
+    """The axes are batch, row, column and channel."""
+
+    source: Term
+    tables: Sequence[Array]
+    """For each output row, and column: its two neighbours and the bits of the second one's share."""
+    blends: tuple[bool, bool]
+
+    def sources(self) -> list[Address]:
+        return _loaded(self.source)
+
+
+@dataclass(kw_only=True, eq=False)
+class FourierDispatch(Dispatch):
+    """The axes are the position in a row, and the rows. The epilogue stores the real parts."""
+
+    source: Term
+    imaginary: Term
+    length: int
+
+    def sources(self) -> list[Address]:
+        return _loaded(self.source)
+
+
+def _loaded(term: Term) -> list[Address]:
+    return [view.address for view in term.views()]
+
+
+class Layout(NamedTuple):
+    dispatches: list[Dispatch]
+    outputs: list[TensorInfo]
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.dispatches))

@@ -1,0 +1,125 @@
+"""The constant operands of convolutions and matrix products, and what is derived from them only once."""
+
+import weakref
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from armjit._mapped import twin_of
+from armjit.backends.cpu_acc.native.memory import aligned
+from armjit.graph import Layer, Tensor
+from armjit.layers.convolution import Convolution
+from armjit.tensors import Array, Dims
+
+T = TypeVar("T")
+
+
+class WeightCache:
+    """What has been derived from each constant, for as long as its array lives. A model's shapes share it."""
+
+    def __init__(self) -> None:
+        self._derived: dict[int, tuple[weakref.ref[Array], dict[Hashable, Any]]] = {}
+
+    def get(self, constant: Tensor, key: Hashable, make: Callable[[], T]) -> T:
+        assert constant.value is not None
+        derived, identity = self._derived, id(constant.value)
+        if identity not in derived:
+            derived[identity] = weakref.ref(constant.value, lambda _: derived.pop(identity, None)), {}
+        entries, key = derived[identity][1], (key, constant.info.quantization)
+        if key not in entries:
+            entries[key] = twin_of(make())
+        found: T = entries[key]
+        return found
+
+
+@dataclass
+class Weights:
+    """Constant weights and their bias. `arrange` brings them to [group, channel, ...], as `key` describes."""
+
+    cache: WeightCache
+    tensor: Tensor
+    bias: Tensor | None
+    integers: bool
+    arrange: Callable[[Array], Array]
+    key: Hashable
+    zero: int = 0
+    """A zero point that the tensor's quantization does not tell."""
+
+    def __str__(self) -> str:
+        return f"weights{list(self.tensor.info.dims)}"
+
+    @staticmethod
+    def of_convolution(
+        cache: WeightCache, layer: Layer, groups: int, taps: tuple[Dims, Dims] | None = None
+    ) -> "Weights":
+        """As [group, channel, row, column, depth]. `taps` picks some rows and columns of the window."""
+        assert isinstance(layer.operation, Convolution)
+        (x, weights, *bias), axes = layer.inputs, layer.operation.weight_axes()
+
+        def arrange(values: Array) -> Array:
+            values = values.transpose(axes)
+            values = values if taps is None else values[:, list(taps[0])][:, :, list(taps[1])]
+            return values.reshape(groups, -1, *values.shape[1:])
+
+        integers = x.info.quantization is not None
+        return Weights(cache, weights, bias[0] if bias else None, integers, arrange, (axes, groups, taps))
+
+    def values(self) -> Array:
+        return self.arrange(_centred(self.tensor) - self.zero if self.integers else _real(self.tensor))
+
+    def biases(self) -> Array | None:
+        if self.bias is None:
+            return None
+        return self.bias.value if self.integers else _real(self.bias)
+
+    def with_bias_first(self) -> Array:
+        """A row for each channel of a single group: its bias, then its weights."""
+        (filters,), bias = self.values(), self.biases()
+        return np.column_stack(
+            [np.zeros(len(filters)) if bias is None else bias, filters.reshape(len(filters), -1)]
+        )
+
+    def derive(self, what: Hashable, make: Callable[[], T]) -> T:
+        """`make()`, or what it gave when `what` was asked of these weights before."""
+        bias = None
+        if self.bias is not None and self.bias.value is not None:
+            bias = self.bias.value.tobytes(), self.bias.info
+        return self.cache.get(self.tensor, (self.key, self.zero, self.integers, bias, what), make)
+
+
+def fit_bytes(cache: WeightCache, weights: Tensor, zero: int = 0) -> bool:
+    """Whether constant weights, less their zero points, are all signed bytes."""
+
+    def check() -> bool:
+        values = _centred(weights)
+        return bool(values.min(initial=zero) - zero >= -128 and values.max(initial=zero) - zero <= 127)
+
+    return cache.get(weights, ("fit bytes", zero), check)
+
+
+def _centred(constant: Tensor) -> Array:
+    """A constant's integers less their zero points."""
+    assert constant.value is not None
+    quantization, value = constant.info.quantization, constant.value
+    kind = np.int16 if value.itemsize == 1 else np.int64
+    zeros = quantization.broadcast(value.ndim)[1] if quantization else 0
+    return np.asarray(np.subtract(value, zeros, dtype=kind, casting="unsafe"))
+
+
+def _real(constant: Tensor) -> Array:
+    assert constant.value is not None
+    quantization = constant.info.quantization
+    return (
+        quantization.dequantize(constant.value)
+        if quantization
+        else constant.value.astype(np.float32, copy=False)
+    )
+
+
+def aligned_copy(array: Array, dtype: Any) -> Array:
+    """A copy that starts on a cache line."""
+    copy: Array = aligned(array.size * np.dtype(dtype).itemsize).view(dtype).reshape(array.shape)
+    np.copyto(copy, array, casting="unsafe")
+    return copy

@@ -1,0 +1,151 @@
+"""The GEMM microkernel: the inner loop of every convolution and matrix product.
+
+It multiplies some rows of data by one panel of weights, and keeps the sums in registers throughout. Each step
+loads one vector of weights for each vector of channels, and broadcasts one group of each row's data:
+
+                        panel: | 16 channels | 16 channels |  step 0
+                               | 16 channels | 16 channels |  step 1 ...
+    row 0: | s0 | s1 | ... |   |  register   |  register   |
+    row 1: | s0 | s1 | ... |   |  register   |  register   |
+
+A row is a pixel of a convolution's output. Its data is not copied into a matrix first: the row has an address
+in the image, and a list of offsets from there to the window's taps.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from armjit.backends.cpu_acc.kernels.arguments import (
+    UNUSED,
+    Arguments,
+    Integer,
+    Pointer,
+)
+from armjit.backends.cpu_acc.kernels.kernel import sweep, whole_or_rest
+from armjit.backends.cpu_acc.rounding import ceil_div
+from armjit.backends.cpu_acc.staging import I64, Code, Value, Variable
+from armjit.backends.cpu_acc.staging.dot import DotInstruction
+from armjit.backends.cpu_acc.staging.values import joined
+from armjit.backends.cpu_acc.staging.vectors import prefetch
+
+_STREAM_AHEAD = 3072
+
+
+class MicrokernelArguments(Arguments):
+    run: Integer
+    """The bytes of data at each tap."""
+    row_offsets: Pointer = UNUSED
+    """Of each row's data. The table repeats its last entry to fill a tile."""
+    taps: Pointer = UNUSED
+    tap_count: Integer = UNUSED
+    bias: Pointer = UNUSED
+    weight_stride: Integer = UNUSED
+    """Between the steps of weights that are not packed."""
+    prefetch_step: Integer = UNUSED
+
+
+@dataclass(frozen=True)
+class Microkernel:
+    """A row of data is one run of `run` bytes or, in a window, one run at each offset in `taps`.
+
+    A panel holds the weights of `vectors` vectors of channels, in the order in which they are used.
+    """
+
+    dot: DotInstruction
+    rows: int
+    vectors: int
+    unroll: int
+    remainder: int | None
+    """The channels in a last, narrower panel. None if only the arguments tell."""
+    has_whole_panels: bool = True
+    windowed: bool = False
+    biased: bool = False
+    packed: bool = True
+    """Otherwise the weights are a plain matrix, whose rows are `weight_stride` apart, of any depth."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.dot.data}_{self.rows}x{self.vectors}"
+
+    def width(self, code: Code) -> int:
+        return self.vectors * code.isa.lanes
+
+    def for_panel(self, left: Value, body: Callable[[int], None]) -> None:
+        """`body(channels)` for the panel that starts `left` channels before the end."""
+        if self.remainder and not self.has_whole_panels:
+            body(self.remainder)
+        else:
+            whole_or_rest(left.code, left, self.width(left.code), self.remainder, body)
+
+    def rows_from(self, arguments: MicrokernelArguments, data: Value, first: Value) -> list[Value]:
+        """The addresses of a tile's rows."""
+        entries = arguments.row_offsets + first * 8
+        return [data + (entries + 8 * row).load(I64) for row in range(self.rows)]
+
+    def sums(
+        self,
+        arguments: MicrokernelArguments,
+        rows: Sequence[Value],
+        panel: Value,
+        channel: Value,
+        count: int,
+        ahead: Variable,
+    ) -> list[Value]:
+        """One wide vector for each row. Meanwhile the weights at `ahead` are fetched, bit by bit."""
+        code, dot = panel.code, self.dot
+        lanes, element = code.isa.lanes, dot.sums
+        starts = [code.constant(0, element, lanes)] * ceil_div(count, lanes)
+        if self.biased:
+            bias = arguments.bias + channel * element.size
+            starts = [(bias + i * lanes * element.size).load(element, lanes) for i in range(len(starts))]
+        tile, weights = dot.start(self.rows, starts), Variable(panel)
+        data_step = dot.group * dot.data.size
+        packed_step = self.width(code) * dot.group * dot.weights.size
+        weight_step = packed_step if self.packed else arguments.weight_stride
+        with code.loop(0, arguments.tap_count if self.windowed else 1, never_empty=True) as tap:
+            start = (arguments.taps + tap * 8).load(I64) if self.windowed else code.constant(0)
+
+            def multiply(offset: Value, size: int) -> None:
+                here, steps = [row + offset for row in rows], size // data_step
+                for i in range(steps):
+                    dot.step(tile, [row + i * data_step for row in here], weights.value + weight_step * i)
+                weights.value += weight_step * steps
+
+            if self.packed:
+                with code.loop(
+                    start, start + arguments.run, self.unroll * data_step, never_empty=True
+                ) as offset:
+                    multiply(offset, self.unroll * data_step)
+                    self._prefetch(arguments, ahead, weights.value, self.unroll * packed_step)
+            else:
+                whole_steps = (arguments.run + (data_step - 1)) & -data_step
+                sweep(code, 0, whole_steps, (self.unroll * data_step, data_step), multiply)
+        return [joined(row) for row in dot.finish(tile)]
+
+    def _prefetch(self, arguments: MicrokernelArguments, ahead: Variable, weights: Value, used: int) -> None:
+        if self.rows > 1:
+            prefetch(ahead.value)
+            ahead.value += arguments.prefetch_step
+            return
+        for offset in range(0, used, 64):  # one row reads each weight once, so all of them must stream in
+            prefetch(weights + (_STREAM_AHEAD + offset))
+
+    def drain(
+        self,
+        sums: Sequence[Value],
+        rows_left: Value,
+        together: int,
+        finish: Callable[[list[Value], list[Value]], None],
+    ) -> None:
+        """`finish(rows, addresses of their sums)` for the rows that exist, so many together.
+
+        The last row may repeat. The sums go through the stack, so that the epilogue is one small loop, which
+        has all registers to itself.
+        """
+        code, size = rows_left.code, sums[0].lanes * sums[0].element.size
+        stack, rows = code.stack(self.rows * size), rows_left.min(self.rows)
+        for row, value in enumerate(sums):
+            (stack + row * size).store(value)
+        with code.loop(0, rows if together < self.rows else 1, together, never_empty=True) as first:
+            indices = [first, *((first + i).min(rows - 1) for i in range(1, together))]
+            finish(indices, [stack + index * size for index in indices])

@@ -1,0 +1,169 @@
+"""Layers that move elements. Most become views; the rest copy, gather or resample."""
+
+import math
+
+import numpy as np
+
+from armjit.backends.cpu_acc.ir import terms
+from armjit.backends.cpu_acc.ir.dispatches import GatherDispatch, ResizeDispatch
+from armjit.backends.cpu_acc.ir.groups import Group
+from armjit.backends.cpu_acc.ir.terms import Term
+from armjit.backends.cpu_acc.ir.views import (
+    Space,
+    View,
+    order_for_reshape,
+    padded_groups,
+)
+from armjit.backends.cpu_acc.lay_out.builder import Builder
+from armjit.backends.cpu_acc.lay_out.placement import same_elements
+from armjit.backends.cpu_acc.staging.values import I64
+from armjit.graph import Tensor
+from armjit.layers.gathering import Gather, GatherNd
+from armjit.layers.operation import from_real
+from armjit.layers.reshaping import Reordering, Reshaping, Shape
+from armjit.layers.resize import Resize
+from armjit.layers.slicing import Pad, Slicing, Splitter
+from armjit.tensors import TensorInfo
+
+
+def _become(builder: Builder, source: Tensor, view: View, result: Tensor, share: bool = True) -> None:
+    """Make `result` the elements that `view` picks from `source`."""
+    if share and same_elements(source.info, result.info):
+        builder.views[result] = view
+    elif view.size:
+        builder.copy(view, builder.place(result, view.order), source.info, result.info)
+
+
+def lay_out_view(builder: Builder, group: Group) -> None:
+    layer = group.first
+    operation, x = layer.operation, layer.inputs[0]
+    view, shape = builder.view(x), layer.outputs[0].info.dims
+    if isinstance(operation, Slicing):
+        share = layer.sub_tensors or not isinstance(operation, Splitter)
+        for index, result in zip(operation.indices(view.shape), layer.outputs, strict=True):
+            _become(builder, x, view.indexed(index), result, share)
+        return
+    if isinstance(operation, Reordering):
+        view = view.transposed(operation.order(len(shape)))
+    elif isinstance(operation, Reshaping):
+        if view.reshaped(shape) is None:
+            view = builder.copied(view, order_for_reshape(view, shape))
+        view = view.regrouped(shape)
+    _become(builder, x, view.broadcast(shape), layer.outputs[0])
+
+
+def lay_out_shape(builder: Builder, group: Group) -> None:
+    operation, (x,), (y,) = group.first.operation, group.first.inputs, group.first.outputs
+    assert isinstance(operation, Shape)
+    builder.views[y] = View.of_constant(operation.describe(x.info.dims).astype(y.info.dtype))
+
+
+def lay_out_output(builder: Builder, group: Group) -> None:
+    """Most results have been computed in the caller's array already."""
+    (tensor,) = group.first.inputs
+    if tensor.info.size:
+        builder.copy(
+            builder.view(tensor), builder.destinations.outputs[group.first], tensor.info, tensor.info
+        )
+
+
+def lay_out_concat(builder: Builder, group: Group) -> None:
+    layer = group.first
+    result = layer.outputs[0]
+    largest = max(
+        layer.inputs, key=lambda tensor: (tensor.info.size > 0, tensor.value is None, tensor.info.size)
+    )
+    whole = builder.views[result] = builder.destinations.whole(result, builder.view(largest).order)
+    for tensor, part in zip(layer.inputs, builder.destinations.parts(layer, whole), strict=True):
+        if part.size:
+            builder.copy(builder.view(tensor), part, tensor.info, result.info)
+
+
+def lay_out_pad(builder: Builder, group: Group) -> None:
+    layer = group.first
+    operation = layer.operation
+    assert isinstance(operation, Pad)
+    (x,), (result,) = layer.inputs, layer.outputs
+    view = builder.view(x)
+    pairs = operation.fitted_pairs(view.shape)
+    added = [(max(before, 0), max(after, 0)) for before, after in pairs]
+    whole = builder.views[result] = builder.destinations.whole(result, view.order)
+    with np.errstate(all="ignore"):
+        value = from_real(operation.value, result.info)
+    if shift := whole.encoding.zero - terms.natural_encoding(result.info).zero:
+        value = value.astype(np.int64) + shift
+    for border in whole.borders(added):
+        builder.fill(border, np.asarray(value))
+    cropped = view.interior([(max(-before, 0), max(-after, 0)) for before, after in pairs])
+    builder.copy(cropped, whole.interior(added), x.info, result.info)
+
+
+def lay_out_gather(builder: Builder, group: Group) -> None:
+    layer = group.first
+    operation = layer.operation
+    assert isinstance(operation, Gather | GatherNd)
+    (x, selector), y, shared = layer.inputs, layer.outputs[0].info, operation.batch_dims
+    data, indices = builder.view(x), builder.view(selector)
+    axis = operation.axis % len(data.shape) if isinstance(operation, Gather) else shared
+    depth = 1 if isinstance(operation, Gather) else indices.shape[-1]
+    batch, outer = math.prod(data.shape[:shared]), math.prod(data.shape[shared:axis])
+    columns = math.prod(data.shape[axis + depth :])
+    positions, extents = indices.size // (batch * depth), data.shape[axis : axis + depth]
+
+    def space(shape: tuple[int, ...], *dims: int) -> Space:
+        return Space(shape, tuple(range(len(shape))), dims)
+
+    element = terms.working_type(x.info)
+    term = builder.epilogue(group, terms.requantize(terms.anchor(element), x.info, y))
+    result_space = space(y.dims, batch, outer, positions, columns)
+    target = builder.place(group.result, result_space.order, result_space.arrange)
+    index_term = builder.arranged(terms.load(indices, I64), space(indices.shape, batch, positions, depth))
+    source = builder.arranged(terms.load(data, element), space(data.shape, batch, outer, *extents, columns))
+    epilogue = builder.stored(term, result_space, target)
+    builder.add(
+        GatherDispatch(
+            indices=index_term, source=source, number=len(builder.dispatches) + 1, epilogue=epilogue
+        )
+    )
+
+
+def _resized(value: Term, x: TensorInfo, y: TensorInfo, blended: bool) -> Term:
+    if not y.quantization:
+        return terms.from_real(value, y)
+    if blended:
+        return terms.round_steps(value * (terms.scale_of(x) / terms.scale_of(y)), *terms.step_range(y))
+    return terms.requantize(value, x, y)
+
+
+def lay_out_resize(builder: Builder, group: Group) -> None:
+    layer = group.first
+    operation = layer.operation
+    assert isinstance(operation, Resize)
+    x, y = layer.inputs[0].info, layer.outputs[0].info
+    data, targets, element = builder.view(layer.inputs[0]), operation.targets(x.dims), terms.working_type(x)
+    # Of the other axes, the innermost in memory gives the vectors and the rest are the batch.
+    others = [axis for axis in data.order if axis not in targets]
+    channel = [axis for axis in others if data.shape[axis] > 1][-1:]
+    sides = padded_groups([[axis] for axis in targets], 2)
+    groups = [[axis for axis in others if axis not in channel], *sides, channel]
+    space, result_space = Space.grouped(x.dims, groups), Space.grouped(y.dims, groups)
+
+    tables, blends = [], []
+    for number, side in enumerate(sides):
+        table = np.zeros((result_space.dims[1 + number], 3), np.int64)
+        if side:
+            table[:, 0], table[:, 1], shares = operation.neighbours(x.dims[side[0]], *targets[side[0]])
+            table[:, 2] = shares.view(np.uint32)
+        blends.append(bool(side) and operation.method == "Bilinear")
+        tables.append(table)
+    term = builder.epilogue(group, _resized(terms.anchor(element), x, y, operation.method == "Bilinear"))
+    target = builder.place(
+        group.result,
+        result_space.order,
+        lambda view: (v := result_space.arrange(view)) and v.is_contiguous_along(-1),
+    )
+    source = builder.arranged(terms.load(data, element), space)
+    epilogue = builder.stored(term, result_space, target)
+    builder.add(
+        ResizeDispatch(source=source, tables=tables, blends=(blends[0], blends[1]), epilogue=epilogue)
+    )

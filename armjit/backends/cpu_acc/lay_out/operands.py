@@ -1,0 +1,76 @@
+"""The numbers of a convolution or a matrix product: how its data is stored, and what its sums mean."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from armjit.backends.cpu_acc.ir import terms
+from armjit.backends.cpu_acc.ir.groups import Group
+from armjit.backends.cpu_acc.ir.terms import Term
+from armjit.backends.cpu_acc.ir.views import (
+    Encoding,
+    View,
+)
+from armjit.backends.cpu_acc.ir.weights import aligned_copy
+from armjit.backends.cpu_acc.lay_out.builder import Builder, recoded
+from armjit.backends.cpu_acc.staging.dot import DotInstruction
+from armjit.backends.cpu_acc.staging.values import F32
+from armjit.graph import Layer, Tensor
+from armjit.layers.contraction import Contraction
+from armjit.tensors import Array, Dims, TensorInfo
+
+
+def data_encoding(info: TensorInfo, dot: DotInstruction) -> Encoding:
+    dtype = terms.dtype_of(dot.data) if dot.signed_data else np.dtype(np.uint8)
+    return Encoding(dtype) if dtype.kind == "f" else recoded(info, dtype)
+
+
+def prepared(
+    builder: Builder,
+    tensor: Tensor,
+    encoding: Encoding,
+    order: Dims,
+    pairs: Sequence[tuple[int, int]] | None = None,
+    slack: int = 0,
+    producer: Group | None = None,
+) -> View:
+    """`tensor` in this encoding, contiguous along the last of `order`, and padded with zeros.
+
+    It is copied only if need be, or computed into that form by its elementwise `producer`. `slack` bytes
+    after it may be read, to be multiplied by zero.
+    """
+    shape = tensor.info.dims
+    pairs = pairs or [(0, 0)] * len(shape)
+    if not slack and not any(map(any, pairs)) and not producer:
+        view = builder.view(tensor)
+        if view.encoding == encoding and view.is_contiguous_along(order[-1]):
+            return view
+    term = builder.epilogue(producer) if producer else builder.term(tensor)
+    outer = tuple(n + sum(pair) for n, pair in zip(shape, pairs, strict=True))
+    copy = View.allocate(tensor.name, encoding, outer, order, slack)
+    for border in copy.borders(pairs):
+        builder.fill(border, np.array(encoding.zero))
+    builder.assign(terms.encode(term, encoding), copy.interior(pairs))
+    return copy
+
+
+def rescaled(layer: Layer, sums: Term) -> Term:
+    """The layer's result, from its sums."""
+    operation, (x, weights, *_), y = layer.operation, layer.inputs, layer.outputs[0].info
+    assert isinstance(operation, Contraction)
+    if x.info.quantization is None or weights.info.quantization is None:
+        return terms.from_real(sums, y)
+    factors = terms.scale_of(x.info) * np.array(weights.info.quantization.scales, np.float32)
+    factors = factors / terms.scale_of(y) if y.quantization else factors
+    if factors.size > 1:
+        factor = by_channel(factors, operation.channel_axes()[1])
+    else:
+        factor = terms.number(factors[0], F32)
+    steps = sums.to(F32) * factor
+    return terms.round_steps(steps, *terms.step_range(y)) if y.quantization else terms.from_real(steps, y)
+
+
+def by_channel(values: Array, axis: int) -> Term:
+    """`values` along an axis that is counted from the back."""
+    column = values.reshape(-1, *[1] * (-1 - axis))
+    return terms.stored(View.of_constant(aligned_copy(column, values.dtype)))

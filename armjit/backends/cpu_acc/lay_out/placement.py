@@ -1,0 +1,85 @@
+"""Where a result had best be put: where the layers after it will need it, so that they have nothing to do.
+
+A tensor that goes through reshapes and transposes into a Concat, a Pad or one of the caller's arrays is
+computed straight into its part of that.
+"""
+
+from collections.abc import Callable
+from itertools import accumulate
+
+from armjit.backends.cpu_acc.ir.views import (
+    View,
+)
+from armjit.graph import Layer, Tensor
+from armjit.layers.boundary import Output
+from armjit.layers.reshaping import Reordering, Reshaping
+from armjit.layers.slicing import Concat, Pad
+from armjit.tensors import Dims, TensorInfo, inverse
+
+_LOOK_AHEAD = 6
+"""Through how many views and concatenations a tensor is traced to its final place."""
+
+
+class Destinations:
+    def __init__(self, allocate: Callable[[Tensor, Dims | None], View]) -> None:
+        self.outputs: dict[Layer, View] = {}
+        """The caller's array for each Output layer."""
+        self._allocate = allocate
+        self._wholes: dict[Tensor, View] = {}
+        self._parts: dict[Layer, list[View]] = {}
+
+    def whole(self, tensor: Tensor, order: Dims, depth: int = _LOOK_AHEAD) -> View:
+        """The place of a Concat's or a Pad's result, which the first of its parts decides."""
+        if tensor not in self._wholes:
+            self._wholes[tensor] = self.final_place(tensor, order, depth) or self._allocate(tensor, order)
+        return self._wholes[tensor]
+
+    def parts(self, concat: Layer, whole: View) -> list[View]:
+        """Where each of a Concat's inputs goes. Each of them asks, and there may be thousands."""
+        if concat not in self._parts:
+            self._parts[concat] = _concat_parts(concat, whole)
+        return self._parts[concat]
+
+    def final_place(self, tensor: Tensor, order: Dims, depth: int = _LOOK_AHEAD) -> View | None:
+        """For a tensor whose axes would lie in this order. None if it needs a place of its own."""
+        for consumer in tensor.consumers:
+            if isinstance(consumer.operation, Output):
+                return self.outputs[consumer]
+        for consumer in tensor.consumers if depth else ():
+            if not same_elements(tensor.info, consumer.outputs[0].info):
+                continue
+            if view := self._place_for(consumer, tensor, order, depth - 1):
+                return view
+        return None
+
+    def _place_for(self, consumer: Layer, tensor: Tensor, order: Dims, depth: int) -> View | None:
+        """The place that would leave `consumer` nothing to do."""
+        operation, result, shape = consumer.operation, consumer.outputs[0], tensor.info.dims
+        if isinstance(operation, Concat) and consumer.sub_tensors:
+            return self.parts(consumer, self.whole(result, order, depth))[consumer.inputs.index(tensor)]
+        if isinstance(operation, Pad) and min(map(min, pairs := operation.pairs(len(shape))), default=0) >= 0:
+            return self.whole(result, order, depth).interior(pairs)
+        if isinstance(operation, Reordering):
+            axes = operation.order(len(shape))
+            view = self.final_place(result, tuple(axes.index(axis) for axis in order), depth)
+            reshaped_next = [isinstance(c.operation, Reshaping) for c in result.consumers] == [True]
+            if view is None and reshaped_next and axes[-1:] == order[-1:]:
+                view = self._allocate(result, None)
+            return view and view.transposed(inverse(axes))
+        if isinstance(operation, Reshaping):
+            moving = [axis for axis in order if shape[axis] > 1]
+            if moving == sorted(moving):
+                view = self.final_place(result, tuple(range(len(result.info.dims))), depth)
+                return view and view.reshaped(shape)
+        return None
+
+
+def same_elements(a: TensorInfo, b: TensorInfo) -> bool:
+    return a.dtype == b.dtype and a.quantization == b.quantization
+
+
+def _concat_parts(layer: Layer, whole: View) -> list[View]:
+    assert isinstance(layer.operation, Concat)
+    axis = layer.operation.axis % len(whole.shape)
+    ends = list(accumulate(tensor.info.dims[axis] for tensor in layer.inputs))
+    return [whole.sliced(axis, start, end) for start, end in zip([0, *ends], ends, strict=False)]

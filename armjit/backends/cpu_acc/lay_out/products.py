@@ -1,0 +1,225 @@
+"""Fully connected layers and matrix products."""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from armjit.backends.cpu_acc.configure.tiles import CACHE_LINE, unpacked_microkernel
+from armjit.backends.cpu_acc.ir import terms
+from armjit.backends.cpu_acc.ir.dispatches import GemmDispatch, Multiplication, Rows
+from armjit.backends.cpu_acc.ir.groups import Group
+from armjit.backends.cpu_acc.ir.terms import Term
+from armjit.backends.cpu_acc.ir.views import (
+    Encoding,
+    Space,
+    View,
+)
+from armjit.backends.cpu_acc.ir.weights import Weights, aligned_copy
+from armjit.backends.cpu_acc.kernels.gemm import BATCH_AXES
+from armjit.backends.cpu_acc.lay_out import operands
+from armjit.backends.cpu_acc.lay_out.builder import Builder
+from armjit.backends.cpu_acc.methods import choose_dot
+from armjit.backends.cpu_acc.rounding import ceil_div, round_up
+from armjit.backends.cpu_acc.staging.dot import DotInstruction
+from armjit.backends.cpu_acc.staging.values import F32, I32
+from armjit.graph import Layer, Tensor
+from armjit.layers.contraction import BatchMatMul, FullyConnected, MatMulInteger
+from armjit.tensors import Dims
+
+
+def _identity(rank: int) -> Dims:
+    return tuple(range(rank))
+
+
+def _matrix_operand(
+    builder: Builder, tensor: Tensor, encoding: Encoding, transposed: bool, slack: int
+) -> View:
+    """[..., rows, depth], contiguous along the depth."""
+    order = list(range(len(tensor.info.dims)))
+    if transposed:
+        order[-2:] = order[-1], order[-2]
+    return operands.prepared(builder, tensor, encoding, tuple(order), slack=slack).transposed(order)
+
+
+def lay_out_product(builder: Builder, group: Group) -> None:
+    layer = group.first
+    if _can_pack(layer):
+        _with_constant_matrix(builder, group, layer)
+    elif isinstance(layer.operation, MatMulInteger):
+        centred = map(partial(_less_zero_point, builder), layer.inputs[:2], layer.inputs[2:])
+        _with_any_matrices(builder, group, replace(layer, inputs=list(centred)))
+    else:
+        _with_any_matrices(builder, group, layer)
+
+
+def _can_pack(layer: Layer) -> bool:
+    """A constant matrix. For MatMulInteger, with one zero point, while the data has at most one a row."""
+    matrix = layer.inputs[1].value
+    if matrix is None or matrix.ndim != 2:
+        return False
+    if not isinstance(layer.operation, MatMulInteger):
+        return True
+    data_zero, zero = layer.inputs[2].info.dims, layer.inputs[3].value
+    return zero is not None and zero.min() == zero.max() and data_zero[-1:] in ((), (1,))
+
+
+def _less_zero_point(builder: Builder, tensor: Tensor, zero: Tensor) -> Tensor:
+    """A stand-in for `tensor`, kept in the 16 bits that the difference needs."""
+    view = View.allocate(tensor.name, Encoding(np.dtype(np.int16)), tensor.info.dims)
+    builder.assign(terms.encode(builder.term(tensor) - builder.term(zero), view.encoding), view)
+    centred = Tensor(tensor.info, tensor.name, tensor.producer)
+    builder.views[centred] = view
+    return centred
+
+
+def _transposes(layer: Layer) -> tuple[bool, bool]:
+    operation = layer.operation
+    if isinstance(operation, BatchMatMul):
+        return operation.transpose_x, operation.transpose_y
+    return False, isinstance(operation, FullyConnected) and operation.transpose_weights
+
+
+def _data_rows(builder: Builder, layer: Layer, dot: DotInstruction, rows: int, depth: int) -> View:
+    """The first operand, as [..., depth]. FullyConnected may have to flatten it."""
+    x, swap = layer.inputs[0], _transposes(layer)[0]
+    encoding, slack = operands.data_encoding(x.info, dot), _slack(dot, depth)
+    if x.info.dims[-2 if swap else -1 :][:1] == (depth,):
+        return _matrix_operand(builder, x, encoding, swap, slack)
+    if x.info.dims:
+        data = operands.prepared(builder, x, encoding, _identity(len(x.info.dims)), slack=slack)
+    else:
+        data = builder.view(x)
+    flat = data.reshaped((rows, depth))
+    if flat is None or not flat.is_contiguous_along(1) or flat.encoding != encoding or slack:
+        flat = View.allocate(x.name, encoding, data.shape, slack=slack)
+        builder.assign(terms.encode(terms.load(data, terms.working_type(x.info)), encoding), flat)
+    return flat.regrouped((rows, depth))
+
+
+def _slack(dot: DotInstruction, depth: int) -> int:
+    """The bytes that a row's last step reads beyond it."""
+    return -depth % dot.group * dot.data.size
+
+
+def _constant_weights(builder: Builder, layer: Layer) -> Weights:
+    """With the bias if that is a constant, or with MatMulInteger's one zero point."""
+    (x, matrix, *others), swap = layer.inputs, _transposes(layer)[1]
+    cache, integers = builder.settings.weights, not x.info.data_type.is_float
+    weights = Weights(cache, matrix, None, integers, lambda w: (w if swap else w.T)[None], swap)
+    if others and (last := others[-1].value) is not None:
+        if isinstance(layer.operation, MatMulInteger):
+            weights.zero = int(last.flat[0])
+        else:
+            weights.bias = others[-1]
+    return weights
+
+
+def _result_of(builder: Builder, layer: Layer, weights: Weights, sums: Term) -> Term:
+    others = layer.inputs[2:]
+    if isinstance(layer.operation, MatMulInteger):  # the data's zero point comes with each run
+        totals = weights.derive("totals", lambda: aligned_copy(weights.values().sum(-1).ravel(), np.int32))
+        return sums - builder.term(others[0]) * terms.stored(View.of_constant(totals))
+    if others and weights.bias is None:
+        sums = _with_bias(builder, sums, others[0])
+    return operands.rescaled(layer, sums)
+
+
+def _with_constant_matrix(builder: Builder, group: Group, layer: Layer) -> None:
+    shape, weights = layer.outputs[0].info.dims, _constant_weights(builder, layer)
+    matrix = weights.tensor.info.dims
+    channels, depth = matrix if _transposes(layer)[1] else matrix[::-1]
+    rows = math.prod(shape) // channels
+    dot = choose_dot(builder.settings, layer.inputs[0].info, weights, one_row=rows == 1)
+    data = _data_rows(builder, layer, dot, rows, depth)
+
+    space = Space(shape, _identity(len(shape)), (1, 1, 1, rows, channels))
+    term = builder.epilogue(group, _result_of(builder, layer, weights, terms.anchor(dot.sums)))
+    target = builder.place(
+        group.result, space.order, lambda view: view.is_contiguous_along(-1) and space.arrange(view)
+    )
+    start = data.indexed((None,) * BATCH_AXES + (slice(None),) * (len(data.shape) - 1) + (0,))
+    work = Multiplication(dot, Rows(start, (0,), depth), weights, channels, 1 if rows == 1 else None)
+    builder.add(GemmDispatch(multiplication=work, epilogue=builder.stored(term, space, target)))
+
+
+def _with_bias(builder: Builder, sums: Term, bias: Tensor) -> Term:
+    """A bias that is not packed with the weights."""
+    if bias.info.dtype.kind == "f":
+        return sums + builder.term(bias)
+    return sums + terms.stored(builder.view(bias)).to(sums.element)
+
+
+def _matrices(builder: Builder, layer: Layer, dot: DotInstruction) -> tuple[View, View]:
+    """The operands as [..., rows, depth], ready to multiply, and [..., depth, channels], as it lies."""
+    (x, y, *_), (swap_x, swap_y) = layer.inputs, _transposes(layer)
+    second = builder.view(y)
+    if len(second.shape) == 1:
+        second = second.regrouped((*second.shape, 1))
+    if swap_y:
+        second = second.transposed((*range(len(second.shape) - 2), -1, -2))
+    depth, encoding = second.shape[-2], operands.data_encoding(x.info, dot)
+    first = _matrix_operand(builder, x, encoding, swap_x, _slack(dot, depth))
+    if isinstance(layer.operation, FullyConnected) or len(first.shape) == 1:
+        flat = (first.size // depth, depth)
+        dense = first.reshaped(flat)
+        first = dense if dense and dense.is_contiguous_along(1) else builder.copied(first).regrouped(flat)
+    return first, second
+
+
+def _with_any_matrices(builder: Builder, group: Group, layer: Layer) -> None:
+    """The second operand is a result, or a stack of matrices, so it is laid out in each run."""
+    (x, y, *bias), shape = layer.inputs, layer.outputs[0].info.dims
+    wider = max(x.info, y.info, key=lambda info: info.dtype.itemsize)
+    dot = choose_dot(builder.settings, wider, None)
+    first, second = _matrices(builder, layer, dot)
+    stack = np.broadcast_shapes(first.shape[:-2], second.shape[:-2])
+    rows, (depth, channels) = first.shape[-2], second.shape[-2:]
+
+    first, second = first.broadcast((*stack, rows, depth)), _stepwise(builder, second, y, dot)
+    second = second.broadcast((*stack, *second.shape[-3:]))
+
+    sums = terms.anchor(dot.sums)
+    sums = _with_bias(builder, sums, bias[0]) if bias else sums
+    plain = isinstance(layer.operation, MatMulInteger)
+    term = builder.epilogue(group, sums if plain else operands.rescaled(layer, sums))
+    padding = (1,) * (BATCH_AXES - len(stack))
+    space = Space(shape, _identity(len(shape)), (*padding, *stack, rows, channels))
+    target = builder.place(
+        group.result, space.order, lambda view: (v := space.arrange(view)) and v.is_contiguous_along(-1)
+    )
+    epilogue, new_axes = builder.stored(term, space, target), (None,) * len(padding)
+    for index in np.ndindex(stack[:-BATCH_AXES]):  # deeper stacks are rare
+        start = first.indexed((*index, *new_axes)).indexed((*[slice(None)] * (BATCH_AXES + 1), 0))
+        work = Multiplication(
+            dot, Rows(start, (0,), depth), second.indexed((*index, *new_axes)), channels, None
+        )
+        builder.add(
+            GemmDispatch(
+                multiplication=work, epilogue=epilogue.with_views(partial(View.indexed, index=index))
+            )
+        )
+
+
+def _stepwise(builder: Builder, matrices: View, tensor: Tensor, dot: DotInstruction) -> View:
+    """[..., depth, channel] as [..., step, channel, element of the step], with room for whole panels."""
+    (*stack, depth, channels), vectors = matrices.shape, unpacked_microkernel(builder.isa, dot).vectors
+    encoding, group = Encoding(terms.dtype_of(dot.weights)), dot.group
+    steps, whole = ceil_div(depth, group), round_up(channels, vectors * builder.isa.lanes)
+    # Rows an odd number of cache lines apart never crowd one set of the cache.
+    line = CACHE_LINE // encoding.dtype.itemsize
+    row = (round_up(whole * group, line) | line) // group
+    copy = View.allocate(tensor.name, encoding, (*stack, steps, row, group))
+    lead = (slice(None),) * len(stack)
+    element = terms.working_type(tensor.info) if dot.data.is_float else I32
+    dequantized = dot.sums is F32
+    for place in range(group):
+        source = matrices.indexed((*lead, slice(place, None, group)))
+        filled = source.shape[-2]
+        term = terms.load(source, element)
+        term = terms.to_real(term, tensor.info) if dequantized else term
+        target = copy.indexed((*lead, slice(filled), slice(channels), place))
+        builder.assign(terms.encode(term, encoding), target)
+        builder.fill(copy.indexed((*lead, slice(filled, None), slice(channels), place)), np.zeros(()))
+    return copy.indexed((*lead, slice(None), slice(whole)))

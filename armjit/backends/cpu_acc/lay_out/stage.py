@@ -1,0 +1,93 @@
+"""Stage 3, lay out: from groups of layers to dispatches.
+
+It takes a `Schedule` and gives a `Layout`. It goes through the groups in order, and decides the strides and
+the encoding of each tensor. A layer that only rearranges elements becomes a new view of the same memory, and
+costs nothing. A convolution puts its channels innermost, whatever the model's layout says. Where a kernel
+cannot read a tensor as it lies, the copy that it needs becomes a dispatch of its own, so the result shows all
+work.
+"""
+
+import numpy as np
+
+from armjit.backends.cpu_acc import registry
+from armjit.backends.cpu_acc.ir import terms
+from armjit.backends.cpu_acc.ir.buffers import Buffer
+from armjit.backends.cpu_acc.ir.dispatches import Dispatch, Layout
+from armjit.backends.cpu_acc.ir.groups import Group, Schedule
+from armjit.backends.cpu_acc.ir.views import (
+    View,
+)
+from armjit.backends.cpu_acc.ir.weights import fit_bytes
+from armjit.backends.cpu_acc.lay_out.builder import Builder
+from armjit.backends.cpu_acc.settings import Settings
+from armjit.backends.cpu_acc.staging.dot import for_bytes
+from armjit.graph import Network
+from armjit.layers.contraction import Contraction, MatMulInteger
+
+
+def lay_out(schedule: Schedule, settings: Settings) -> Layout:
+    network = schedule.network
+    builder = Builder(settings, _byte_type(network, settings), registry.term_of)
+    _place_ends(builder, network)
+    for group in schedule.groups:
+        results = group.members[-1].outputs
+        if results and not any(tensor.info.size for tensor in results):
+            builder.views.update((empty, builder.allocate(empty)) for empty in results)
+            continue
+        start = len(builder.dispatches)
+        registry.lay_out_of(group)(builder, group)
+        for dispatch in builder.dispatches[start:]:
+            dispatch.layers = _names(group)
+        _offer_overwriting(builder, group, builder.dispatches[start:])
+    return Layout(builder.dispatches, [layer.inputs[0].info for layer in network.output_layers])
+
+
+def _names(group: Group | None) -> list[str]:
+    return [*_names(group.producer), *(layer.name for layer in group.members)] if group else []
+
+
+def _place_ends(builder: Builder, network: Network) -> None:
+    """The caller's arrays are numbered: the inputs, then the outputs."""
+    for position, end in enumerate([*network.input_layers, *network.output_layers]):
+        (tensor,) = end.outputs or end.inputs
+        buffer = Buffer(end.name, tensor.info.nbytes, position=position)
+        view = View.dense(buffer, terms.natural_encoding(tensor.info), tensor.info.dims)
+        if end.outputs:
+            builder.views[tensor] = view
+        else:
+            builder.destinations.outputs[end] = view
+
+
+def _offer_overwriting(builder: Builder, group: Group, dispatches: list[Dispatch]) -> None:
+    """Follow InPlaceOperation, where one kernel writes the result and reads the operand only there."""
+    marked = [layer.inputs[layer.in_place] for layer in group.epilogue if layer.in_place is not None]
+    if not marked or not dispatches:
+        return
+    *earlier, last = dispatches
+    target = last.target
+    if any(dispatch.target.address.buffer is target.address.buffer for dispatch in earlier):
+        return
+    for buffer in (builder.views[tensor].address.buffer for tensor in marked if tensor in builder.views):
+        reads = [view for view in last.epilogue.views() if view.address.buffer is buffer]
+        read_before = any(address.buffer is buffer for address in last.sources())
+        if reads and not read_before and all(_lies_like(view, target) for view in reads):
+            last.overwrites = buffer
+
+
+def _lies_like(a: View, b: View) -> bool:
+    """Whether each element is at the same offset in its buffer."""
+    alike = a.itemsize == b.itemsize and a.address.offset == b.address.offset
+    return alike and a._replace(address=b.address, encoding=b.encoding).coincides(b)
+
+
+def _byte_type(network: Network, settings: Settings) -> np.dtype[np.integer]:
+    """Bytes where the CPU multiplies them and most weights are signed bytes, else 16 bits."""
+    dot, votes = for_bytes(settings.isa), 0
+    for layer in network.layers if dot else ():
+        multiplies = isinstance(layer.operation, Contraction | MatMulInteger)
+        if multiplies and layer.inputs[0].info.dtype.itemsize == 1:
+            weights = layer.inputs[1]
+            votes += 1 if weights.value is not None and fit_bytes(settings.weights, weights) else -1
+    if dot is None or votes < 0:
+        return np.dtype(np.int16)
+    return np.dtype(np.int8 if dot.signed_data else np.uint8)

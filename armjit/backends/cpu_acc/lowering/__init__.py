@@ -1,1 +1,0 @@
-"""From a subgraph to a plan: which kernels run, on which memory."""

@@ -1,0 +1,54 @@
+"""Stage 2, schedule: from layers to the groups that share a kernel.
+
+It takes a network in which every layer has a kernel or is a view, and gives a `Schedule`. Fusing saves memory
+traffic: a result that only the next layer reads never leaves the registers or the cache. All of it is decided
+here, before anything has a place. There are two kinds:
+
+- An epilogue: the elementwise layers that NodeFusion has put into one group with their anchor.
+- A producer: a group that its one reader computes while it prepares its input. A depthwise convolution takes
+  the convolution before it, and a convolution takes the elementwise layers before it.
+"""
+
+from armjit.backends.cpu_acc import registry
+from armjit.backends.cpu_acc.ir.groups import Group, Schedule
+from armjit.backends.cpu_acc.settings import Settings
+from armjit.backends.interface import FusionRole
+from armjit.graph import Layer, Network
+from armjit.layers.boundary import Source
+
+
+def schedule(network: Network, settings: Settings) -> Schedule:
+    layers = [layer for layer in network.layers if not isinstance(layer.operation, Source)]
+    group_of: dict[Layer, Group] = {}
+    for layer in reversed(layers):
+        group = group_of[layer] = _readers_group(layer, group_of) or Group()
+        if registry.fusion_role(layer) is FusionRole.Elementwise:
+            group.epilogue.insert(0, layer)
+        else:
+            group.anchor = layer
+    groups = {group: None for layer in layers if (group := group_of[layer]).members[-1] is layer}
+    for group in list(groups):
+        producer = group.anchor and group.anchor.inputs and group_of.get(group.anchor.inputs[0].producer)
+        if producer and _takes(group, producer, settings):
+            group.producer = producer
+            del groups[producer]
+    return Schedule(network, list(groups))
+
+
+def _readers_group(layer: Layer, group_of: dict[Layer, Group]) -> Group | None:
+    """The group that the layer is annotated to join, unless a subgraph's edge has cut through that."""
+    if layer.kernel_group is None:
+        return None
+    readers = layer.outputs[0].consumers
+    if any(reader.kernel_group != layer.kernel_group for reader in readers):
+        return None
+    groups = {group_of[reader] for reader in readers}
+    return groups.pop() if len(groups) == 1 else None
+
+
+def _takes(group: Group, producer: Group, settings: Settings) -> bool:
+    reader, result = group.first, producer.result
+    if reader.kernel_group is None or producer.first.kernel_group is None or result.consumers != [reader]:
+        return False
+    takes = registry.entry_of(reader).takes_producer
+    return bool(takes and result.info.size and group.result.info.size and takes(settings, reader, producer))

@@ -1,0 +1,15 @@
+"""What every stage of one model's compilation may ask."""
+
+from dataclasses import dataclass, field
+
+from armjit.backends.cpu_acc.instruction_sets import InstructionSet
+from armjit.backends.cpu_acc.ir.weights import WeightCache
+
+
+@dataclass(frozen=True)
+class Settings:
+    isa: InstructionSet
+    threads: int = 1
+    winograd: bool = True
+    """Whether float convolutions may use Winograd's method without asking for it."""
+    weights: WeightCache = field(default_factory=WeightCache)

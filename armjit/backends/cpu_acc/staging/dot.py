@@ -1,0 +1,135 @@
+"""The multiply-accumulate step of a matrix product, for each type of number and instruction set."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+from armjit.backends.cpu_acc.instruction_sets import InstructionSet
+from armjit.backends.cpu_acc.staging.code import Variable
+from armjit.backends.cpu_acc.staging.values import F32, F64, I8, I16, I32, I64, ElementType, Value
+from armjit.backends.cpu_acc.staging.vectors import pinned, really_has
+
+Accumulators = list[list[Variable]]
+
+
+@dataclass(frozen=True)
+class DotInstruction:
+    """Adds products of data and weights to a tile of sums: rows by vectors of channels.
+
+    One step takes `group` consecutive elements of each row, as a dot instruction does: 4 bytes for vpdpbusd
+    and sdot, 2 words for vpmaddwd, 1 float for a fused multiply-add. A step's weights lie as
+    [channel][group].
+    """
+
+    data: ElementType
+    weights: ElementType
+    sums: ElementType
+    group: int = 1
+    signed_data: bool = True
+    spare_registers: int = 1
+    """Needed beside the sums and one step's weights."""
+    row_multiple: int = 1
+
+    def start(self, rows: int, biases: Sequence[Value]) -> Accumulators:
+        return [[Variable(bias) for bias in biases] for _ in range(rows)]
+
+    def load_weights(self, address: Value, vectors: int) -> list[Value]:
+        count = address.code.isa.lanes * self.group
+        places = [address + i * count * self.weights.size for i in range(vectors)]
+        return [place.load(self.weights, count).to(self.data) for place in places]
+
+    def step(self, tile: Accumulators, rows: Sequence[Value], weights: Value) -> None:
+        loaded = self.load_weights(weights, len(tile[0]))
+        for sums, row in zip(tile, rows, strict=True):
+            data = row.load(I32 if self.group > 1 else self.data).splat(row.code.isa.lanes)
+            data = data.bits_as(self.data) if self.group > 1 else data
+            for start in range(0, len(sums), 2):
+                self._accumulate_pair(sums[start : start + 2], data, loaded[start : start + 2])
+
+    def _accumulate_pair(self, totals: Sequence[Variable], data: Value, weights: Sequence[Value]) -> None:
+        code, isa = data.code, data.code.isa
+        if self.group == 2 and really_has(isa, "avx2") and not for_bytes(isa):
+            # Two multiplies and then two additions share the ports better than taking turns does.
+            name = "avx512.pmaddw.d.512" if isa.has("avx512f") else "avx2.pmadd.wd"
+            products = [pinned(code.call(f"llvm.x86.{name}", I32, isa.lanes, data, w)) for w in weights]
+            for total, product in zip(totals, products, strict=True):
+                total.value = pinned(total.value + product)
+            return
+        for total, vector in zip(totals, weights, strict=True):
+            total.value = self.accumulate(total.value, data, vector)
+
+    def finish(self, tile: Accumulators) -> list[list[Value]]:
+        return [[total.value for total in sums] for sums in tile]
+
+    def accumulate(self, total: Value, data: Value, weights: Value) -> Value:
+        code, isa, lanes = total.code, total.code.isa, total.lanes
+        if self.group == 1:
+            result = total.fma(data.to(self.sums), weights.to(self.sums))
+            return pinned(result) if isa.has("neon") and self.sums is F32 else result
+        if really_has(isa, "avx512vnni") or really_has(isa, "avxvnni"):
+            name = "vpdpbusd" if self.data is I8 else "vpdpwssd"
+            # LLVM upgrades this older signature, on 32-bit lanes, to whichever it uses now.
+            operands = total, data.bits_as(I32), weights.bits_as(I32)
+            return code.call(f"llvm.x86.avx512.{name}.{32 * lanes}", I32, lanes, *operands)
+        if really_has(isa, "dotprod"):
+            return code.call("llvm.aarch64.neon.sdot.v4i32.v16i8", I32, lanes, total, data, weights)
+        return total + _group_sums(data.to(I32, self.signed_data) * weights.to(I32), self.group)
+
+
+class MatrixInstruction(DotInstruction):
+    """Arm's smmla: two rows of eight bytes times two channels, into a 2x2 block of sums."""
+
+    def start(self, rows: int, biases: Sequence[Value]) -> Accumulators:
+        blocks = [bias.shuffle([i, i + 1] * 2) for bias in biases for i in (0, 2)]
+        return super().start(rows // 2, blocks)
+
+    def step(self, tile: Accumulators, rows: Sequence[Value], weights: Value) -> None:
+        loaded = [(weights + 16 * i).load(I8, 16) for i in range(len(tile[0]))]
+        for sums, upper, lower in zip(tile, rows[::2], rows[1::2], strict=True):
+            data = upper.load(I64).splat(2).with_lane(1, lower.load(I64)).bits_as(I8)
+            for total, vector in zip(sums, loaded, strict=True):
+                total.value = self.accumulate(total.value, data, vector)
+
+    def finish(self, tile: Accumulators) -> list[list[Value]]:
+        return [
+            [
+                left.shuffle([i, i + 1, i + 4, i + 5], right)
+                for left, right in zip(s[::2], s[1::2], strict=True)
+            ]
+            for s in super().finish(tile)
+            for i in (0, 2)
+        ]
+
+    def accumulate(self, total: Value, data: Value, weights: Value) -> Value:
+        if really_has(total.code.isa, "i8mm"):
+            return total.code.call("llvm.aarch64.neon.smmla.v4i32.v16i8", I32, 4, total, data, weights)
+        rows = data.shuffle([*range(8)] * 2 + [*range(8, 16)] * 2)
+        return total + _group_sums(rows.to(I32) * weights.shuffle([*range(16)] * 2).to(I32), 8)
+
+
+def _group_sums(products: Value, group: int) -> Value:
+    return reduce(Value.__add__, (products.shuffle(range(i, products.lanes, group)) for i in range(group)))
+
+
+FLOATS = DotInstruction(F32, F32, F32)
+DOUBLES = DotInstruction(F64, F64, F64)
+"""Exact for the sums of 16-bit data, which outgrow int32."""
+
+
+def for_words(isa: InstructionSet, byte_weights: bool = False) -> DotInstruction:
+    """Exact for any 8-bit values less their zero points. Weights kept as bytes are widened at each use."""
+    weights = I8 if byte_weights else I16
+    if not isa.has("avx2"):
+        return DotInstruction(I16, weights, I32, spare_registers=2)
+    return DotInstruction(I16, weights, I32, 2, spare_registers=1 if for_bytes(isa) else 2)
+
+
+def for_bytes(isa: InstructionSet) -> DotInstruction | None:
+    """The dot product of bytes with signed bytes, if there is one that cannot saturate."""
+    if isa.has("i8mm"):
+        return MatrixInstruction(I8, I8, I32, 8, spare_registers=5, row_multiple=2)
+    if isa.has("dotprod"):
+        return DotInstruction(I8, I8, I32, 4)
+    if isa.has("avx512vnni") or isa.has("avxvnni"):
+        return DotInstruction(I8, I8, I32, 4, signed_data=False)
+    return None

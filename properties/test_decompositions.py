@@ -1,0 +1,132 @@
+"""An expansion gives what the layer's reference gives."""
+
+import itertools
+import os
+
+import numpy as np
+import pytest
+from armjit.backends.cpu_acc.expansions import expansion, movement, statistics, windows
+
+import armjit
+from armjit.backends.cpu_acc import CpuAcc
+from armjit.graph import Network
+from armjit.graph.evaluate import evaluate
+from armjit.testing import LAYER_TYPES, compare_network, random_case
+
+CASES = 300 if os.environ.get("ARMJIT_TEST_PROFILE") == "long" else 50
+EXPANDED = sorted(movement.RULES | statistics.RULES | windows.RULES)
+
+
+def expanded(original):
+    """A copy of a network in which every layer that has an expansion is replaced by it."""
+    network = original.copy()
+    for layer in network.layers:
+        if expand := expansion(layer):
+            for old, new in zip(layer.outputs, expand(network, layer.inputs), strict=True):
+                assert new.info == old.info
+                network.replace(old, new)
+    network.prune()
+    network.validate()
+    assert not any(map(expansion, network.layers))
+    return network
+
+
+@pytest.mark.parametrize("layer_type", [name for name in EXPANDED if name in LAYER_TYPES])
+def test_expansions_agree_with_the_reference(layer_type):
+    cases = (random_case(seed, layer_type, most_layers=1) for seed in range(CASES))
+    if layer_type == "TransposeConvolution2d":  # only the narrow ones have an expansion
+        cases = (random_case(seed, layer_type, most_layers=1) for seed in range(12 * CASES))
+    taken = [case for case in cases if expansion(case.layers[0])]
+    assert len(taken) >= 2
+    for case in taken:
+        rebuilt = expanded(case.network)
+        assert compare_network(case.network, case.inputs, evaluate(rebuilt, case.inputs)) is None, case
+        # CpuAcc answers for the layer, and then relies on having a kernel for each step.
+        if CpuAcc().refusal(case.layers[0]) is None:
+            assert not [reason for step in rebuilt.layers if (reason := CpuAcc().refusal(step))], case
+
+
+@pytest.mark.parametrize("mode", ["Reflect", "Symmetric", "Edge", "Wrap"])
+def test_padding_of_any_width(mode):
+    for extent, before, after in itertools.product((1, 2, 4), (0, 1, 3, 4, 9), (0, 2, 7)):
+        network, x = Network(), np.arange(extent)
+        network.output(network.pad(network.input("x", x.shape, x.dtype), [(before, after)], mode=mode), "y")
+        assert evaluate(expanded(network), [x])[0].tolist() == evaluate(network, [x])[0].tolist()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_fill_and_fused(dtype):
+    network = Network()
+    x = network.input("x", (2, 3), dtype)
+    for y in network.fused(x, network.fill((2, 1), 0.3, data_type=dtype), np.arange(3, dtype=dtype), 1.5):
+        network.output(y, f"y{len(network.output_layers)}")
+    rebuilt, inputs = expanded(network), [np.linspace(-3, 3, 6, dtype=dtype).reshape(2, 3)]
+    assert not {"Fill", "Fused"} & {layer.type for layer in rebuilt.layers}
+    for found, expected in zip(evaluate(rebuilt, inputs), evaluate(network, inputs), strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
+
+
+def test_the_weights_of_a_3d_convolution_stay_constant():
+    network = Network()
+    network.output(network.convolution3d(network.input("x", (1, 3, 3, 3, 2)), np.ones((2, 2, 2, 2, 4), "f")))
+    (flat,) = (layer for layer in expanded(network).layers if layer.type == "Convolution2d")
+    assert flat.inputs[1].value.shape == (4, 2, 2, 4)
+
+
+def assert_runs_like_the_reference(add_layer, *inputs):
+    network = Network()
+    tensors = [network.input(f"x{i}", x.shape, x.dtype) for i, x in enumerate(inputs)]
+    network.output(add_layer(network, *tensors), "y")
+    rebuilt = expanded(network)
+    assert len(rebuilt) > len(network)
+    assert not [reason for step in rebuilt.layers if (reason := CpuAcc().refusal(step))]
+    (expected,) = evaluate(network, inputs)
+    for found in (evaluate(rebuilt, inputs)[0], armjit.compile(network, ["CpuAcc"])(*inputs)):
+        np.testing.assert_allclose(found, expected, rtol=0, atol=1e-5, strict=True)
+
+
+def noise(*shape):
+    return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
+
+
+@pytest.mark.parametrize("extents", [(5, 7), (1, 4), (3, 2, 4)])
+@pytest.mark.parametrize("padding", ["Zeros", "Border"])
+@pytest.mark.parametrize("align_corners", [False, True])
+def test_grid_sample(extents, padding, align_corners):
+    grid = noise(2, *[3] * len(extents), len(extents))
+    grid.flat[:20:3] = np.nan, np.inf, -np.inf, 1e30, -1, 1, 0
+    assert_runs_like_the_reference(
+        lambda network, *inputs: network.grid_sample(*inputs, "Bilinear", padding, align_corners),
+        noise(2, 3, *extents),
+        grid,
+    )
+
+
+@pytest.mark.parametrize("target", [{"size": (2, 7, 3, 9)}, {"scales": (1, 1.7, 0.5, 2)}])
+@pytest.mark.parametrize("coordinates", ["HalfPixel", "AlignCorners"])
+@pytest.mark.parametrize(
+    ("kind", "method"), [("resize", "Bilinear"), ("resize", "NearestNeighbor"), ("resample", "Bicubic")]
+)
+def test_resizing_three_axes(kind, method, coordinates, target):
+    assert_runs_like_the_reference(
+        lambda network, x: getattr(network, kind)(x, method=method, coordinates=coordinates, **target),
+        noise(2, 3, 5, 4),
+    )
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_gather_elements(axis):
+    x = noise(3, 4, 5)
+    indices = np.random.default_rng(0).integers(-x.shape[axis], x.shape[axis], (2, 4, 3))
+    assert_runs_like_the_reference(
+        lambda network, *inputs: network.gather_elements(*inputs, axis), x, indices
+    )
+
+
+def test_gather_elements_refuses_an_index_that_would_land_in_the_next_row():
+    network = Network()
+    network.output(
+        network.gather_elements(network.input("x", (2, 3)), network.input("i", (2, 1), np.int64), 1)
+    )
+    with pytest.raises(IndexError):
+        armjit.compile(network, ["CpuAcc"])(noise(2, 3), np.array([[3], [0]]))
