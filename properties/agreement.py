@@ -5,10 +5,9 @@ import random
 import warnings
 from unittest import mock
 
-from armjit.backends.cpu_acc.configure import threads as sharing
-
 import armjit
 from armjit.backends.cpu_acc import CpuAcc
+from armjit.backends.cpu_acc.configure import threads as sharing
 from armjit.backends.cpu_acc.host import available
 from armjit.backends.cpu_acc.native.memory import guarded_copy
 from armjit.backends.interface import BackendOptions

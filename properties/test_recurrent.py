@@ -1,14 +1,17 @@
-"""Recurrent layers agree with ONNX Runtime, and their expansions with their references."""
+"""Recurrent layers agree with ONNX Runtime, and their decompositions with their references."""
+
+from dataclasses import replace
 
 import numpy as np
 import onnxruntime
 import pytest
-from armjit.backends.cpu_acc.expansions import expansion
 from hypothesis import given
 from hypothesis import strategies as st
 from onnx import TensorProto, helper, numpy_helper
 
 import armjit
+from armjit.backends.cpu_acc.decompose.parts import Parts
+from armjit.backends.cpu_acc.registry import decomposition_of
 from armjit.graph.evaluate import evaluate, evaluate_all
 from armjit.graph.specialize import specialize
 from armjit.layers.recurrent import GruSequence, LstmSequence, Recurrent, RnnSequence
@@ -69,11 +72,10 @@ def test_a_cell_gives_onnx_runtime_s_results(name, seed):
         np.testing.assert_allclose(got, want, rtol=1e-3, atol=1e-4, strict=True)
 
 
-def assert_expansions_give_the_same_bits(network, inputs):
+def assert_decompositions_give_the_same_bits(network, inputs):
     known = evaluate_all(network, inputs)
     (layer,) = [layer for layer in network.layers if isinstance(layer.operation, Recurrent)]
-    expand = expansion(layer)
-    if expand is None:
+    if (decomposition := decomposition_of(layer)) is None:
         assert layer.inputs[0].info.quantization and "norm_weights" in layer.operation.given
         return
     unrolled, fed = armjit.Network(), [tensor for tensor in layer.inputs if tensor.value is None]
@@ -81,7 +83,7 @@ def assert_expansions_give_the_same_bits(network, inputs):
         unrolled.input("", t.info) if t in fed else unrolled.constant(t.value, t.info.quantization)
         for t in layer.inputs
     ]
-    for tensor in expand(unrolled, twins):
+    for tensor in Parts(unrolled, replace(layer, inputs=twins)).rebuild(decomposition):
         unrolled.output(tensor, "")
     for got, tensor in zip(evaluate(unrolled, [known[t] for t in fed]), layer.outputs, strict=True):
         np.testing.assert_array_equal(got, known[tensor], strict=True)
@@ -93,12 +95,12 @@ def assert_expansions_give_the_same_bits(network, inputs):
 @given(name=st.sampled_from(list(KINDS)), seed=seeds)
 def test_an_unrolled_cell_is_its_reference(name, seed):
     network, x, _ = random_cell(name, np.random.default_rng(seed))
-    assert_expansions_give_the_same_bits(network, [x])
+    assert_decompositions_give_the_same_bits(network, [x])
 
 
 @given(name=st.sampled_from([name for name in RECIPES if name.startswith("lstm")]), seed=seeds)
 def test_an_unrolled_lstm_is_its_reference(name, seed):
     model = RECIPES[name](new_graph(), np.random.default_rng(seed))
-    assert_expansions_give_the_same_bits(
+    assert_decompositions_give_the_same_bits(
         specialize(armjit.read(model.bytes()), {}), list(model.feed.values())
     )

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from armjit.backends.cpu_acc.native.program import Program
 
+from armjit.backends.cpu_acc.native.workload import NativeWorkload
 from armjit.cli.measuring import relative_error, time_in_turns
 from armjit.cli.peers import PEERS
 
@@ -98,9 +98,9 @@ def test_inspect_shows_placement_and_code(command, small):
 )
 def test_verify_names_a_wrong_layer_or_a_wrong_whole(command, small, monkeypatch, broken, blamed):
     assert "2 of 2" in command("verify s.armjit")
-    right = Program.run
+    right = NativeWorkload.run
     monkeypatch.setattr(
-        Program, "run", lambda p, *a: [y + np.float32(0.01) * broken(p) for y in right(p, *a)]
+        NativeWorkload, "run", lambda p, *a: [y + np.float32(0.01) * broken(p) for y in right(p, *a)]
     )
     report = command("verify s.armjit --json", 1)
     assert [difference["name"] for difference in report["differences"]] == blamed

@@ -4,11 +4,11 @@ import re
 
 import numpy as np
 import pytest
-from armjit.backends.cpu_acc import CpuAcc
-from armjit.backends.cpu_acc.compiler import Settings, configured
 
 from armjit import Network, Quantization
 from armjit._system import LINUX, Platform
+from armjit.backends.cpu_acc import CpuAcc
+from armjit.backends.cpu_acc.compiler import Settings, configured
 from armjit.backends.cpu_acc.instruction_sets import InstructionSet
 from armjit.backends.cpu_acc.native import compiler, objects, target
 

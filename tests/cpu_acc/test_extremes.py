@@ -4,10 +4,10 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from armjit.backends.cpu_acc.lowering.views import View
 
 import armjit
 from armjit.backends.cpu_acc import CpuAcc
+from armjit.backends.cpu_acc.ir.views import View
 from armjit.layers.convolution import Convolution2d, DepthwiseConvolution2d, TransposeConvolution2d
 from armjit.layers.pooling import Pooling2d
 from armjit.layers.reduction import ArgMinMax

@@ -9,17 +9,16 @@ from functools import cache
 
 import numpy as np
 import pytest
-from armjit.backends.cpu_acc import CpuAcc
-from armjit.backends.cpu_acc.compiler import Settings, configured
-from armjit.backends.cpu_acc.kernels.arguments import Arguments
-from armjit.backends.cpu_acc.native.executor import service
 
 import armjit
 from armjit import _system
 from armjit._system import LINUX, MACOS, WINDOWS, Platform
-from armjit.backends.cpu_acc import host
+from armjit.backends.cpu_acc import CpuAcc, host
+from armjit.backends.cpu_acc.compiler import Settings, configured
 from armjit.backends.cpu_acc.instruction_sets import InstructionSet
+from armjit.backends.cpu_acc.kernels.arguments import Arguments
 from armjit.backends.cpu_acc.native import compiler, linker, loader, objects, target
+from armjit.backends.cpu_acc.native.executor import service
 from armjit.backends.cpu_acc.native.memory import address_of
 from armjit.backends.cpu_acc.staging import I32
 from armjit.graph.evaluate import evaluate
@@ -61,7 +60,11 @@ def every_kind_of_kernel():
 
 def functions_for(isa):
     calls = configured(every_kind_of_kernel(), CpuAcc(), Settings(isa)).calls
-    return [*((call.kernel, call.arguments) for call in calls), service("threaded executor"), service("worker")]
+    return [
+        *((call.kernel, call.arguments) for call in calls),
+        service("threaded executor"),
+        service("worker"),
+    ]
 
 
 @pytest.mark.parametrize("platform", PLATFORMS, ids=lambda p: f"{p.architecture}-{p.system.name}")
