@@ -23,7 +23,7 @@ class BackendOptions:
     checking: bool = False
     """Guard every buffer and poison working memory, at some cost in speed."""
     disabled_passes: tuple[str, ...] = ()
-    own: Mapping[str, Any] = field(default_factory=dict)
+    own: Mapping[str, Any] = field(default_factory=dict, hash=False)
     """The backend's `option_defaults`, with what the user gave for it in `backend_options`."""
 
 

@@ -3,7 +3,8 @@
 import importlib
 import warnings
 import weakref
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any, TypeAlias, TypeVar
 
@@ -94,9 +95,16 @@ class BackendSet:
     """The backends that serve one model, with their contexts and their handle factories."""
 
     def __init__(
-        self, choices: Sequence[BackendChoice], options: BackendOptions, device: Collection[str] | None = None
+        self,
+        choices: Sequence[BackendChoice],
+        options: BackendOptions,
+        device: Collection[str] | None = None,
+        own_options: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> None:
         self.requested = [id_of(choice) for choice in choices]
+        self._own_options = own_options or {}
+        for id in self._own_options.keys() - self.requested:
+            raise UnknownNameError(f"backend_options names {id!r}, but the backends are {self.requested}")
         self.lock = ForkSafeLock()
         """Held while compiling, so that a backend need not be ready for two compilations at once."""
         self.options, self._device = options, device
@@ -143,7 +151,15 @@ class BackendSet:
         found = _usable(choice) if isinstance(choice, str) else choice if choice.is_available() else None
         if found is None:
             return None
-        backend = found if isinstance(found, Backend) else found(self.options)
+        own = self._own_options.get(id, {})
+        for name in own.keys() - found.option_defaults.keys():
+            raise UnknownNameError(f"{id} has no option {name!r}; it has {list(found.option_defaults)}")
+        if not isinstance(found, Backend):
+            backend = found(replace(self.options, own={**found.option_defaults, **own}))
+        elif own:
+            raise InvalidArgumentError(f"{id} is an instance with its options set; give its class instead")
+        else:
+            backend = found
         backend.acquire()
         return backend
 

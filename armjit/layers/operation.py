@@ -27,6 +27,9 @@ class Operation:
     """
 
     type: ClassVar[str]
+    """The class's name. A user's class that is named like one of armjit's has its module in front."""
+    built_in: ClassVar[bool] = True
+    """Whether the class is armjit's. A user's subclass may compute anything, whatever it inherits from."""
     arity: ClassVar[tuple[int, int]] = (1, 1)
     """The least and the most inputs."""
     has_reference: ClassVar[bool] = True
@@ -35,9 +38,9 @@ class Operation:
 
     def __init_subclass__(cls, abstract: bool = False, eq: bool = True) -> None:
         dataclass(frozen=True, eq=eq)(cls)
-        cls.type = cls.__name__
+        cls.type, cls.built_in = cls.__name__, cls.__module__.startswith("armjit.")
         if not abstract:
-            REGISTRY[cls.type] = cls
+            _register(cls)
 
     def elements(self, inputs: Infos) -> list[Element]:
         """Each output's data type and quantization, unless the network declares others."""
@@ -70,6 +73,16 @@ class Operation:
         """The results on stored values. It may return views of its inputs, and never writes to them."""
         results = self.evaluate(*map(to_real, arrays, inputs))
         return list(map(from_real, results if isinstance(results, tuple) else (results,), outputs))
+
+
+def _register(kind: type[Operation]) -> None:
+    """armjit's own class keeps its name, whichever of the two is defined first."""
+    known = REGISTRY.get(kind.type, kind)
+    if known.built_in != kind.built_in:
+        kind, foreign = (kind, known) if kind.built_in else (known, kind)
+        foreign.type = f"{foreign.__module__}.{foreign.__name__}"
+        REGISTRY[foreign.type] = foreign
+    REGISTRY[kind.type] = kind
 
 
 class SameShape(Operation, abstract=True):

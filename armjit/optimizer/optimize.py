@@ -1,7 +1,8 @@
 """The optimizer's steps, in their order."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any, Unpack
 
 from armjit._locks import uninterrupted
@@ -37,6 +38,10 @@ class OptimizedNetwork:
     trace: Trace
     original: Network
     options: Options
+    _as_made: list[tuple[object, ...]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._as_made.extend(map(_contents, self.layers))
 
     def __repr__(self) -> str:
         return f"<OptimizedNetwork of {len(self.graph)} layers in {len(self.subgraphs)} subgraph(s)>"
@@ -49,7 +54,17 @@ class OptimizedNetwork:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """It travels as its network and options, and is optimized for the CPU where it lands."""
+        self.require_unedited()
         return _optimize, (self.original, self.options)
+
+    def require_unedited(self) -> None:
+        """A model is compiled from `original`, anew for its shapes, so it would not have the edits."""
+        for layer, contents in zip_longest(self.layers, self._as_made):
+            if layer is None or _contents(layer) != contents:
+                raise InvalidArgumentError(
+                    f"the optimized network was edited, first at the {layer or contents[0]}; "
+                    "edit the Network before it is optimized, or give a rewrite in passes=[...]"
+                )
 
     @property
     def layers(self) -> list[Layer]:
@@ -64,13 +79,20 @@ class OptimizedNetwork:
         return to_dot(self.graph)
 
 
+def _contents(layer: Layer) -> tuple[object, ...]:
+    tensors = [(tensor, tensor.info, id(tensor.value)) for tensor in (*layer.inputs, *layer.outputs)]
+    return layer, layer.name, layer.operation, layer.backend, layer.hint, layer.activation, tensors
+
+
 class Optimizer:
     """Optimizes one network for any number of shapes. What needs no shapes is done once."""
 
     def __init__(self, network: Network, options: Options, backends: BackendSet, depth: int = 0) -> None:
         self.original, self._options, self._backends, self._depth = network, options, backends, depth
         float16 = options.float16 and backends.preferred[0].has_float16
-        self._passes = default_passes(options.disabled_passes, float16, options.synthetic_uint8)
+        self._passes = default_passes(
+            options.disabled_passes, float16, options.synthetic_uint8, options.passes
+        )
         self._trace, self._widener = Trace(options.snapshots), Widener()
         self.prepared = network.copy()
         self._rewrite(self.prepared, self._trace)

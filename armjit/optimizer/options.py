@@ -1,7 +1,8 @@
 """What a caller can choose in `compile` and `optimize`."""
 
+import inspect
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypedDict
 
 from armjit._cpus import usable_cpus
@@ -23,6 +24,8 @@ class Keywords(TypedDict, total=False):
     float16: bool
     synthetic_uint8: bool
     disabled_passes: Iterable[str]
+    passes: Iterable[Callable[..., Any]]
+    backend_options: Mapping[str, Mapping[str, Any]]
     snapshots: bool
     import_memory: bool
     export_memory: bool
@@ -47,13 +50,15 @@ class Options(NamedTuple):
     device: tuple[str, ...] | None = None
     checking: bool = False
     cache: bool = True
+    passes: tuple[Callable[..., Any], ...] = ()
+    backend_options: Mapping[str, Mapping[str, Any]] = {}
 
     def start_backends(self) -> BackendSet:
         threads = self.threads or usable_cpus()
         options = BackendOptions(
             threads, self.instruction_set, self.winograd, self.checking, self.disabled_passes
         )
-        return BackendSet(self.backends, options, self.device)
+        return BackendSet(self.backends, options, self.device, self.backend_options)
 
 
 def check_options(backends: Sequence[BackendChoice], threads: int | None, keywords: Keywords) -> Options:
@@ -69,6 +74,14 @@ def check_options(backends: Sequence[BackendChoice], threads: int | None, keywor
         elif name == "instruction_set":
             if not isinstance(value, str | None):
                 raise DataTypeError(f"instruction_set is a name such as 'avx2', or None, not {value!r}")
+        elif name == "passes":
+            chosen[name] = tuple(map(_checked_rewrite, _listed(value)))
+        elif name == "backend_options":
+            if not isinstance(value, Mapping) or not all(isinstance(own, Mapping) for own in value.values()):
+                raise DataTypeError(
+                    f"backend_options is like {{'MyBackend': {{'option': 1}}}}, not {value!r}"
+                )
+            chosen[name] = {id: dict(own) for id, own in value.items()}
         elif value is not default:
             chosen[name] = _listed(value)
             if not all(isinstance(item, str) for item in chosen[name]):
@@ -79,6 +92,14 @@ def check_options(backends: Sequence[BackendChoice], threads: int | None, keywor
     return Options(
         backends, None if threads is None else check_count("threads", threads, MAX_THREADS), **chosen
     )
+
+
+def _checked_rewrite(function: Any) -> Any:
+    try:
+        inspect.signature(function).bind("edit", "layer", "operation")
+    except (TypeError, ValueError):
+        raise DataTypeError(f"a pass is a function of (edit, layer, operation), not {function!r}") from None
+    return function
 
 
 def check_count(name: str, value: Any, most: int) -> int:

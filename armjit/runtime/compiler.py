@@ -29,7 +29,9 @@ class Compiler:
         self._planner: Planner | None = None
         self._store: PlanStore | None = None
         self._is_described = False
-        if self._source and options.cache and all(b.fingerprint() for b in self.backends.preferred):
+        # Nothing tells when a user's rewrite has changed.
+        may_cache = options.cache and not options.passes
+        if self._source and may_cache and all(backend.fingerprint() for backend in self.backends.preferred):
             self._store = PlanStore(self._source, options, self.backends)
         self.signature = (self._store and self._store.load_signature()) or self._describe()
         self._is_described = True

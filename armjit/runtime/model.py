@@ -310,7 +310,8 @@ def compile(
         if backends is not DEFAULT_BACKENDS or options:
             raise InvalidArgumentError("an optimized network has its backends and options; give only threads")
         threads = check_options(backends, threads, {}).threads
-        return Model(source.original, source.options._replace(threads=threads))
+        source.require_unedited()
+        return Model(checked_copy(source.original), source.options._replace(threads=threads))
     chosen = check_options(backends, threads, options)
     return Model(checked_copy(source) if isinstance(source, Network) else Source(source), chosen)
 

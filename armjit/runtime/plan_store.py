@@ -31,7 +31,7 @@ class PlanStore:
     def __init__(self, source: Source, options: Options, backends: BackendSet) -> None:
         self._source, self._backends = source, backends
         engines = [(backend.id, backend.fingerprint(), backend.options) for backend in backends.preferred]
-        choices = options._replace(backends=(), threads=None)
+        choices = options._replace(backends=(), threads=None, backend_options={})
         self._key = repr(
             (source.digest, _cache.source_digest(), choices, engines, backends.requested, limits)
         )

@@ -1,8 +1,10 @@
 """The order in which the passes run."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from armjit.layers.operation import Operation
 from armjit.optimizer.passes import annotations, precision
+from armjit.optimizer.passes.driver import Rewrite, RewriteFunction
 from armjit.optimizer.passes.manager import PassManager
 from armjit.optimizer.passes.rewrites import (
     constants,
@@ -69,16 +71,22 @@ _SIMPLIFYING = [
 
 
 def default_passes(
-    disabled: Iterable[str] = (), float16: bool = False, synthetic_uint8: bool = False
+    disabled: Iterable[str] = (),
+    float16: bool = False,
+    synthetic_uint8: bool = False,
+    users: Sequence[RewriteFunction] = (),
 ) -> PassManager:
     """Every pass but those named in `disabled`. The two that change a network's types run on request."""
     manager = PassManager()
     manager.append(redundancy.remove_dead_layers)
+    # Users' rewrites see the network as it was read, and again as ours leave it.
+    added = [each if isinstance(each, Rewrite) else _for_all_layers(each) for each in users]
+    manager.append(added)
     # A contraction keeps a float result only once no Quantize can claim it, and quantized weights are
     # widened only once no contraction can.
     manager.append([*_TIDYING, *_QUANTIZING])
     manager.append(quantized.contract_as_integers)
-    manager.append([*_TIDYING, *_SIMPLIFYING])
+    manager.append([*_TIDYING, *_SIMPLIFYING, *added])
     # These would come between a convolution and what folds into its weights.
     manager.append([images.split_off_uniform, images.convolve_before_resize, images.normalize_groups])
     manager.append(precision.synthesize_uint8, synthetic_uint8)
@@ -91,3 +99,7 @@ def default_passes(
         manager.append(each)
     manager.disable(disabled)
     return manager
+
+
+def _for_all_layers(function: RewriteFunction) -> Rewrite:
+    return Rewrite(getattr(function, "__name__", repr(function)), (Operation,), function)

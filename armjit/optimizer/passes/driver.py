@@ -39,9 +39,16 @@ class Rewrite:
     function: RewriteFunction
     stage: str = "ir"
 
+    def __call__(self, edit: Edit, layer: Layer, operation: Operation) -> Replacement:
+        return self.function(edit, layer, operation)
+
     @property
     def summary(self) -> str:
         return _first_line(self.function)
+
+    def is_for(self, kind: type[Operation]) -> bool:
+        """A user's subclass is another layer, which only rewrites for all layers or for itself may see."""
+        return issubclass(kind, self.roots) if kind.built_in else not {kind, Operation}.isdisjoint(self.roots)
 
 
 @dataclass(frozen=True)
@@ -91,7 +98,7 @@ def apply(rewrites: Sequence[Rewrite], network: Network, context: Context) -> No
             stale.update(readers := _refine_shapes(layer))
             visit_again(readers)
         if (candidates := by_type.get(kind := type(layer.operation))) is None:
-            candidates = by_type[kind] = [each for each in rewrites if issubclass(kind, each.roots)]
+            candidates = by_type[kind] = [each for each in rewrites if each.is_for(kind)]
         if not candidates or not layer.outputs or layer.activation or layer not in network:
             continue
         edit = Edit(network, layer, context.backends, seen)
@@ -130,8 +137,20 @@ def _attempt(candidate: Rewrite, edit: Edit, trace: Trace) -> list[Layer] | None
         except LayerValidationError as error:
             raise Declined(f"its replacement is invalid: {error}") from error
         if results is not None:
-            return edit.commit([results] if isinstance(results, Tensor) else results)
+            return edit.commit(_checked(results, candidate, edit))
     except Declined as reason:
         trace.decline(candidate.name, layer, str(reason))
     edit.undo()
     return None
+
+
+def _checked(results: Any, candidate: Rewrite, edit: Edit) -> Sequence[Tensor]:
+    """A user's rewrite can get these wrong, and the network must not suffer from it."""
+    layer, tensors = edit.root, results if isinstance(results, list | tuple) else [results]
+    if len(tensors) != len(layer.outputs) or not all(isinstance(tensor, Tensor) for tensor in tensors):
+        problem = f"gave {results!r}; return None, or a tensor for each of its {len(layer.outputs)} output(s)"
+    elif not all(map(edit.can_stand_in, tensors)):
+        problem = "gave a tensor that is computed from that layer, or is another network's; use its inputs"
+    else:
+        return tensors
+    raise OptimizationError(f"the rewrite {candidate.name}, at the {layer}, {problem}")

@@ -5,8 +5,10 @@ root's outputs. Whatever else reads the old layers keeps them alive, so no wante
 """
 
 from collections.abc import Hashable, Sequence
+from typing import NoReturn
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from armjit.backends.interface import Backend
 from armjit.graph import Layer, Network, Tensor
@@ -14,7 +16,7 @@ from armjit.layers.activation import Activation
 from armjit.layers.boundary import Constant, Output
 from armjit.layers.operation import Movement, Operation
 from armjit.layers.reshaping import Shape
-from armjit.tensors import Array, TensorInfo
+from armjit.tensors import TensorInfo
 
 _COMPARED_ELEMENTS = 16
 """Constants up to this size are compared by value, and larger ones by identity."""
@@ -64,6 +66,15 @@ class Edit:
                     if reader not in inside and not (despite_watchers and only_watches(reader)):
                         raise Declined(f"{reader} also reads {layer}")
 
+    def decline(self, reason: str) -> NoReturn:
+        """Leave the layer as it is, and give the trace this reason."""
+        raise Declined(reason)
+
+    def can_stand_in(self, tensor: Tensor) -> bool:
+        """Whether the root's readers could read `tensor` instead, without a cycle through the new layers."""
+        read = [tensor, *(x for layer in self._created for x in layer.inputs)]
+        return tensor.producer in self._network and all(x.producer is not self.root for x in read)
+
     def twin(self) -> Layer | None:
         """Another layer that is equal to the root and has the same inputs."""
         root = self.root
@@ -97,7 +108,7 @@ class Edit:
             operation, *inputs, like=root.outputs[0].info, name=root.name if name is None else name
         )
 
-    def constant(self, value: Array, like: TensorInfo, name: str = "") -> Tensor:
+    def constant(self, value: ArrayLike, like: TensorInfo, name: str = "") -> Tensor:
         """`value` in the type and quantization of `like`. The caller must not write to it afterwards."""
         array = np.require(value, like.dtype, ["C", "A"]).view()
         array.flags.writeable = False

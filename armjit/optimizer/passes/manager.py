@@ -1,6 +1,7 @@
 """An ordered list of passes."""
 
 from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
 from typing import TypeAlias
 
 from armjit.backends.interface import Backend
@@ -43,11 +44,24 @@ class PassManager:
             rewrites = [each for each in passes if isinstance(each, Rewrite)]
             self._rounds.append(step if isinstance(step, GraphPass) else rewrites)
 
+    @property
+    def groups(self) -> dict[str, list[str]]:
+        """The passes' names by their group, which is named after the module that defines them."""
+        found: dict[str, list[str]] = {}
+        for name, each in self._known.items():
+            package, _, module = each.function.__module__.rpartition(".")
+            found.setdefault(module if package.startswith(__package__) else "user", []).append(name)
+        return found
+
     def disable(self, names: Iterable[str]) -> None:
+        """Turn off the passes, and the groups, of these names."""
         for name in [names] if isinstance(names, str) else names:
-            if name not in self._known:
-                raise UnknownNameError(f"no pass is named {name!r}; choose from {', '.join(self._known)}")
-            self._disabled.add(name)
+            if name not in self._known and name not in self.groups:
+                nearest = get_close_matches(name, self._known, cutoff=0)
+                raise UnknownNameError(
+                    f"no pass is named {name!r}; the nearest are {nearest}, the groups {list(self.groups)}"
+                )
+            self._disabled.update(self.groups.get(name, [name]))
 
     def run(
         self, stage: str, network: Network, backends: Sequence[Backend] = (), trace: Trace | None = None

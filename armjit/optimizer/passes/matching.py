@@ -19,14 +19,20 @@ Kind = TypeVar("Kind", bound=Operation)
 def made_by(tensor: Tensor, kind: type[Kind]) -> Kind | None:
     """The operation that gives `tensor`, if it is of this kind and nothing is fused into it."""
     layer = tensor.producer
-    return layer.operation if isinstance(layer.operation, kind) and layer.activation is None else None
+    operation = layer.operation
+    return operation if isinstance(operation, kind) and is_standard(layer) else None
+
+
+def is_standard(layer: Layer) -> bool:
+    """Whether it is of one of armjit's own classes, and has nothing fused into it."""
+    return layer.operation.built_in and layer.activation is None
 
 
 def operands(tensor: Tensor, *functions: str) -> list[Tensor]:
     """The inputs of the elementwise layer that gives `tensor`, if it is one of `functions`; else none."""
     layer = tensor.producer
     operation = layer.operation
-    if isinstance(operation, Activation | ElementwiseUnary | ElementwiseBinary) and layer.activation is None:
+    if isinstance(operation, Activation | ElementwiseUnary | ElementwiseBinary) and is_standard(layer):
         return layer.inputs if operation.function in functions else []
     return []
 
@@ -67,7 +73,7 @@ def keeps_elements(layer: Layer) -> bool:
 
 def is_pure(layer: Layer) -> bool:
     """Whether equal inputs are known to give equal results, so that it may run once for all."""
-    operation = unbound(layer)
+    operation = layer.operation.operation if isinstance(layer.operation, Late) else layer.operation
     return operation.has_reference and operation.repeatable
 
 
@@ -84,9 +90,9 @@ def always_sees_image(pool: Pooling2d, x: Tensor) -> bool:
 
 
 def unbound(layer: Layer) -> Operation:
-    """The layer's operation. If that is late, only its type and its other parameters can be trusted."""
-    operation = layer.operation
-    return operation.operation if isinstance(operation, Late) else operation
+    """The layer's operation, without regard to any run-time parameters. A user's class matches nothing."""
+    operation = layer.operation.operation if isinstance(layer.operation, Late) else layer.operation
+    return operation if operation.built_in else Operation()
 
 
 def data_inputs(layer: Layer) -> list[Tensor]:

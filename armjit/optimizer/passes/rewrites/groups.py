@@ -1,6 +1,7 @@
-"""Grouped convolutions, for backends that have none."""
+"""Grouped convolutions, as one convolution for each group."""
 
 from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from armjit.optimizer.passes.driver import Replacement, rewrite
 from armjit.optimizer.passes.edit import Declined, Edit, insist
 from armjit.optimizer.passes.matching import per_axis
 from armjit.tensors import Quantization, TensorInfo
+
+_MOST_GROUPS = 8
+"""With more, each is too thin to gain from another method."""
 
 
 def _split(edit: Edit, tensor: Tensor, count: int, axis: int) -> list[Tensor]:
@@ -29,16 +33,14 @@ def _split(edit: Edit, tensor: Tensor, count: int, axis: int) -> list[Tensor]:
 
 @rewrite("GroupedConvolution", Convolution)
 def split_groups(edit: Edit, layer: Layer, convolution: Convolution) -> Replacement:
-    """Where a backend refuses groups, each group gets a convolution, between a Splitter and a Concat."""
+    """Each group gets a convolution, if a backend refuses groups or has a quicker method for a single one."""
     groups = convolution.groups
     if groups == 1 or isinstance(convolution, DepthwiseConvolution2d):
         return None
-    refusing = []
-    for backend in sorted(edit.backends, key=lambda backend: backend.id != layer.hint):
-        if backend.refusal(layer) is None:
-            break
-        refusing.append(backend)
-    if not refusing:
+    backends = sorted(edit.backends, key=lambda backend: backend.id != layer.hint)
+    refusing = list(takewhile(lambda backend: backend.refusal(layer), backends))
+    may_gain = backends and groups <= _MOST_GROUPS and convolution.method == "Default"
+    if not refusing and not (may_gain and layer.inputs[0].info.is_static):
         return None
     insist(not per_axis(layer.outputs[0]), "its result is quantized per axis")
     channels = convolution.layout.index("C")
@@ -49,6 +51,9 @@ def split_groups(edit: Edit, layer: Layer, convolution: Convolution) -> Replacem
         edit.instead(single, *inputs, name=f"{layer.name}_g{i}")
         for i, inputs in enumerate(zip(*parts, strict=True))
     ]
-    if all(backend.refusal(results[0].producer) for backend in refusing):
+    if not refusing:
+        if backends[0].choose_method(results[0].producer) in ("Default", "Direct"):
+            return None
+    elif all(backend.refusal(results[0].producer) for backend in refusing):
         raise Declined(f"{refusing[0].id} refuses a single group too")
     return edit.instead(Concat(channels), *results)

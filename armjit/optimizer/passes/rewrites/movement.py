@@ -14,7 +14,7 @@ from armjit.layers.reshaping import BroadcastTo, Permute, Reordering, Reshape, R
 from armjit.layers.special import FakeQuantization
 from armjit.optimizer.passes.driver import Replacement, Rewrite, rewrite
 from armjit.optimizer.passes.edit import Edit, insist
-from armjit.optimizer.passes.matching import keeps_elements, made_by, per_axis, same_elements
+from armjit.optimizer.passes.matching import is_standard, keeps_elements, made_by, per_axis, same_elements
 from armjit.tensors import Dims
 
 _ELEMENTWISE = (Activation, ElementwiseUnary, ElementwiseBinary, Prelu, FakeQuantization, MemCopy)
@@ -64,7 +64,11 @@ def _as_reshape(edit: Edit, layer: Layer, operation: Reordering) -> Replacement:
 def _is_hoistable(tensor: Tensor) -> bool:
     """Whether the elementwise layer that gives `tensor` could run on reordered inputs."""
     layer = tensor.producer
-    if not isinstance(layer.operation, _ELEMENTWISE) or layer.activation or per_axis(tensor, *layer.inputs):
+    if (
+        not isinstance(layer.operation, _ELEMENTWISE)
+        or not is_standard(layer)
+        or per_axis(tensor, *layer.inputs)
+    ):
         return False
     return all(x.value is not None or x.info.rank == tensor.info.rank for x in layer.inputs)
 
