@@ -7,9 +7,10 @@ y = model(x)
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from armjit._limits import limits
-from armjit._locks import uninterrupted
+from armjit import display
 from armjit.errors import ArmjitError
+from armjit.system.limits import limits
+from armjit.system.locks import uninterrupted
 
 if TYPE_CHECKING:
     from armjit import backends, views
@@ -68,6 +69,8 @@ def _import_on_use(name: str) -> Any:
 def __dir__() -> list[str]:
     return __all__
 
+
+display.register(lambda subject: _module("views").show(subject))
 
 if not TYPE_CHECKING:  # a type checker would take any name for granted
     __getattr__ = _import_on_use

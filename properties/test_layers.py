@@ -10,7 +10,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from armjit._limits import limits
 from armjit.errors import ArmjitError, LayerValidationError
 from armjit.graph import Network, storage
 from armjit.graph.evaluate import evaluate, evaluate_all
@@ -19,6 +18,7 @@ from armjit.graph.specialize import specialize
 from armjit.layers import layer_types
 from armjit.layers.operation import Movement, to_real
 from armjit.layers.parameters import field_types, parameters
+from armjit.system.limits import limits
 from armjit.tensors import DataType, Quantization, TensorInfo
 from armjit.testing import LAYER_TYPES, random_case, strategies
 

@@ -8,10 +8,10 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any, TypeAlias, TypeVar
 
-from armjit._locks import ForkSafeLock, uninterrupted
 from armjit.backends.handles import TensorHandleFactory
 from armjit.backends.interface import Backend, BackendOptions
 from armjit.errors import DataTypeError, InvalidArgumentError, OptimizationError, UnknownNameError
+from armjit.system.locks import ForkSafeLock, uninterrupted
 
 BackendChoice: TypeAlias = str | type[Backend] | Backend
 Kind = TypeVar("Kind", bound=type[Backend])

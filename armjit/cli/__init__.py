@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Sequence
 
 from armjit import ArmjitError, __version__
-from armjit._text import printable
+from armjit.display.text import printable
 
 COMMANDS = {
     "demo": "compile and time a built-in network; needs no file",

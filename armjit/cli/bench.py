@@ -20,15 +20,15 @@ import numpy as np
 from tqdm import tqdm
 
 from armjit import __version__
-from armjit._source import Source
-from armjit._text import Table, duration, printable
 from armjit.backends.cpu_acc import host
 from armjit.cli import options
 from armjit.cli.feed import Feed
 from armjit.cli.measuring import relative_error, time_in_turns
 from armjit.cli.peers import PEERS, Run
 from armjit.cli.report import Report
+from armjit.display.text import Table, duration, printable
 from armjit.runtime.model import Model
+from armjit.sources import Source
 
 _FLOAT_TOLERANCE = 1e-3
 _ROUNDED_TOLERANCE = 0.25

@@ -8,10 +8,11 @@ examples:
 
 from argparse import ArgumentParser, Namespace
 
-from armjit import _cache, limits
-from armjit._text import Table
+from armjit import limits
+from armjit.cache import entries
 from armjit.cli import options
 from armjit.cli.report import Report
+from armjit.display.text import Table
 from armjit.errors import InvalidArgumentError
 
 
@@ -23,15 +24,15 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> Report:
-    before = sum(size for _, size in _cache.usage().values())
+    before = sum(size for _, size in entries.usage().values())
     if arguments.action == "clear":
-        _cache.evict((arguments.keep or 0) * 1_000_000)
+        entries.evict((arguments.keep or 0) * 1_000_000)
     elif arguments.keep is not None:
         raise InvalidArgumentError("--keep goes with `armjit cache clear`")
-    usage = dict(sorted(_cache.usage().items()))
+    usage = dict(sorted(entries.usage().items()))
     total = sum(size for _, size in usage.values())
     data = {
-        "folder": _cache.folder(),
+        "folder": entries.folder(),
         "bytes": total,
         "limit_bytes": limits.cache_bytes,
         "kinds": {kind: {"entries": count, "bytes": size} for kind, (count, size) in usage.items()},
@@ -41,7 +42,7 @@ def execute(arguments: Namespace) -> Report:
         data,
         [
             f"Removed {before - total:,} bytes." if arguments.action == "clear" else "",
-            f"{_cache.folder()} holds {total:,} bytes, of at most {limits.cache_bytes:,}.",
+            f"{entries.folder()} holds {total:,} bytes, of at most {limits.cache_bytes:,}.",
             Table(["kind", ">entries", ">bytes"], rows) if rows else "",
         ],
     )

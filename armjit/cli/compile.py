@@ -10,10 +10,10 @@ examples:
 import time
 from argparse import ArgumentParser, Namespace
 
-from armjit._text import duration
 from armjit.cli import options
 from armjit.cli.feed import Feed
 from armjit.cli.report import Report
+from armjit.display.text import duration
 from armjit.errors import InvalidArgumentError
 
 

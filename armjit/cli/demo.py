@@ -17,10 +17,10 @@ from typing import Any
 import numpy as np
 
 import armjit
-from armjit._text import Table, duration
 from armjit.cli import options
 from armjit.cli.measuring import relative_error, time_in_turns
 from armjit.cli.report import Report
+from armjit.display.text import Table, duration
 from armjit.graph import Network
 from armjit.tensors import Array
 from armjit.views.tables import placement_table
@@ -61,7 +61,7 @@ def demo_network() -> Network:
         y = network.convolution2d(relu6(y), mix, name=f"pointwise{number}")
         x = network.addition(x, y, name=f"residual{number}") if x.shape == y.shape else relu6(y)
         channels = wider
-    x = network.pooling2d(x, "Average", x.shape[1:3], name="pool")
+    x = network.pooling2d(x, "Average", x.info.dims[1:3], name="pool")
     x = network.normalization(x, size=4, alpha=0.1, beta=0.75, k=1.0, name="normalize")
     x = network.fully_connected(x, weights(channels, _CLASSES, terms=channels), name="classify")
     network.output(network.softmax(x, name="softmax"), "scores")

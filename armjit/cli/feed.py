@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from armjit._limits import limits
-from armjit._text import Table
 from armjit.cli.files import holds_arrays, parse_arrays, read_bytes
 from armjit.cli.images import image_input
+from armjit.display.text import Table
 from armjit.errors import ArmjitError, DataTypeError, InvalidArgumentError, LimitError, UnknownNameError
 from armjit.runtime.model import Model
 from armjit.runtime.signature import Port
+from armjit.system.limits import limits
 from armjit.tensors import Array, Dims, Shape, TensorInfo
 
 _GUESSED_EXTENT = 64

@@ -9,9 +9,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from armjit._files import replacing
-from armjit._limits import limits
 from armjit.errors import FileAccessError, InvalidArgumentError, LimitError, MissingFileError
+from armjit.system.files import replacing
+from armjit.system.limits import limits
 from armjit.tensors import Array
 
 _LARGEST_LABEL_FILE = 64 << 20

@@ -13,12 +13,12 @@ from collections import Counter
 from typing import Any
 
 from armjit import views
-from armjit._files import replacing
-from armjit._text import Table
 from armjit.cli import options
 from armjit.cli.feed import Feed
 from armjit.cli.report import Report
+from armjit.display.text import Table
 from armjit.runtime.signature import Port
+from armjit.system.files import replacing
 from armjit.views.code import find_kernel
 from armjit.views.tables import placement_table, ports_table, rewrites_table
 

@@ -8,10 +8,10 @@ examples:
 from argparse import ArgumentParser, Namespace
 
 from armjit import views
-from armjit._text import duration
 from armjit.cli import options
 from armjit.cli.feed import Feed
 from armjit.cli.report import Report
+from armjit.display.text import duration
 from armjit.views.tables import kernel_kinds_table, profile_table
 
 

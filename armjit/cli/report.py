@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from armjit._text import Table
+from armjit.display.text import Table
 
 
 class Report(NamedTuple):

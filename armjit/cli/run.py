@@ -16,14 +16,14 @@ from typing import Any
 
 import numpy as np
 
-from armjit._limits import limits
-from armjit._text import Table, duration, printable
 from armjit.cli import files, options
 from armjit.cli.feed import Feed
 from armjit.cli.measuring import rms_error
 from armjit.cli.report import Report
+from armjit.display.text import Table, duration, printable
 from armjit.errors import InvalidArgumentError
 from armjit.runtime.model import Model
+from armjit.system.limits import limits
 from armjit.tensors import Array, Quantization
 
 _PRINTED_VALUES = 64

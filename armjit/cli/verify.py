@@ -14,12 +14,12 @@ from collections.abc import Mapping
 from tqdm import tqdm
 
 import armjit
-from armjit._text import Table
 from armjit.backends.subgraph import extract
 from armjit.cli import options
 from armjit.cli.feed import Feed
 from armjit.cli.measuring import relative_error
 from armjit.cli.report import Report
+from armjit.display.text import Table
 from armjit.graph import Layer, Network, Tensor
 from armjit.graph.evaluate import evaluate_all
 from armjit.optimizer.options import Options

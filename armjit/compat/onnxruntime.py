@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from armjit._locks import uninterrupted
-from armjit._source import Source
 from armjit.errors import DataTypeError, InvalidArgumentError, UnknownNameError, UnsupportedError
 from armjit.optimizer.options import DEFAULT_BACKENDS, check_options
 from armjit.runtime.model import Model
+from armjit.sources import Source
+from armjit.system.locks import uninterrupted
 from armjit.tensors import Array
 
 __all__ = [

@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from armjit._limits import limits
 from armjit.errors import LimitError
 from armjit.graph.evaluate import evaluate
 from armjit.graph.layer import check_size, compatible
@@ -13,6 +12,7 @@ from armjit.graph.network import Network
 from armjit.layers.operation import MANY, Element, Infos, Operation, require
 from armjit.layers.parameters import parameters
 from armjit.layers.special import truth
+from armjit.system.limits import limits
 from armjit.tensors import Array, Dims, Shape, TensorInfo
 
 Runner = Callable[[Network, Sequence[Array]], list[Array]]

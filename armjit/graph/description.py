@@ -5,17 +5,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from armjit._limits import limits
 from armjit.errors import ArmjitError, LimitError, ModelFormatError, UnsupportedError
 from armjit.graph.control import Control
 from armjit.graph.layer import Layer, Tensor, check_size
-from armjit.graph.network import Network, builder_methods
+from armjit.graph.network import Network
 from armjit.layers.activation import Activation
 from armjit.layers.boundary import Constant, Source, Variable
-from armjit.layers.late import Late
 from armjit.layers.operation import REGISTRY, Operation
 from armjit.layers.parameters import conformed, field_types, parameters
 from armjit.layers.reshaping import Shape
+from armjit.layers.runtime_parameters import RuntimeParameters
+from armjit.system.limits import limits
 from armjit.tensors import Array, DataType, Quantization, TensorInfo
 
 ALIGNMENT = 64
@@ -130,7 +130,6 @@ class Rebuilder:
     def __init__(self, data: memoryview) -> None:
         self._data = data
         self._networks: list[Network] = []
-        builder_methods()  # fills the registry
 
     def rebuild(self, description: Record) -> Network:
         for record in description["networks"]:
@@ -166,8 +165,8 @@ class Rebuilder:
         name, guid = _expect(record["name"], str), _expect(record["guid"], int)
         try:
             operation = self._operation(record)
-            if isinstance(operation, Late) and isinstance(operation.operation, Control):
-                raise ModelFormatError("a layer that holds networks cannot have late parameters")
+            if isinstance(operation, RuntimeParameters) and isinstance(operation.operation, Control):
+                raise ModelFormatError("a layer that holds networks cannot have run-time parameters")
             inputs = [_entry(tensors, index, "tensor") for index in record["inputs"]]
             layer = network.attach(operation, inputs, list(map(_info, record["outputs"])), name, guid)
             for tensor, entry in zip(layer.outputs, record["outputs"], strict=True):

@@ -9,9 +9,9 @@ from armjit.graph.layer import Layer
 from armjit.layers.activation import Activation
 from armjit.layers.boundary import Input, Output
 from armjit.layers.convolution import Convolution2d, DepthwiseConvolution2d
-from armjit.layers.late import Late
 from armjit.layers.parameters import field_types
 from armjit.layers.pooling import Pooling2d
+from armjit.layers.runtime_parameters import RuntimeParameters
 from armjit.layers.slicing import Concat, Splitter
 from armjit.layers.window import Slide, split_layout
 from armjit.tensors import Shape
@@ -124,7 +124,7 @@ def _fields(layer: Layer) -> Fields:
 
 def _plain(layer: Layer) -> Fields:
     operation = layer.operation
-    if isinstance(operation, Late):
+    if isinstance(operation, RuntimeParameters):
         return {"LateParameters": operation.fields}
     fields = {}
     for name, hint in field_types(type(operation)).items():

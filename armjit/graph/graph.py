@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from typing import Self
 
-from armjit._limits import limits
 from armjit.errors import LayerValidationError, LimitError
 from armjit.graph.layer import Layer, Tensor
 from armjit.layers.boundary import Assign, Input, Output, Sink, Variable
 from armjit.layers.operation import Operation
+from armjit.system.limits import limits
 from armjit.tensors import TensorInfo
 
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from armjit._limits import limits
 from armjit.errors import ArmjitError, LayerValidationError, LimitError
 from armjit.layers.activation import Activation
-from armjit.layers.late import Late
 from armjit.layers.operation import Infos, Operation, require
+from armjit.layers.runtime_parameters import RuntimeParameters
+from armjit.system.limits import limits
 from armjit.tensors import Array, Shape, TensorInfo
 
 # What a parameter of the wrong type or length raises inside a shape rule.
@@ -67,7 +67,7 @@ class Layer:
     @property
     def type(self) -> str:
         operation = self.operation
-        return operation.operation.type if isinstance(operation, Late) else operation.type
+        return operation.operation.type if isinstance(operation, RuntimeParameters) else operation.type
 
     def blame(self, error: Exception) -> ArmjitError:
         """`error` with this layer's name in front."""
@@ -96,7 +96,7 @@ class Layer:
         """The reference's results for these inputs. They may be views of the inputs."""
         operation = self.operation
         inputs, outputs = [t.info for t in self.inputs], [t.info for t in self.outputs]
-        if isinstance(operation, Late):
+        if isinstance(operation, RuntimeParameters):
             count = len(arrays) - len(operation.fields)
             operation, arrays, inputs = self.bound(arrays[count:]), arrays[:count], inputs[:count]
         shapes = [array.shape for array in arrays]
@@ -116,9 +116,13 @@ class Layer:
         return results
 
     def bound(self, values: Sequence[Array]) -> Operation:
-        """The operation, given the values of its late parameters."""
+        """The operation, given the values of its run-time parameters."""
         try:
-            return self.operation.bound(values) if isinstance(self.operation, Late) else self.operation
+            return (
+                self.operation.bound(values)
+                if isinstance(self.operation, RuntimeParameters)
+                else self.operation
+            )
         except ArmjitError as error:
             raise self.blame(error) from error
 

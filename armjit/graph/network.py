@@ -1,28 +1,26 @@
 """The checked way to build a graph."""
 
-import keyword
 import os
-import re
-from collections.abc import Callable, Sequence
-from functools import cache, partial
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from armjit._locks import uninterrupted
+from armjit.display import Displayed
 from armjit.errors import ArmjitError, DataTypeError, InvalidArgumentError, LayerValidationError
+from armjit.graph.builders import BuilderMethods
 from armjit.graph.graph import Graph
 from armjit.graph.layer import Layer, Tensor, check_size, compatible
-from armjit.layers import layer_types
 from armjit.layers.boundary import Assign, Constant, Input, Output, Source, Variable
 from armjit.layers.gathering import Gathering
-from armjit.layers.late import Late
 from armjit.layers.operation import Element, Infos, Operation, SameShape, require
-from armjit.layers.parameters import conformed, field_types
+from armjit.layers.parameters import conformed
+from armjit.layers.runtime_parameters import RuntimeParameters
+from armjit.system.locks import uninterrupted
 from armjit.tensors import Array, DataType, Quantization, TensorInfo
 
 
-class Network(Graph):
+class Network(Graph, BuilderMethods, Displayed):
     """A graph of layers, with one method for each layer type: its name in snake case.
 
     Such a method takes the inputs (tensors, or arrays as constants), then the type's parameters, then
@@ -115,7 +113,9 @@ class Network(Graph):
         infos = [tensor.info for tensor in inputs]
         try:
             operation = conformed(operation, **known)
-            operation = draft.operation = Late(operation, tuple(unknown)) if unknown else operation
+            operation = draft.operation = (
+                RuntimeParameters(operation, tuple(unknown)) if unknown else operation
+            )
             usual = operation.elements(infos)
             require(len(elements) <= len(usual), f"it has {len(usual)} output(s), not {len(elements)}")
             declared = [*elements, *[None] * (len(usual) - len(elements))]
@@ -168,12 +168,6 @@ class Network(Graph):
     def __repr__(self) -> str:
         return f"<Network of {len(self)} layers>"
 
-    def _repr_html_(self) -> str:
-        with uninterrupted():
-            from armjit import views
-
-        return views.show(self)._repr_html_()
-
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickle's own way would recurse along the layers.
         with uninterrupted():
@@ -198,75 +192,6 @@ class Network(Graph):
             else self.constant(x, data_type=plain[-1] if plain and type(x) in (int, float) else None)
             for x in operands
         ]
-
-    def _build(
-        self,
-        kind: type[Operation],
-        /,
-        *arguments: Any,
-        name: str = "",
-        backend: str | None = None,
-        data_type: Any = None,
-        quantization: Quantization | None = None,
-        **parameters: Any,
-    ) -> Tensor | list[Tensor]:
-        if arguments and kind.arity[1] > 99 and isinstance(arguments[0], list | tuple):
-            operands, rest = list(arguments[0]), arguments[1:]
-        else:
-            operands, rest = list(arguments[: kind.arity[1]]), arguments[kind.arity[1] :]
-        while operands and operands[-1] is None:
-            operands.pop()
-        label, fields = f"{kind.type} layer {name!r}" if name else kind.type, list(field_types(kind))
-        usage = f"{label} takes its inputs, then: {', '.join(fields) or 'nothing'}"
-        if len(rest) > len(fields) or set(parameters) - set(fields[len(rest) :]):
-            raise DataTypeError(usage)
-        parameters |= dict(zip(fields, rest, strict=False))
-        late = {field: value for field, value in parameters.items() if isinstance(value, Tensor)}
-        try:
-            operation = kind(**{key: value for key, value in parameters.items() if key not in late})
-        except TypeError:
-            raise DataTypeError(usage) from None
-        elements = []
-        try:
-            if any(x is None for x in operands):
-                raise LayerValidationError("an input is unconnected; only the last ones may be None")
-            if not isinstance(backend, str | None):
-                raise DataTypeError(f"a backend is named by a string, not {backend!r}")
-            inputs = self._tensors(kind, operands)
-            if data_type is None and quantization is not None:
-                data_type = inputs[0].info.data_type if inputs and inputs[0].info.quantization else np.int8
-            if data_type is not None:
-                elements = [(DataType.of(data_type, quantization is not None), quantization)]
-        except ArmjitError as error:
-            raise type(error)(f"{label}: {error}") from None
-        layer = self.add_layer(operation, inputs, elements, name, late)
-        layer.hint = backend
-        return layer.outputs[0] if len(layer.outputs) == 1 else list(layer.outputs)
-
-    def __getattr__(self, method: str) -> Callable[..., Any]:
-        kind = None if method.startswith("_") else builder_methods().get(method)
-        if kind is None:
-            raise AttributeError(f"a Network has no method or layer type {method!r}", name=method, obj=self)
-        build = partial(self._build, kind)
-        build.__doc__ = kind.__doc__
-        return build
-
-    def __dir__(self) -> list[str]:
-        return sorted({*super().__dir__(), *builder_methods()})
-
-
-@cache
-def builder_methods() -> dict[str, type[Operation]]:
-    """Each layer type by the name of its method."""
-    with uninterrupted():
-        import armjit.graph.control  # noqa: F401 - the types that hold networks
-
-    methods = {}
-    for name, kind in layer_types().items():
-        method = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
-        if kind is not Late:
-            methods[f"{method}_" if keyword.iskeyword(method) else method] = kind
-    return methods
 
 
 def _require_arity(layer: Layer, count: int) -> None:

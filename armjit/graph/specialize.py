@@ -6,8 +6,8 @@ from armjit.graph.control import If
 from armjit.graph.layer import Layer, Tensor, check_size
 from armjit.graph.network import Network, check_assignments
 from armjit.layers.boundary import Input, Sink, Source
-from armjit.layers.late import Late
 from armjit.layers.reshaping import Shape
+from armjit.layers.runtime_parameters import RuntimeParameters
 from armjit.tensors import Array
 from armjit.tensors import Shape as PartialShape
 
@@ -17,7 +17,7 @@ def specialize(
 ) -> Network:
     """A copy in which the named inputs have these shapes, or even these values.
 
-    Shape arithmetic is folded, late parameters are bound, and decided branches are inlined. What depends
+    Shape arithmetic is folded, run-time parameters are bound, and decided branches are inlined. What depends
     on the data stays unknown. Inputs with values remain inputs, which nothing reads.
     """
     result = network.blank()
@@ -63,7 +63,7 @@ def _carry_over(network: Network, layer: Layer, tensors: dict[Tensor, Tensor], k
             zip(layer.outputs, (inner[end.inputs[0]] for end in branch.output_layers), strict=True)
         )
         return
-    if isinstance(operation, Late):
+    if isinstance(operation, RuntimeParameters):
         count = len(inputs) - len(operation.fields)
         known = [tensor.value for tensor in inputs[count:] if tensor.value is not None]
         if len(known) == len(operation.fields):

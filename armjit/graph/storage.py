@@ -7,10 +7,10 @@ import zlib
 
 import numpy as np
 
-from armjit._files import replacing
 from armjit.errors import ArmjitError, DataTypeError, LimitError, ModelFormatError
 from armjit.graph.description import ALIGNMENT, Describer, Rebuilder
 from armjit.graph.network import Network
+from armjit.system.files import replacing
 from armjit.tensors import Array
 
 MAGIC = b"\x89ARMJIT\n"

@@ -4,8 +4,8 @@ import importlib
 import pkgutil
 from functools import cache
 
-from armjit._locks import uninterrupted
 from armjit.layers.operation import REGISTRY, Operation
+from armjit.system.locks import uninterrupted
 
 __all__ = ["Operation", "layer_types"]
 

@@ -69,6 +69,7 @@ LOGICAL: dict[str, Binary] = {
 
 class Broadcasting(Operation, abstract=True):
     arity = (2, 2)
+    input_names = "a b"
 
     def shape(self, *inputs: Dims) -> Shape:
         return broadcast(*inputs)
@@ -149,6 +150,8 @@ class Minimum(ElementwiseBinary):
 class Prelu(Broadcasting):
     """The first input, times the second where it is negative."""
 
+    input_names = "x slope"
+
     def check(self, inputs: Infos, outputs: Infos) -> None:
         require_same_kind(*inputs, *outputs)
         require(inputs[0].dtype.kind not in "bc", f"it cannot take {inputs[0].data_type}")
@@ -196,6 +199,7 @@ class Select(Broadcasting):
     """The second input where the first is true, else the third."""
 
     arity = (3, 3)
+    input_names = "condition if_true if_false"
 
     def elements(self, inputs: Infos) -> list[Element]:
         return super().elements(inputs[1:])

@@ -27,6 +27,7 @@ class Contraction(Operation, abstract=True):
     """
 
     arity = (2, 3)
+    input_names = "x weights bias"
 
     def contract(self, x: Array, weights: Array) -> Array:
         """The sums, without the bias."""
@@ -137,6 +138,7 @@ class BatchMatMul(Contraction):
     """numpy.matmul, after swapping the last two axes of the operands that are marked."""
 
     arity = (2, 2)
+    input_names = "x y"
     transpose_x: bool = False
     transpose_y: bool = False
 
@@ -168,6 +170,7 @@ class MatMulInteger(Operation):
     """
 
     arity = (4, 4)
+    input_names = "a b a_zero b_zero"
 
     def elements(self, inputs: Infos) -> list[Element]:
         return [(DataType.Signed32, None)]

@@ -111,6 +111,7 @@ class OneHot(Operation):
     """
 
     arity = (3, 3)
+    input_names = "indices on off"
     depth: int = 1
     axis: int = -1
 

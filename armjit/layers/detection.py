@@ -37,6 +37,7 @@ class DetectionPostProcess(Operation):
     """
 
     arity = (3, 3)
+    input_names = "boxes scores anchors"
     max_detections: int = 0
     num_classes: int = 0
     max_classes_per_detection: int = 1

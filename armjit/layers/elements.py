@@ -42,6 +42,7 @@ class ScatterElements(SameShape):
     """Inputs: data, indices as for GatherElements, and updates, which `function` applies as in ScatterNd."""
 
     arity = (3, 3)
+    input_names = "x indices updates"
     axis: int = 0
     function: str = "Update"
 

@@ -32,6 +32,7 @@ class Gathering(Movement, abstract=True):
     """Inputs: data and indices."""
 
     arity = (2, 2)
+    input_names = "x indices"
 
     def check(self, inputs: Infos, outputs: Infos) -> None:
         super().check(inputs, outputs)
@@ -124,6 +125,7 @@ class ScatterNd(SameShape):
     """Inputs: data, indices as for GatherNd, and updates, which one of `SCATTERS` applies in their order."""
 
     arity = (3, 3)
+    input_names = "x indices updates"
     function: str = "Update"
 
     def check(self, inputs: Infos, outputs: Infos) -> None:

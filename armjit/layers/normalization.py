@@ -50,6 +50,7 @@ class BatchNormalization(ByChannel):
     """Inputs: data, then the mean, variance, beta and gamma of each channel."""
 
     arity = (5, 5)
+    input_names = "x mean variance beta gamma"
     epsilon: float = 1e-4
     layout: str = "NHWC"
 
@@ -72,6 +73,7 @@ class LayerNormalization(Normalizing):
     """
 
     arity = (1, 3)
+    input_names = "x scale shift"
     axis: int = -1
     epsilon: float = 1e-5
     centred: bool = True

@@ -7,8 +7,8 @@ from typing import Any, ClassVar, dataclass_transform
 
 import numpy as np
 
-from armjit._limits import limits
 from armjit.errors import LayerValidationError, LimitError
+from armjit.system.limits import limits
 from armjit.tensors import Array, DataType, Dims, Quantization, Shape, TensorInfo
 
 REGISTRY: dict[str, type["Operation"]] = {}
@@ -32,13 +32,16 @@ class Operation:
     """Whether the class is armjit's. A user's subclass may compute anything, whatever it inherits from."""
     arity: ClassVar[tuple[int, int]] = (1, 1)
     """The least and the most inputs."""
+    input_names: ClassVar[str] = "x"
+    """For the builder method's signature, with spaces between them."""
     has_reference: ClassVar[bool] = True
     repeatable: ClassVar[bool] = True
     """Whether equal inputs give equal results, so that it may be folded or merged."""
 
-    def __init_subclass__(cls, abstract: bool = False, eq: bool = True) -> None:
+    def __init_subclass__(cls, abstract: bool = False, eq: bool = True, saved_as: str = "") -> None:
+        """A class that is renamed keeps its old name in files, as `saved_as`."""
         dataclass(frozen=True, eq=eq)(cls)
-        cls.type, cls.built_in = cls.__name__, cls.__module__.startswith("armjit.")
+        cls.type, cls.built_in = saved_as or cls.__name__, cls.__module__.startswith("armjit.")
         if not abstract:
             _register(cls)
 

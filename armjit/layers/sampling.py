@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from armjit._limits import limits
 from armjit.errors import IndexOutOfRangeError, InvalidArgumentError
 from armjit.layers.gathering import require_indices
 from armjit.layers.operation import Infos, Operation, require, require_choice, require_real
 from armjit.layers.resampling import cubic
+from armjit.system.limits import limits
 from armjit.tensors import Array, Dims, Shape
 
 
@@ -22,6 +22,7 @@ class GridSample(Operation):
     """
 
     arity = (2, 2)
+    input_names = "x grid"
     method: str = "Bilinear"
     padding: str = "Zeros"
     align_corners: bool = False
@@ -81,6 +82,7 @@ class RoiAlign(Operation):
     """
 
     arity = (3, 3)
+    input_names = "x boxes images"
     size: tuple[int, ...] = (1, 1)
     function: str = "Average"
     samples: int = 0

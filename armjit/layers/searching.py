@@ -107,6 +107,7 @@ class NonMaxSuppression(Operation):
     """
 
     arity = (5, 5)
+    input_names = "boxes scores most iou_threshold score_threshold"
     centred: bool = False
 
     def elements(self, inputs: Infos) -> list[Element]:

@@ -66,6 +66,7 @@ class Switch(Movement):
     """Sends data to output 0 if a condition is false, else to output 1. The other gets an empty batch."""
 
     arity = (2, 2)
+    input_names = "x condition"
 
     def elements(self, inputs: Infos) -> list[Element]:
         return super().elements(inputs) * 2
@@ -88,6 +89,7 @@ class Merge(Movement):
     """Joins the paths of a Switch: the first of its two inputs that is not empty."""
 
     arity = (2, 2)
+    input_names = "first second"
     data_inputs = 2
 
     def shape(self, *inputs: Dims) -> Shape:
@@ -101,6 +103,7 @@ class Fused(Operation):
     """The one fused kernel, AddMulAdd: for a, b, m and c it gives a + b, then (a + b) * m + c."""
 
     arity = (4, 4)
+    input_names = "a b multiplier addend"
     kernel: str = "AddMulAdd"
 
     def elements(self, inputs: Infos) -> list[Element]:

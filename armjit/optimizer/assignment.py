@@ -10,7 +10,7 @@ from armjit.backends.registry import BackendSet, listed
 from armjit.errors import OptimizationError
 from armjit.graph import Layer, Network, Tensor
 from armjit.layers.boundary import Constant, Sink, Source
-from armjit.layers.late import Late
+from armjit.layers.runtime_parameters import RuntimeParameters
 from armjit.optimizer.dependence import Dependence
 from armjit.optimizer.widening import Widener
 
@@ -27,7 +27,7 @@ class _Choice(NamedTuple):
 class Assignment:
     """The state of one graph's assignment.
 
-    While it is `provisional`, unknown shapes and late parameters are expected to be known in time.
+    While it is `provisional`, unknown shapes and run-time parameters are expected to be known in time.
     """
 
     def __init__(self, graph: Network, backends: BackendSet, widener: Widener, provisional: bool) -> None:
@@ -111,7 +111,7 @@ class Assignment:
         if backend.id != "CpuRef" and not self._provisional:
             if not all(tensor.info.is_static for tensor in (*layer.inputs, *layer.outputs)):
                 return "its shapes depend on the data"
-        elif isinstance(operation, Late):
+        elif isinstance(operation, RuntimeParameters):
             data = layer.inputs[: -len(operation.fields)]
             layer = dataclasses.replace(layer, operation=operation.operation, inputs=data)
         return backend.refusal(layer)

@@ -6,8 +6,8 @@ from operator import or_
 
 from armjit.graph import Layer, Network, Tensor
 from armjit.graph.control import If
-from armjit.layers.late import Late
 from armjit.layers.reshaping import Shape
+from armjit.layers.runtime_parameters import RuntimeParameters
 from armjit.optimizer.options import SMALL_ELEMENTS
 
 
@@ -22,8 +22,8 @@ class Dependence:
         self._follow(network, [1 << i for i in range(self._count)])
 
     @property
-    def deciders(self) -> list[list[int]]:
-        """For each late parameter and condition that inputs alone settle, those inputs."""
+    def shape_inputs(self) -> list[list[int]]:
+        """For each run-time parameter and condition that inputs alone settle, those inputs."""
         masks = sorted(mask for mask in self._wanted if 0 < mask < 1 << self._count)
         return [[i for i in range(self._count) if mask >> i & 1] for mask in masks]
 
@@ -44,7 +44,7 @@ class Dependence:
         for layer in network.layers:
             operation, read = layer.operation, [masks[tensor] for tensor in layer.inputs]
             given = [0 if isinstance(operation, Shape) else reduce(or_, read, 0)] * len(layer.outputs)
-            if isinstance(operation, Late):
+            if isinstance(operation, RuntimeParameters):
                 self._wanted.add(reduce(or_, read[-len(operation.fields) :]))
             elif isinstance(operation, If):
                 self._wanted.add(read[0])

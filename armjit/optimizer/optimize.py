@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Any, Unpack
 
-from armjit._locks import uninterrupted
 from armjit.backends.registry import BackendChoice, BackendSet
+from armjit.display import Displayed
 from armjit.errors import DataTypeError, InvalidArgumentError
 from armjit.graph import Layer, Network
+from armjit.graph.dot import to_dot
 from armjit.graph.specialize import specialize
 from armjit.optimizer.assignment import Assignment
 from armjit.optimizer.deferral import defer_unknown_shapes
@@ -25,7 +26,7 @@ _DEEPEST_DEFERRAL = 8  # each level plans all that follows it once more
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class OptimizedNetwork:
+class OptimizedNetwork(Displayed):
     """A network that is rewritten and placed on backends. `armjit.compile` takes it."""
 
     graph: Network
@@ -45,12 +46,6 @@ class OptimizedNetwork:
 
     def __repr__(self) -> str:
         return f"<OptimizedNetwork of {len(self.graph)} layers in {len(self.subgraphs)} subgraph(s)>"
-
-    def _repr_html_(self) -> str:
-        with uninterrupted():
-            from armjit import views
-
-        return views.show(self)._repr_html_()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """It travels as its network and options, and is optimized for the CPU where it lands."""
@@ -73,9 +68,6 @@ class OptimizedNetwork:
 
     def to_dot(self) -> str:
         """The graph in Graphviz's language, as Arm NN writes it."""
-        with uninterrupted():
-            from armjit.graph.dot import to_dot
-
         return to_dot(self.graph)
 
 
@@ -98,11 +90,13 @@ class Optimizer:
         self._rewrite(self.prepared, self._trace)
         if not all(tensor.info.is_static for layer in self.prepared.layers for tensor in layer.outputs):
             self.prepared = self._rewrite(specialize(self.prepared, {}), self._trace)
-        self.deciders = Dependence(self.prepared).deciders
+        self.shape_inputs = Dependence(self.prepared).shape_inputs
 
     def outline(self) -> OptimizedNetwork:
         """The result as far as it can be told before a call."""
-        if self.deciders or not all(layer.outputs[0].info.is_static for layer in self.prepared.input_layers):
+        if self.shape_inputs or not all(
+            layer.outputs[0].info.is_static for layer in self.prepared.input_layers
+        ):
             return self._place(self.prepared.copy(), self._branch_trace(), provisional=True)
         return self.specialized({}, {})
 

@@ -5,10 +5,10 @@ import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypedDict
 
-from armjit._cpus import usable_cpus
 from armjit.backends.interface import BackendOptions
 from armjit.backends.registry import BackendChoice, BackendSet, id_of
 from armjit.errors import DataTypeError, InvalidArgumentError
+from armjit.system.cpus import usable_cpus
 
 DEFAULT_BACKENDS = ("CpuAcc", "CpuRef")
 MAX_THREADS = 1024

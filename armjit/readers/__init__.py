@@ -1,9 +1,9 @@
 """From a model file to a Network. Every quirk of a format ends in its reader."""
 
-from armjit._locks import uninterrupted
-from armjit._source import ModelSource, Source
 from armjit.errors import InvalidArgumentError, ModelFormatError
 from armjit.graph import Network, storage
+from armjit.sources import ModelSource, Source
+from armjit.system.locks import uninterrupted
 
 __all__ = ["read"]
 
@@ -59,7 +59,7 @@ def read(source: ModelSource | Source, signature: str | None = None) -> Network:
 def _refuse_bundle(data: bytes, name: str) -> None:
     """Name the models in an archive that has any."""
     with uninterrupted():
-        from armjit._source.bundles import models_in
+        from armjit.sources.bundles import models_in
 
     if models := models_in(data, name):
         raise ModelFormatError(

@@ -5,14 +5,14 @@ The readers and the optimizer are imported only for the latter.
 
 from typing import TYPE_CHECKING
 
-from armjit._locks import uninterrupted
-from armjit._mapped import twin_of
-from armjit._source import Source
+from armjit.cache.twins import twin_of
 from armjit.optimizer.options import Options
 from armjit.runtime.plan import Plan
 from armjit.runtime.plan_store import PlanStore
 from armjit.runtime.selection import Request
 from armjit.runtime.signature import Port, Signature
+from armjit.sources import Source
+from armjit.system.locks import uninterrupted
 from armjit.tensors import TensorInfo
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class Compiler:
         declared = [port.info.with_shape(port.shape) for port in inputs]
         # A file fills unknown image sizes with ones, for which a plan would be of no use.
         plausible = all(port.info.shape is not None and None not in port.info.shape[1:] for port in inputs)
-        if self.signature.deciders or not plausible or not all(info.is_static for info in declared):
+        if self.signature.shape_inputs or not plausible or not all(info.is_static for info in declared):
             return None
         return Request(tuple([info.dims for info in declared]))
 
@@ -99,7 +99,7 @@ class Compiler:
             [_port(network, layer.name, layer.inputs[0].info) for layer in graph.output_layers],
             dict(network.aliases),
             {layer.name: layer.initial.copy() for layer in graph.variables if layer.initial is not None},
-            planner.optimizer.deciders,
+            planner.optimizer.shape_inputs,
             placement=[],
         )
         if not signature.is_static:

@@ -15,7 +15,7 @@ from armjit.graph import Layer, Tensor
 from armjit.graph.control import Control
 from armjit.optimizer.edges import EdgeStrategy
 from armjit.optimizer.optimize import OptimizedNetwork
-from armjit.runtime.plan import Layout, Result, Slot, Step, Transfer
+from armjit.runtime.plan import Result, Slot, Task, Transfer, Wiring
 from armjit.tensors import Array
 
 _CALLER = HostMemory("Caller")
@@ -42,26 +42,26 @@ class Loader:
         self._numbers = count(len(self._sources))
         self._slots: dict[Tensor, int] = {}
         self._constants: dict[int, Array] = {}
-        self._steps: list[Step] = []
+        self._tasks: list[Task] = []
 
-    def load(self) -> Layout:
+    def load(self) -> Wiring:
         share = self._optimized.options.import_memory
         for number, tensor in enumerate(self._sources):
             self._slots[tensor] = self._transfer(number, tensor, _CALLER, self._factories[tensor], share)
         for group in self._optimized.subgraphs:
             for nested, run in groupby(group, is_nested):
                 for layers in [[layer] for layer in run] if nested else [list(run)]:
-                    self._add_step(layers)
+                    self._add_task(layers)
         results = list(self._hand_over())
         variables = self._optimized.graph.variables
         for variable, tensor, result in zip(
             variables[::-1], self._results[::-1], results[::-1], strict=False
         ):
             if tensor.shape != variable.outputs[0].shape:
-                self._steps.append(Step(str(variable.backend), _StateCheck(variable), [result.slot], []))
-        return Layout(len(self._sources), self._constants, self._steps, results)
+                self._tasks.append(Task(str(variable.backend), _StateCheck(variable), [result.slot], []))
+        return Wiring(len(self._sources), self._constants, self._tasks, results)
 
-    def _add_step(self, layers: Sequence[Layer]) -> None:
+    def _add_task(self, layers: Sequence[Layer]) -> None:
         backend = self._backends[layers[0].backend]
         if is_nested(layers[0]):
             workload, inputs, outputs = self._load_nested(layers[0]), layers[0].inputs, layers[0].outputs
@@ -74,10 +74,10 @@ class Loader:
         arguments = [self._slot(tensor) for tensor in inputs]
         slots = [Slot(next(self._numbers), tensor.info, self._factories[tensor]) for tensor in outputs]
         self._slots.update((tensor, slot.number) for tensor, slot in zip(outputs, slots, strict=True))
-        self._steps.append(Step(backend.id, workload, arguments, slots))
+        self._tasks.append(Task(backend.id, workload, arguments, slots))
 
     def _slot(self, tensor: Tensor) -> int:
-        """A constant gets its slot, and a bridge its step, when the tensor is first needed."""
+        """A constant gets its slot, and a bridge its task, when the tensor is first needed."""
         if tensor not in self._slots:
             if tensor.value is not None:
                 self._slots[tensor] = next(self._numbers)
@@ -96,7 +96,7 @@ class Loader:
             return slot
         result = Slot(next(self._numbers), tensor.info, target)
         backend = str(tensor.producer.backend)
-        self._steps.append(Step(backend, Transfer(source, target, tensor.info, share), [slot], [result]))
+        self._tasks.append(Task(backend, Transfer(source, target, tensor.info, share), [slot], [result]))
         return result.number
 
     def _hand_over(self) -> Iterator[Result]:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack
 import numpy as np
 from numpy import ndarray
 
-from armjit._source import ModelSource, Source
 from armjit.backends.interface import Placement, Workload
 from armjit.backends.registry import BackendChoice
+from armjit.display import Displayed
 from armjit.errors import DataTypeError, InvalidArgumentError, LayerValidationError
 from armjit.optimizer.options import DEFAULT_BACKENDS, Keywords, Options, check_count, check_options
 from armjit.runtime.compiler import Compiler
@@ -18,13 +18,21 @@ from armjit.runtime.plan import Plan, Run, is_plain
 from armjit.runtime.selection import PlanSelector
 from armjit.runtime.signature import as_input, check_output, check_output_shape
 from armjit.runtime.state import State
+from armjit.sources import ModelSource, Source
+from armjit.system.locks import LateModule
 from armjit.tensors import Array
 
 if TYPE_CHECKING:
-    from armjit.graph import Layer, Network, Tensor
+    from armjit import graph
+    from armjit.graph import Layer, Network, Tensor, storage
+    from armjit.optimizer import optimize
     from armjit.optimizer.optimize import OptimizedNetwork
-    from armjit.runtime.probe import Probe
+    from armjit.runtime import probe, profile
     from armjit.runtime.profile import Profile
+else:  # a model that starts from the cache needs none of these
+    graph, storage = LateModule("armjit.graph"), LateModule("armjit.graph.storage")
+    optimize = LateModule("armjit.optimizer.optimize")
+    probe, profile = LateModule("armjit.runtime.probe"), LateModule("armjit.runtime.profile")
 
 Shortcut: TypeAlias = tuple[Sequence[tuple[Any, Any, Any]], Run]
 """The key, shape and type of each input in the last call, and what runs such inputs."""
@@ -32,7 +40,7 @@ Shortcut: TypeAlias = tuple[Sequence[tuple[Any, Any, Any]], Run]
 _NO_SHORTCUT: Shortcut = ([(None, None, None)], list)
 
 
-class Model:
+class Model(Displayed):
     """What `armjit.compile` gives. Call it with arrays, or `run` it with a dict. Threads may share it."""
 
     def __init__(self, origin: "Source | Network", options: Options) -> None:
@@ -40,12 +48,12 @@ class Model:
         self._signature = signature = compiler.signature
         self.inputs, self.outputs = tuple(signature.inputs), tuple(signature.outputs)
         self._loaded: tuple[Compiler, PlanSelector] | None
-        self._loaded = compiler, PlanSelector(signature.deciders, compiler.plan, compiler.backends)
+        self._loaded = compiler, PlanSelector(signature.shape_inputs, compiler.plan, compiler.backends)
         self._state = State(signature.variables)
         self._shortcut = _NO_SHORTCUT
         self._output_names = [port.name for port in self.outputs]
         self._aliases = signature.aliases_of(self.outputs, "output")
-        self._probe: Probe | None = None
+        self._probe: probe.Probe | None = None
         self._debug_callback: Callable[[Layer, int, Array], object] | None = None
         if request := compiler.first_request():
             try:
@@ -56,11 +64,6 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<Model from {list(self.inputs)} to {list(self.outputs)}>"
-
-    def _repr_html_(self) -> str:
-        from armjit import views
-
-        return views.show(self)._repr_html_()
 
     # Some models run in a few microseconds, so these two spell out the case of inputs like the last.
 
@@ -142,7 +145,7 @@ class Model:
     def workloads(self) -> list[Workload]:
         """Those of the latest plan, in order. CpuAcc's have `kernels` and `blocks` to look at."""
         plan = self._selector.latest
-        return [step.workload for step in plan.layout.steps] if plan else []
+        return [task.workload for task in plan.wiring.tasks] if plan else []
 
     @property
     def threads(self) -> int:
@@ -157,11 +160,9 @@ class Model:
 
     def profile(self, inputs: Mapping[str, Any], runs: int = 20) -> "Profile":
         """Each kernel's time and work for these inputs. The state stays as it is."""
-        from armjit.runtime.profile import measure
-
         arrays, runs = self._arrays(inputs), check_count("runs", runs, 1_000_000)
         plan, self._shortcut = self._selector.select(self._selector.request(arrays)), _NO_SHORTCUT
-        return measure(plan, [*arrays, *self._state.values], runs, self._compiler.backends.options)
+        return profile.measure(plan, [*arrays, *self._state.values], runs, self._compiler.backends.options)
 
     def intermediates(
         self, inputs: Mapping[str, Any], names: Iterable[str] | None = None
@@ -170,9 +171,7 @@ class Model:
 
         They come from a second plan, so the model's own results and state are as they would have been.
         """
-        from armjit.runtime.probe import find_tensors
-
-        tensors = find_tensors(self._compiler.network, names)
+        tensors = probe.find_tensors(self._compiler.network, names)
         return dict(zip(tensors, self._look_at(list(tensors.values()), self._arrays(inputs)), strict=True))
 
     def set_debug_callback(self, callback: "Callable[[Layer, int, Array], object] | None") -> None:
@@ -199,9 +198,7 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """It travels as its network and options, and compiles for the CPU where it lands."""
-        from armjit.graph.storage import dumps
-
-        return _unpickle, (dumps(self._compiler.network), self._compiler.options._asdict())
+        return _unpickle, (storage.dumps(self._compiler.network), self._compiler.options._asdict())
 
     @property
     def _compiler(self) -> Compiler:
@@ -265,12 +262,10 @@ class Model:
         return results
 
     def _look_at(self, tensors: "Sequence[Tensor]", inputs: Sequence[Array]) -> list[Array]:
-        from armjit.runtime.probe import Probe
-
-        probe = self._probe
-        if probe is None or probe.tensors != tensors:
-            probe = self._probe = Probe(self._compiler, tensors)
-        return probe.run([*inputs, *self._state.values])
+        known = self._probe
+        if known is None or known.tensors != tensors:
+            known = self._probe = probe.Probe(self._compiler, tensors)
+        return known.run([*inputs, *self._state.values])
 
     def _debug(self, inputs: Sequence[Array], callback: "Callable[[Layer, int, Array], object]") -> None:
         tensors = [t for layer in self._compiler.network.layers for t in layer.outputs if t.value is None]
@@ -303,17 +298,16 @@ def compile(
         chosen = check_options(backends, threads, options)
         return Model(Source(source), chosen)
 
-    from armjit.graph import Network
-    from armjit.optimizer.optimize import OptimizedNetwork, checked_copy
-
-    if isinstance(source, OptimizedNetwork):
+    if isinstance(source, optimize.OptimizedNetwork):
         if backends is not DEFAULT_BACKENDS or options:
             raise InvalidArgumentError("an optimized network has its backends and options; give only threads")
         threads = check_options(backends, threads, {}).threads
         source.require_unedited()
-        return Model(checked_copy(source.original), source.options._replace(threads=threads))
+        return Model(optimize.checked_copy(source.original), source.options._replace(threads=threads))
     chosen = check_options(backends, threads, options)
-    return Model(checked_copy(source) if isinstance(source, Network) else Source(source), chosen)
+    return Model(
+        optimize.checked_copy(source) if isinstance(source, graph.Network) else Source(source), chosen
+    )
 
 
 def _unpickle(data: bytes, options: dict[str, Any]) -> Model:

@@ -14,14 +14,14 @@ Run: TypeAlias = Callable[[Sequence[Array]], list[Array]]
 
 
 class Slot(NamedTuple):
-    """A tensor that a step gives."""
+    """A tensor that a task gives."""
 
     number: int
     info: TensorInfo
     factory: TensorHandleFactory
 
 
-class Step(NamedTuple):
+class Task(NamedTuple):
     backend: str
     workload: Workload
     inputs: Sequence[int]
@@ -37,39 +37,39 @@ class Result(NamedTuple):
     """Whether the caller needs a copy: it is an input, a constant or an earlier output."""
 
 
-class Layout(NamedTuple):
+class Wiring(NamedTuple):
     """The first `input_count` slots hold the inputs, then the variables. The results end with the latter."""
 
     input_count: int
     constants: dict[int, Array]
-    steps: Sequence[Step]
+    tasks: Sequence[Task]
     results: Sequence[Result]
 
 
 class Plan:
     """It keeps nothing of a run, so any number of threads may run it at once."""
 
-    def __init__(self, layout: Layout, placement: Sequence[Placement], warning: str = "") -> None:
-        self.layout, self.warning, self._placement = layout, warning, placement
-        last_uses = {slot: i for i, step in enumerate(layout.steps) for slot in step.inputs}
-        for result in layout.results:
+    def __init__(self, wiring: Wiring, placement: Sequence[Placement], warning: str = "") -> None:
+        self.wiring, self.warning, self._placement = wiring, warning, placement
+        last_uses = {slot: i for i, task in enumerate(wiring.tasks) for slot in task.inputs}
+        for result in wiring.results:
             last_uses.pop(result.slot, None)
-        self._spent: list[list[int]] = [[] for _ in layout.steps]
+        self._spent: list[list[int]] = [[] for _ in wiring.tasks]
         for slot, i in last_uses.items():
             self._spent[i].append(slot)
         self._on_host = [
-            all(isinstance(s.factory, HostMemory) for s in step.outputs) for step in layout.steps
+            all(isinstance(s.factory, HostMemory) for s in task.outputs) for task in wiring.tasks
         ]
-        self._lone_run = _lone_run(layout) if self._on_host == [True] else None
+        self._lone_run = _lone_run(wiring) if self._on_host == [True] else None
 
     @property
     def placement(self) -> list[Placement]:
-        nested = [step.workload.placement for step in self.layout.steps]
+        nested = [task.workload.placement for task in self.wiring.tasks]
         return [*self._placement, *(entry for entries in nested for entry in entries)]
 
     @property
     def arena_bytes(self) -> int:
-        return sum(step.workload.arena_bytes for step in self.layout.steps)
+        return sum(task.workload.arena_bytes for task in self.wiring.tasks)
 
     @property
     def fastest_run(self) -> Run:
@@ -81,44 +81,44 @@ class Plan:
 
         A buffer is C-contiguous and aligned, and overlaps nothing else.
         """
-        layout = self.layout
-        values: dict[int, Handle] = dict(enumerate(inputs)) | layout.constants
-        pairs = zip(layout.results, buffers, strict=False)
+        wiring = self.wiring
+        values: dict[int, Handle] = dict(enumerate(inputs)) | wiring.constants
+        pairs = zip(wiring.results, buffers, strict=False)
         offered = {
             result.origin: buffer for result, buffer in pairs if buffer is not None and not result.shared
         }
-        for step, on_host, spent in zip(layout.steps, self._on_host, self._spent, strict=True):
-            arguments = [values[slot] for slot in step.inputs]
-            if (offered or not on_host) and (outputs := _prepare_outputs(step, offered, on_host)):
-                results = step.workload.run(arguments, outputs)
+        for task, on_host, spent in zip(wiring.tasks, self._on_host, self._spent, strict=True):
+            arguments = [values[slot] for slot in task.inputs]
+            if (offered or not on_host) and (outputs := _prepare_outputs(task, offered, on_host)):
+                results = task.workload.run(arguments, outputs)
             else:
-                results = step.workload.run(arguments)
-            for slot, result in zip(step.outputs, results, strict=True):
-                values[slot.number] = _checked(result, slot, step) if on_host else result
+                results = task.workload.run(arguments)
+            for slot, result in zip(task.outputs, results, strict=True):
+                values[slot.number] = _checked(result, slot, task) if on_host else result
             for number in spent:
                 del values[number]
-        return [values[slot].copy() if shared else values[slot] for slot, _, shared in layout.results]
+        return [values[slot].copy() if shared else values[slot] for slot, _, shared in wiring.results]
 
 
-def _lone_run(layout: Layout) -> Run | None:
-    ((_, workload, slots, outputs),) = layout.steps
-    if layout.constants or [result.slot for result in layout.results] != [slot.number for slot in outputs]:
+def _lone_run(wiring: Wiring) -> Run | None:
+    ((_, workload, slots, outputs),) = wiring.tasks
+    if wiring.constants or [result.slot for result in wiring.results] != [slot.number for slot in outputs]:
         return None
-    if list(slots) == list(range(layout.input_count)):
+    if list(slots) == list(range(wiring.input_count)):
         return workload.run
     return lambda inputs: workload.run([inputs[slot] for slot in slots])
 
 
-def _prepare_outputs(step: Step, offered: dict[int, Array], on_host: bool) -> list[Handle] | None:
-    if isinstance(step.workload, Transfer):
+def _prepare_outputs(task: Task, offered: dict[int, Array], on_host: bool) -> list[Handle] | None:
+    if isinstance(task.workload, Transfer):
         return None
     if on_host and not (
-        any(slot.number in offered for slot in step.outputs)
-        and all(slot.info.is_static for slot in step.outputs)
+        any(slot.number in offered for slot in task.outputs)
+        and all(slot.info.is_static for slot in task.outputs)
     ):
         return None
     handles = []
-    for number, info, factory in step.outputs:
+    for number, info, factory in task.outputs:
         handle = None
         if (
             number in offered
@@ -130,12 +130,12 @@ def _prepare_outputs(step: Step, offered: dict[int, Array], on_host: bool) -> li
     return handles
 
 
-def _checked(array: Any, slot: Slot, step: Step) -> Any:
+def _checked(array: Any, slot: Slot, task: Task) -> Any:
     """Generated code trusts its inputs, so one backend's mistake must not reach the next."""
     info = slot.info
     if not (type(array) is np.ndarray and array.dtype == info.dtype and info.admits(array.shape)):
         found = f"{array.dtype}{list(array.shape)}" if type(array) is np.ndarray else type(array).__name__
-        raise ArmjitError(f"a workload of the backend {step.backend} gave {found} in place of {info}")
+        raise ArmjitError(f"a workload of the backend {task.backend} gave {found} in place of {info}")
     return array if is_plain(array) else array.copy()
 
 

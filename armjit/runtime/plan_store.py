@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from armjit import _cache, _mapped
-from armjit._limits import limits
-from armjit._source import Source
 from armjit.backends.handles import LEGACY, HostMemory
 from armjit.backends.interface import Placement
 from armjit.backends.registry import BackendSet
+from armjit.cache import entries, twins
 from armjit.errors import ArmjitError
 from armjit.optimizer.options import Options
-from armjit.runtime.plan import Layout, Plan, Result, Slot, Step
+from armjit.runtime.plan import Plan, Result, Slot, Task, Wiring
 from armjit.runtime.selection import Request
 from armjit.runtime.signature import Port, Signature
+from armjit.sources import Source
+from armjit.system.limits import limits
 from armjit.tensors import Array, DataType, Quantization, TensorInfo
 
 _PACKED_BYTES = 4096  # smaller arrays lie in the plan's own entry
@@ -33,7 +33,7 @@ class PlanStore:
         engines = [(backend.id, backend.fingerprint(), backend.options) for backend in backends.preferred]
         choices = options._replace(backends=(), threads=None, backend_options={})
         self._key = repr(
-            (source.digest, _cache.source_digest(), choices, engines, backends.requested, limits)
+            (source.digest, entries.source_digest(), choices, engines, backends.requested, limits)
         )
         self._external: dict[str, str] = {}
         self._packs: dict[str, memoryview] = {}
@@ -54,7 +54,7 @@ class PlanStore:
         inputs, outputs = ([_port(*port) for port in record[role]] for role in ("inputs", "outputs"))
         variables = dict(zip(record["variables"], arrays, strict=True))
         placement = [Placement(*entry) for entry in record["placement"]]
-        return Signature(inputs, outputs, record["aliases"], variables, record["deciders"], placement)
+        return Signature(inputs, outputs, record["aliases"], variables, record["shape_inputs"], placement)
 
     def save_signature(self, signature: Signature) -> None:
         self._external = self._digests(self._source.external_files)
@@ -71,35 +71,35 @@ class PlanStore:
             return None
         record, arrays = entry
         try:
-            steps = [
-                Step(
+            tasks = [
+                Task(
                     backend,
                     self._backends[backend].restore(saved, arrays[start:end]),
                     inputs,
                     [Slot(number, _info(*info), LEGACY) for number, info in outputs],
                 )
-                for backend, saved, start, end, inputs, outputs in record["steps"]
+                for backend, saved, start, end, inputs, outputs in record["tasks"]
             ]
         except LookupError:
             return None
         constants = dict(zip(record["constants"], arrays, strict=False))
-        layout = Layout(record["input_count"], constants, steps, [Result(*r) for r in record["results"]])
-        return Plan(layout, [Placement(*entry) for entry in record["placement"]], record["warning"])
+        wiring = Wiring(record["input_count"], constants, tasks, [Result(*r) for r in record["results"]])
+        return Plan(wiring, [Placement(*entry) for entry in record["placement"]], record["warning"])
 
     def save_plan(self, request: Request, plan: Plan) -> None:
-        layout = plan.layout
-        arrays, steps = list(layout.constants.values()), []
-        for backend, workload, inputs, outputs in layout.steps:
+        wiring = plan.wiring
+        arrays, tasks = list(wiring.constants.values()), []
+        for backend, workload, inputs, outputs in wiring.tasks:
             on_host = all(type(slot.factory) is HostMemory for slot in outputs)
             known = on_host and self._backends[backend].fingerprint()
             if not known or (saved := workload.save()) is None:
                 return
             slots = [(slot.number, _info_record(slot.info)) for slot in outputs]
-            steps.append([backend, saved[0], len(arrays), len(arrays) + len(saved[1]), inputs, slots])
+            tasks.append([backend, saved[0], len(arrays), len(arrays) + len(saved[1]), inputs, slots])
             arrays += saved[1]
         if self._has_plan and sum(a.nbytes for a in arrays if not self._find(a)) > _LATER_PLAN_BYTES:
             return
-        record = layout._asdict() | {"constants": list(layout.constants), "steps": steps}
+        record = wiring._asdict() | {"constants": list(wiring.constants), "tasks": tasks}
         record |= {"placement": plan.placement, "warning": plan.warning}
         self._save("plans", self._plan_key(request), record, arrays)
         self._has_plan = True
@@ -111,14 +111,14 @@ class PlanStore:
         return {location: self._source.external_file(location).digest for location in locations}
 
     def _load(self, kind: str, key: str) -> tuple[Any, list[Array]] | None:
-        if (entry := _cache.load(kind, key)) is None:
+        if (entry := entries.load(kind, key)) is None:
             return None
         start = int.from_bytes(entry[-8:], "little")
         record, locations = json.loads(bytes(entry[start:-8]))
         arrays = []
         for pack, offset, size, shape, data_type in locations:
             if pack and pack not in self._packs:
-                if (data := _cache.load("weights", pack)) is None:
+                if (data := entries.load("weights", pack)) is None:
                     return None
                 self._packs[pack] = data
             data = (self._packs[pack] if pack else entry)[offset : offset + size]
@@ -130,7 +130,7 @@ class PlanStore:
         """Let later plans use this part of a pack, in memory and on disk."""
         array = self._mapped.setdefault((pack, offset, array.dtype, array.shape), array)
         self._written[_identity(array)] = weakref.ref(array), pack, offset
-        _mapped.remember(array)
+        twins.remember(array)
         return array
 
     def _save(self, kind: str, key: str, record: Any, arrays: Sequence[Array]) -> None:
@@ -146,13 +146,13 @@ class PlanStore:
             for array, place in zip(arrays, places, strict=True)
         ]
         text = json.dumps([record, locations]).encode()
-        _cache.store(kind, key, [*parts, text, next(own).to_bytes(8, "little")])
+        entries.store(kind, key, [*parts, text, next(own).to_bytes(8, "little")])
 
     def _save_pack(self, arrays: Sequence[Array]) -> None:
         (parts, offsets), digest = _laid_out(arrays), hashlib.sha256()
         for part in parts:
             digest.update(part)
-        _cache.store("weights", pack := digest.hexdigest(), parts)
+        entries.store("weights", pack := digest.hexdigest(), parts)
         self._written = {key: known for key, known in self._written.items() if known[0]() is not None}
         for array, offset in zip(arrays, offsets, strict=False):
             owner = array.base if isinstance(array.base, np.ndarray) else array
@@ -173,7 +173,7 @@ def _laid_out(arrays: Sequence[Array]) -> tuple[list[Any], list[int]]:
     parts: list[Any] = []
     offsets = [0]
     for array in arrays:
-        padding = -array.nbytes % _cache.ALIGNMENT
+        padding = -array.nbytes % entries.ALIGNMENT
         parts += [array.reshape(-1).view(np.uint8), bytes(padding)]
         offsets.append(offsets[-1] + array.nbytes + padding)
     return parts, offsets

@@ -30,7 +30,7 @@ class Planner:
         )
 
     def selector(self) -> PlanSelector:
-        return PlanSelector(self.optimizer.deciders, self.plan, self._backends)
+        return PlanSelector(self.optimizer.shape_inputs, self.plan, self._backends)
 
     def optimize(self, request: Request) -> OptimizedNetwork:
         inputs = self.optimizer.prepared.input_layers
@@ -48,9 +48,9 @@ class Planner:
 
     def plan(self, request: Request) -> Plan:
         optimized = self.optimize(request)
-        layout = Loader(optimized, self._backends, self._load_control).load()
+        wiring = Loader(optimized, self._backends, self._load_control).load()
         layers = [layer for layer in computing_layers(optimized) if not _only_wraps(layer)]
-        return Plan(layout, placement_of(optimized, layers), fallback_warning(optimized))
+        return Plan(wiring, placement_of(optimized, layers), fallback_warning(optimized))
 
     def expected_placement(self) -> list[Placement]:
         """Before shapes are known: without the layers that they will fold away, and with every branch."""

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from armjit._files import replacing
-from armjit._locks import uninterrupted
 from armjit.backends.handles import Handle
 from armjit.backends.interface import BackendOptions, KernelInfo, Workload
-from armjit.runtime.plan import Plan, Step
+from armjit.display import Displayed
+from armjit.runtime.plan import Plan, Task
 from armjit.runtime.planner import ControlWorkload
+from armjit.system.files import replacing
 from armjit.tensors import Array
 
 
@@ -37,7 +37,7 @@ class Row(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Profile:
+class Profile(Displayed):
     """The rows are in the order in which they run."""
 
     rows: Sequence[Row]
@@ -50,16 +50,7 @@ class Profile:
         return sum(row.seconds for row in self.rows)
 
     def __repr__(self) -> str:
-        with uninterrupted():
-            from armjit import views
-
-        return repr(views.show(self))
-
-    def _repr_html_(self) -> str:
-        with uninterrupted():
-            from armjit import views
-
-        return views.show(self)._repr_html_()
+        return repr(Displayed._view(self))
 
     def chrome_trace(self) -> dict[str, Any]:
         """One typical run, in the JSON format that Perfetto and chrome://tracing open."""
@@ -78,22 +69,22 @@ class Profile:
 
 def measure(plan: Plan, inputs: Sequence[Array], runs: int, options: BackendOptions) -> Profile:
     rows: list[Row] = []
-    steps = [_Stopwatch(step, runs, options, rows).step() for step in plan.layout.steps]
-    Plan(plan.layout._replace(steps=steps), ()).run(inputs)
+    tasks = [_Stopwatch(task, runs, options, rows).task() for task in plan.wiring.tasks]
+    Plan(plan.wiring._replace(tasks=tasks), ()).run(inputs)
     return Profile(rows, runs, options.threads, options.instruction_set)
 
 
 class _Stopwatch(Workload):
-    """Stands in for a step's workload, to time it on the inputs that really reach it."""
+    """Stands in for a task's workload, to time it on the inputs that really reach it."""
 
-    def __init__(self, step: Step, runs: int, options: BackendOptions, rows: list[Row]) -> None:
-        self._step, self._runs, self._options, self._rows = step, runs, options, rows
+    def __init__(self, task: Task, runs: int, options: BackendOptions, rows: list[Row]) -> None:
+        self._task, self._runs, self._options, self._rows = task, runs, options, rows
 
-    def step(self) -> Step:
-        return self._step._replace(workload=self)
+    def task(self) -> Task:
+        return self._task._replace(workload=self)
 
     def run(self, inputs: Sequence[Handle], outputs: Sequence[Handle] | None = None) -> list[Handle]:
-        workload = self._step.workload
+        workload = self._task.workload
         results = workload.run(inputs, outputs)
         if (seconds := workload.time_kernels(inputs, self._runs)) is not None:
             self._rows += map(self._kernel_row, workload.kernels, seconds)
@@ -110,14 +101,14 @@ class _Stopwatch(Workload):
             workload.run(inputs, outputs)
             times.append(time.perf_counter() - start)
         name, layers = (layer.type, (layer.name,)) if layer else (type(workload).__name__, ())
-        self._rows.append(Row(name, layers, self._step.backend, statistics.median(times)))
+        self._rows.append(Row(name, layers, self._task.backend, statistics.median(times)))
         return results
 
     def _kernel_row(self, kernel: KernelInfo, seconds: float) -> Row:
         share = None
-        if seconds and (peak := self._step.workload.peak()):
+        if seconds and (peak := self._task.workload.peak()):
             macs = peak.int8_macs if kernel.integer else peak.float32_macs
             share = max(kernel.macs / macs, kernel.bytes / peak.bytes) / self._options.threads / seconds
         return Row(
-            kernel.name, tuple(kernel.layers), self._step.backend, seconds, kernel.macs, kernel.bytes, share
+            kernel.name, tuple(kernel.layers), self._task.backend, seconds, kernel.macs, kernel.bytes, share
         )

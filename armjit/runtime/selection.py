@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from itertools import count
 from typing import NamedTuple
 
-from armjit._limits import limits
 from armjit.backends.registry import BackendSet
 from armjit.errors import FallbackWarning
 from armjit.optimizer.options import SMALL_ELEMENTS
 from armjit.runtime.plan import Plan, Run
+from armjit.system.limits import limits
 from armjit.tensors import Array, Dims
 
 _PATIENCE = 8  # plans for new values of known shapes, after which the values count as data
@@ -28,13 +28,13 @@ class Request(NamedTuple):
 class PlanSelector:
     """Keeps the plans that were used last.
 
-    `deciders` has, for each late parameter and condition, the inputs whose values settle it.
+    `shape_inputs` has, for each run-time parameter and condition, the inputs whose values settle it.
     """
 
     def __init__(
-        self, deciders: Sequence[Sequence[int]], make: Callable[[Request], Plan], backends: BackendSet
+        self, shape_inputs: Sequence[Sequence[int]], make: Callable[[Request], Plan], backends: BackendSet
     ) -> None:
-        self.deciders, self._make, self._backends = deciders, make, backends
+        self.shape_inputs, self._make, self._backends = shape_inputs, make, backends
         self.latest: Plan | None = None
         self.latest_request: Request | None = None
         self._plans: dict[Request, Plan] = {}
@@ -45,9 +45,9 @@ class PlanSelector:
 
     def request(self, inputs: Sequence[Array]) -> Request:
         shapes = tuple([array.shape for array in inputs])
-        if not self.deciders:
+        if not self.shape_inputs:
             return Request(shapes)
-        small = [group for group in self.deciders if all(inputs[i].size <= SMALL_ELEMENTS for i in group)]
+        small = [group for group in self.shape_inputs if all(inputs[i].size <= SMALL_ELEMENTS for i in group)]
         return Request(shapes, tuple([(i, inputs[i].tobytes()) for i in sorted(set().union(*small))]))
 
     def select(self, request: Request) -> Plan:
@@ -83,7 +83,7 @@ class PlanSelector:
             # A counter or a position would cost a plan for each call. CpuRef takes it as it comes.
             self._new_values += 1
             if self._new_values >= _PATIENCE and "CpuRef" in self._backends.requested:
-                self.deciders = ()
+                self.shape_inputs = ()
         kept, room = {request: plan}, _KEPT_ARENA_BYTES
         for known, other in sorted(self._plans.items(), key=lambda item: -self._last_uses.get(item[1], 0)):
             room -= other.arena_bytes

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from armjit._limits import limits
 from armjit.backends.interface import Placement
 from armjit.errors import DataTypeError, InvalidArgumentError, LimitError, UnknownNameError
 from armjit.runtime.plan import is_plain
+from armjit.system.limits import limits
 from armjit.tensors import Array, Quantization, Shape, TensorInfo
 
 
@@ -39,7 +39,7 @@ class Signature(NamedTuple):
     aliases: dict[str, str]
     variables: dict[str, Array]
     """The state at its start."""
-    deciders: Sequence[Sequence[int]]
+    shape_inputs: Sequence[Sequence[int]]
     """As `PlanSelector` takes them."""
     placement: Sequence[Placement]
     """What is expected while there is no plan."""
@@ -47,7 +47,7 @@ class Signature(NamedTuple):
     @property
     def is_static(self) -> bool:
         """Whether one plan serves every call."""
-        return not self.deciders and all(port.info.is_static for port in self.inputs)
+        return not self.shape_inputs and all(port.info.is_static for port in self.inputs)
 
     def aliases_of(self, ports: Sequence[Port], role: str) -> dict[str, str]:
         """The other names of the inputs or outputs. One that both use is listed as "output:name" too."""

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from armjit._locks import ForkSafeLock
 from armjit.runtime.plan import Run
+from armjit.system.locks import ForkSafeLock
 from armjit.tensors import Array
 
 

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from armjit._locks import uninterrupted
 from armjit.errors import DataTypeError
+from armjit.system.locks import uninterrupted
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 

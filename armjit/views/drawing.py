@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import cycle
 from typing import TYPE_CHECKING
 
-from armjit._text import printable, shortened
+from armjit.display.text import printable, shortened
 from armjit.errors import LimitError, MissingDependencyError
 from armjit.views.view import Picture
 

@@ -5,7 +5,7 @@ from collections import Counter
 from typing import TypeAlias
 
 from armjit import Model, Network, OptimizedNetwork, Profile
-from armjit._text import duration
+from armjit.display.text import duration
 from armjit.errors import IndexOutOfRangeError, InvalidArgumentError
 from armjit.optimizer.passes import Trace
 from armjit.runtime.placement import computing_layers, placement_of

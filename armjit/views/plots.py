@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from armjit._text import Table, printable, shortened
+from armjit.display.text import Table, printable, shortened
 from armjit.errors import MissingDependencyError
 from armjit.runtime.model import Model
 from armjit.runtime.profile import Profile

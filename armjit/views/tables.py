@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from armjit._text import Table, shortened
 from armjit.backends.interface import Placement
+from armjit.display.text import Table, shortened
 from armjit.runtime.model import Model
 from armjit.runtime.profile import Profile, Row
 from armjit.tensors import Quantization

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
-from armjit._files import replacing
-from armjit._text import Table, printable
+from armjit.display.text import Table, printable
 from armjit.errors import DataTypeError, InvalidArgumentError, LimitError, MissingDependencyError
+from armjit.system.files import replacing
 
 _SCROLLING = '<div style="max-height:42em;overflow:auto;margin:0.5em 0">{}</div>'
 _PAGE = """<!doctype html>

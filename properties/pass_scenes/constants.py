@@ -3,8 +3,8 @@
 import numpy as np
 
 from armjit.graph import Network
-from armjit.layers.late import Late
 from armjit.layers.reshaping import Reshape
+from armjit.layers.runtime_parameters import RuntimeParameters
 from armjit.layers.slicing import Pad, Slice, Splitter
 from armjit.tensors import DataType
 from properties.pass_scenes import layers
@@ -32,7 +32,7 @@ def constant_layer(s):
         s.net.transpose,
         s.net.convert_fp16_to_fp32,
         s.net.convert_fp32_to_fp16,
-        lambda x: s.net.add(Late(Reshape(), ("target",)), x, s.net.constant([-1])),
+        lambda x: s.net.add(RuntimeParameters(Reshape(), ("target",)), x, s.net.constant([-1])),
         lambda x: _branch(s, x),
         lambda x: s.net.variable("state", x.value),
         lambda x: x,
@@ -108,5 +108,5 @@ def constant_parameters(s):
     ]
     own = s.rescaled(x, s.flip())
     s.leaves(operation.type)
-    late = Late(operation, tuple(parameters))
+    late = RuntimeParameters(operation, tuple(parameters))
     return s.net.add_layer(late, [x, *tensors], [tuple(own.values()) or None]).outputs

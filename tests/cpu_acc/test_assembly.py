@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from armjit import Network, Quantization
-from armjit._system import LINUX, Platform
 from armjit.backends.cpu_acc import CpuAcc
 from armjit.backends.cpu_acc.compiler import Settings, configured
 from armjit.backends.cpu_acc.instruction_sets import InstructionSet
 from armjit.backends.cpu_acc.native import compiler, objects, target
+from armjit.system.platform import LINUX, Platform
 
 # The instruction for float32, for int8, and for uint8 weights that do not fit a signed byte.
 EXPECTED = {

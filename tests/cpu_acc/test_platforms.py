@@ -11,8 +11,6 @@ import numpy as np
 import pytest
 
 import armjit
-from armjit import _system
-from armjit._system import LINUX, MACOS, WINDOWS, Platform
 from armjit.backends.cpu_acc import CpuAcc, host
 from armjit.backends.cpu_acc.compiler import Settings, configured
 from armjit.backends.cpu_acc.instruction_sets import InstructionSet
@@ -22,6 +20,8 @@ from armjit.backends.cpu_acc.native.executor import service
 from armjit.backends.cpu_acc.native.memory import address_of
 from armjit.backends.cpu_acc.staging import I32
 from armjit.graph.evaluate import evaluate
+from armjit.system import platform as system
+from armjit.system.platform import LINUX, MACOS, WINDOWS, Platform
 from tests.backends.toys import sample
 
 PLATFORMS = [
@@ -100,7 +100,7 @@ def test_kernels_in_mach_o_give_the_right_results(monkeypatch):
     armjit.compile(every_kind_of_kernel(), threads=1)  # the executor calls the system, so it stays ours
     monkeypatch.setattr(host, "select", lambda name: select(name)._replace(platform=on_a_mac))
     monkeypatch.setattr(
-        _system, "function_address", lambda name, find=_system.function_address: find(name.lstrip("_"))
+        system, "function_address", lambda name, find=system.function_address: find(name.lstrip("_"))
     )
     model, x = armjit.compile(every_kind_of_kernel(), ["CpuAcc"], threads=1), sample((1, 16, 16, 8))
     assert all("apple" in kernel.llvm_ir() for kernel in model.workloads[0].kernels)
@@ -119,10 +119,10 @@ def test_a_function_of_libm_is_reached_from_any_distance():
             ret float %z
         }}"""
     code = linker.link(target.object_code(module, isa), "entry", isa.platform)
-    near, powf, ballast = loader.load(code).address, _system.function_address("powf"), []
+    near, powf, ballast = loader.load(code).address, system.function_address("powf"), []
     # Untouched pages fill the address space near libm, and a copy of their size then lands beyond them.
     while not ballast or abs(address_of(ballast[-1]) - powf) < 2**32 + 2**27:
-        ballast.append(np.frombuffer(_system.new_pages(2**25), np.uint8))
+        ballast.append(np.frombuffer(system.new_pages(2**25), np.uint8))
     far = loader.load(code._replace(image=code.image.ljust(2**25, b"\0"))).address
     assert abs(far - powf) > 2**32
     for address in (near, far):

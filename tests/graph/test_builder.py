@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from armjit._limits import limits
 from armjit.errors import ArmjitError, LayerValidationError, LimitError
 from armjit.graph import Network
 from armjit.graph.evaluate import evaluate
+from armjit.system.limits import limits
 from armjit.tensors import Quantization, TensorInfo
 
 WEIGHTS = np.ones((2, 3, 3, 3), np.float32)

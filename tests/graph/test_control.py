@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from armjit._limits import limits
 from armjit.errors import ArmjitError, LayerValidationError, LimitError
 from armjit.graph import Network
 from armjit.graph.evaluate import evaluate
 from armjit.graph.specialize import specialize
+from armjit.system.limits import limits
 
 
 def function(build, *shapes):

@@ -9,7 +9,7 @@ import numpy as np
 from armjit import ArmjitError, DataType, Network, TensorInfo
 from armjit.backends.cpu_acc import CpuAcc
 from armjit.backends.cpu_ref import CpuRef
-from armjit.graph.network import builder_methods
+from armjit.graph.builders import builder_methods
 from armjit.layers import activation, arithmetic, reduction, slicing
 from armjit.layers.boundary import Sink, Source
 from armjit.layers.parameters import field_types

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from armjit.graph.network import builder_methods
+from armjit.graph.builders import builder_methods
 from armjit.layers import layer_types
 from armjit.layers.parameters import field_types
 from tests.layers import support_table

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from armjit._source import Source
 from armjit.errors import FileAccessError
+from armjit.sources import Source
 
 
 def skip_if_out_of_reach(code):

@@ -9,8 +9,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 import armjit
-from armjit import _cache, _mapped
 from armjit.backends.cpu_ref import CpuRef
+from armjit.cache import entries, twins
 from armjit.runtime.planner import Planner
 from tests.backends.toys import sample
 from tests.conftest import posix_only
@@ -32,7 +32,7 @@ def planned(monkeypatch):
     return requests
 
 
-def entries(folder, kind="*"):
+def files_in(folder, kind="*"):
     return sorted(folder.glob(f"{kind}/*"))
 
 
@@ -53,23 +53,23 @@ def write_model(path, seed=0, rows=2, size=64, **saving):
 @posix_only
 @pytest.mark.parametrize("size", [0, 5, 2 << 20])
 def test_an_entry_comes_back_aligned_and_private(folder, size):
-    _cache.store("kind", "../key", [b"head", np.arange(size, dtype=np.uint8)])
-    data = _cache.load("kind", "../key")
+    entries.store("kind", "../key", [b"head", np.arange(size, dtype=np.uint8)])
+    data = entries.load("kind", "../key")
     assert data.readonly and bytes(data) == b"head" + np.arange(size, dtype=np.uint8).tobytes()
     assert np.frombuffer(data, np.uint8).ctypes.data % 64 == 0
-    (entry,) = entries(folder)
+    (entry,) = files_in(folder)
     assert [path.stat().st_mode & 0o777 for path in (folder, entry.parent, entry)] == [0o700, 0o700, 0o600]
     entry.chmod(0o666)
-    assert _cache.load("kind", "../key") is None
+    assert entries.load("kind", "../key") is None
 
 
 def test_an_entry_that_is_in_use_may_be_stored_again_and_evicted():
     """Windows refuses both while it is mapped."""
-    _cache.store("kind", "key", [payload := bytes(range(256)) * 8192])
-    in_use = _cache.load("kind", "key")
-    _cache.store("kind", "key", [payload])
-    assert _cache.load("kind", "key") == payload and _cache.usage()["kind"][0] == 1
-    _cache.evict()
+    entries.store("kind", "key", [payload := bytes(range(256)) * 8192])
+    in_use = entries.load("kind", "key")
+    entries.store("kind", "key", [payload])
+    assert entries.load("kind", "key") == payload and entries.usage()["kind"][0] == 1
+    entries.evict()
     assert in_use == payload
 
 
@@ -81,28 +81,28 @@ def test_a_model_may_be_saved_over_its_own_file(tmp_path):
 
 
 def test_any_damage_is_a_miss(folder):
-    _cache.store("kind", "other", [b"payloaf"])
-    (other,) = entries(folder)
-    _cache.store("kind", "key", [b"payload"])
-    (entry,) = set(entries(folder)) - {other}
+    entries.store("kind", "other", [b"payloaf"])
+    (other,) = files_in(folder)
+    entries.store("kind", "key", [b"payload"])
+    (entry,) = set(files_in(folder)) - {other}
     good = entry.read_bytes()
     flipped = [good[:i] + bytes([good[i] ^ 1]) + good[i + 1 :] for i in range(len(good))]
     for bad in [*flipped, *(good[:n] for n in range(len(good))), good + b"\0", other.read_bytes()]:
         entry.write_bytes(bad)
-        assert _cache.load("kind", "key") is None
+        assert entries.load("kind", "key") is None
 
 
 def test_the_entries_used_longest_ago_are_evicted(folder, monkeypatch):
     monkeypatch.setattr(armjit.limits, "cache_bytes", 3500)
     for key in "abc":
-        _cache.store("kind", key, [bytes(1000)])
-        os.utime(_cache._path("kind", key), (0, ord(key)))
+        entries.store("kind", key, [bytes(1000)])
+        os.utime(entries._path("kind", key), (0, ord(key)))
     (foreign := folder / "kind" / "notes.txt").write_bytes(bytes(5000))
-    _cache.load("kind", "a")
-    _cache.store("kind", "d", [bytes(1000)])
-    assert [key for key in "abcd" if _cache.load("kind", key)] == ["a", "c", "d"]
-    _cache.evict()
-    assert entries(folder) == [foreign] and _cache.usage() == {}
+    entries.load("kind", "a")
+    entries.store("kind", "d", [bytes(1000)])
+    assert [key for key in "abcd" if entries.load("kind", key)] == ["a", "c", "d"]
+    entries.evict()
+    assert files_in(folder) == [foreign] and entries.usage() == {}
 
 
 @pytest.mark.parametrize("fault", ["no folder", pytest.param("no home", marks=posix_only), "full disk"])
@@ -129,7 +129,7 @@ def test_each_damaged_entry_is_made_again(tmp_path, folder, planned):
     cold, warm = armjit.compile(path), armjit.compile(path.read_bytes())
     assert len(planned) == 1 and is_right(warm)
     assert (warm.inputs, warm.outputs, warm.placement) == (cold.inputs, cold.outputs, cold.placement)
-    for entry in [entry for kind in ("models", "plans", "weights") for entry in entries(folder, kind)]:
+    for entry in [entry for kind in ("models", "plans", "weights") for entry in files_in(folder, kind)]:
         good = entry.read_bytes()
         entry.write_bytes(good[:-9] + b"\xff" + good[-8:])
         assert is_right(armjit.compile(path))
@@ -141,7 +141,7 @@ def test_whatever_a_plan_depends_on_is_in_its_key(tmp_path, monkeypatch, planned
     changes = [
         lambda: None,
         lambda: write_model(path, seed=1),
-        lambda: monkeypatch.setattr(_cache, "source_digest", lambda: "edited"),
+        lambda: monkeypatch.setattr(entries, "source_digest", lambda: "edited"),
         lambda: monkeypatch.setattr(CpuRef, "fingerprint", lambda self: "another CPU"),
         lambda: monkeypatch.setattr(armjit.limits, "layers", 1000),
         lambda: options.update(winograd=False),
@@ -177,8 +177,8 @@ def test_shapes_share_their_weights_on_disk(tmp_path, folder, planned):
     for model in (armjit.compile(path) for _ in range(2)):
         assert model.inputs[0].shape == (None, 256) and model.placement[0].backend == "CpuAcc"
         assert all(is_right(model, rows) for rows in (20, 30, 40))
-    assert len(planned) == len(entries(folder, "plans")) == 3
-    assert _cache.usage()["weights"][1] < 1.5 * 256 * 256 * 4
+    assert len(planned) == len(files_in(folder, "plans")) == 3
+    assert entries.usage()["weights"][1] < 1.5 * 256 * 256 * 4
 
 
 @pytest.mark.parametrize("method", ["addition", "batch_mat_mul"])
@@ -199,11 +199,11 @@ def test_a_new_shape_after_a_warm_start_uses_the_mapped_weights(tmp_path, method
 
 
 def test_an_array_that_differs_anywhere_has_no_twin():
-    _mapped.remember(mapped := np.zeros(5000, np.float32))
+    twins.remember(mapped := np.zeros(5000, np.float32))
     other = mapped.copy()
-    assert _mapped.twin_of(other) is mapped
+    assert twins.twin_of(other) is mapped
     other[1] = -0.0
-    assert _mapped.twin_of(other) is other
+    assert twins.twin_of(other) is other
 
 
 @posix_only
@@ -245,4 +245,4 @@ def test_eight_cold_starts_share_a_folder(tmp_path, folder):
     children = [start(path, "CpuRef") for _ in range(8)]
     answers = {child.communicate()[0].split()[0] for child in children}
     assert answers == {armjit.compile(path, ["CpuRef"])(np.ones((2, 64), "f")).tobytes().hex()}
-    assert [entry.suffix for entry in entries(folder)] == [".armjit-entry"] * 3
+    assert [entry.suffix for entry in files_in(folder)] == [".armjit-entry"] * 3

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import armjit
-from armjit._cpus import usable_cpus
+from armjit.system.cpus import usable_cpus
 from tests.backends.toys import Toy, chain, reference, sample
 
 

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from armjit._locks import LateModule
-from armjit._system import host_platform
 from armjit.backends.cpu_acc import host
 from armjit.backends.cpu_acc.native import loader
 from armjit.backends.cpu_acc.native.checking import CheckedWorkload
 from armjit.backends.cpu_acc.native.executable import Executable
 from armjit.backends.cpu_acc.native.workload import NativeWorkload
 from armjit.backends.interface import Backend, BackendOptions, FusionRole
+from armjit.system.locks import LateModule
+from armjit.system.platform import host_platform
 from armjit.tensors import Array
 
 if TYPE_CHECKING:

@@ -16,8 +16,6 @@ from typing import Any
 
 import numpy as np
 
-from armjit._limits import limits
-from armjit._locks import uninterrupted
 from armjit.backends.cpu_acc.instruction_sets import InstructionSet
 from armjit.backends.cpu_acc.ir.buffers import FAULT, Address, Buffer
 from armjit.backends.cpu_acc.ir.calls import Call
@@ -27,6 +25,8 @@ from armjit.backends.cpu_acc.plan_memory import MemoryPlan
 from armjit.backends.cpu_acc.rounding import round_up
 from armjit.backends.cpu_acc.settings import Settings
 from armjit.errors import LimitError
+from armjit.system.limits import limits
+from armjit.system.locks import uninterrupted
 from armjit.tensors import Array
 
 _CYCLES_PER_PAUSE = 300_000_000

@@ -3,10 +3,10 @@
 import ctypes
 from functools import cache
 
-from armjit import _system
 from armjit.backends.cpu_acc.instruction_sets import NAMES, InstructionSet
 from armjit.backends.cpu_acc.native import loader
 from armjit.errors import InvalidArgumentError
+from armjit.system import platform as system
 
 _EMULATED = "emulated-"
 
@@ -44,8 +44,8 @@ cpuid:
 }"""
 
 
-def platform() -> _system.Platform:
-    found = _system.host_platform()
+def platform() -> system.Platform:
+    found = system.host_platform()
     assert found, "CpuAcc is not available here"
     return found
 
@@ -70,7 +70,7 @@ def _x86_features() -> set[str]:
 
 @cache
 def features() -> frozenset[str]:
-    return frozenset(_system.arm_features() if platform().is_arm else _x86_features())
+    return frozenset(system.arm_features() if platform().is_arm else _x86_features())
 
 
 def available() -> list[str]:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from armjit._system import Platform
+from armjit.system.platform import Platform
 
 _AVX2 = ("avx2", "fma", "f16c", "bmi2")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")

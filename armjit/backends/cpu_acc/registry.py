@@ -54,9 +54,9 @@ from armjit.layers import (
     spectral,
 )
 from armjit.layers.composite import Composite
-from armjit.layers.late import Late
 from armjit.layers.operation import Infos, Operation
 from armjit.layers.recurrent import GruSequence, LstmSequence, RnnSequence
+from armjit.layers.runtime_parameters import RuntimeParameters
 from armjit.layers.sampling import GridSample
 from armjit.tensors import DataType, TensorInfo
 
@@ -283,7 +283,9 @@ def takes_activation(layer: Layer) -> bool:
 def refusal(layer: Layer, isa: InstructionSet) -> str | None:
     if isinstance(layer.operation, boundary.Source | boundary.Sink):
         return None
-    if isinstance(late := layer.operation, Late):  # asked before specialization, which will bind it
+    if isinstance(
+        late := layer.operation, RuntimeParameters
+    ):  # asked before specialization, which will bind it
         layer = replace(layer, operation=late.operation, inputs=layer.inputs[: -len(late.fields)])
     entry, operation, decomposition = entry_of(layer), layer.operation, decomposition_of(layer)
     if entry.refusal and (reason := entry.refusal(layer, operation)):

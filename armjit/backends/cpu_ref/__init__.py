@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from armjit._locks import uninterrupted
 from armjit.backends.interface import Backend, Workload
+from armjit.system.locks import uninterrupted
 from armjit.tensors import Array
 
 if TYPE_CHECKING:

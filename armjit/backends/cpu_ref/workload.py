@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from armjit._locks import uninterrupted
 from armjit.backends.layered import SequentialWorkload, Values
 from armjit.graph import Layer
+from armjit.system.locks import uninterrupted
 from armjit.tensors import Array
 
 

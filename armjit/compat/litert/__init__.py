@@ -11,7 +11,6 @@ from typing import Any, NoReturn
 import numpy as np
 
 import armjit
-from armjit._source import resolve
 from armjit.compat.litert._details import Details, operator_details
 from armjit.compat.litert._errors import also, raising
 from armjit.compat.litert._subgraph import LoadedSubgraph
@@ -19,6 +18,7 @@ from armjit.errors import InvalidArgumentError, ModelFormatError, UnsupportedErr
 from armjit.readers import is_tflite
 from armjit.readers.tflite.file import decode
 from armjit.readers.tflite.state import Handle
+from armjit.sources import Source
 from armjit.tensors import Array
 
 __all__ = ["Interpreter", "OpResolverType", "SignatureRunner", "load_delegate"]
@@ -88,7 +88,8 @@ class Interpreter:
         if experimental_delegates:
             raise UnsupportedError("armjit runs no delegates; leave experimental_delegates out")
         with raising(ValueError):
-            name, self._data, _ = resolve(source)
+            held = Source(source)
+            name, self._data = held.name, held.read()
             if not is_tflite(self._data):
                 raise ModelFormatError(f"{name} is no TFLite model; armjit.compile reads other formats")
             self._file = decode(self._data, name)

@@ -28,7 +28,7 @@ def _is_single(tensor: Tensor) -> bool:
 
 
 def _parameter_layers(network: Network) -> set[Layer]:
-    """The layers that late parameters come from. Rounding them would change shapes."""
+    """The layers that run-time parameters come from. Rounding them would change shapes."""
     found: set[Layer] = set()
     for layer in reversed(network.layers):
         exact = layer in found and not isinstance(layer.operation, Shape)

@@ -6,7 +6,6 @@ import numpy as np
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import ModelProto, TypeProto, ValueInfoProto
 
-from armjit._source import Source
 from armjit.errors import ArmjitError, ModelFormatError, UnsupportedError
 from armjit.graph import Network, Tensor
 from armjit.readers.onnx.constants import Constants, data_type_of, declared_shape, known_extents
@@ -15,6 +14,7 @@ from armjit.readers.onnx.functions import Functions, opsets_of
 from armjit.readers.onnx.operators.sequences import packed
 from armjit.readers.onnx.scope import MALFORMED, Reading, RefusalError, Scope, UndefinedError
 from armjit.readers.onnx.values import Packed, TensorSequence, Value
+from armjit.sources import Source
 from armjit.tensors import MAX_RANK
 
 __all__ = ["read_onnx"]

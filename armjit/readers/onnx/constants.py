@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-from armjit._source import Source
 from armjit.errors import FileAccessError, ModelFormatError, UnsupportedError
 from armjit.graph.layer import check_size
+from armjit.sources import Source
 from armjit.tensors import Array, DataType, Shape, TensorInfo
 
 _TYPES: dict[int, DataType] = {

@@ -4,8 +4,8 @@ from armjit.graph import Layer, Network, Tensor
 from armjit.graph.control import Control
 from armjit.layers.boundary import Sink
 from armjit.layers.conversion import Cast, ConvertFp16ToFp32, ConvertFp32ToFp16, Reinterpret
-from armjit.layers.late import Late
 from armjit.layers.operation import Movement
+from armjit.layers.runtime_parameters import RuntimeParameters
 from armjit.tensors import DataType, TensorInfo
 
 
@@ -26,7 +26,9 @@ def compute_in_float32(network: Network) -> None:
         return wide[x]
 
     for layer in network.layers:
-        operation = layer.operation.operation if isinstance(layer.operation, Late) else layer.operation
+        operation = (
+            layer.operation.operation if isinstance(layer.operation, RuntimeParameters) else layer.operation
+        )
         if not any(map(_is_half, (*layer.inputs, *layer.outputs))):
             continue
         if isinstance(operation, ConvertFp32ToFp16):

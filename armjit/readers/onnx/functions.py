@@ -6,10 +6,10 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, OperatorSetIdProto, TypeProto, helper
 
-from armjit._limits import limits
 from armjit.errors import LimitError, ModelFormatError, UnsupportedError
 from armjit.readers.onnx.constants import code_of
 from armjit.readers.onnx.lowering import lowerings
+from armjit.system.limits import limits
 from armjit.tensors import TensorInfo
 
 OLDEST_OPSET = 7

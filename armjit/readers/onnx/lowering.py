@@ -19,10 +19,10 @@ from typing import Any, Literal, TypeAlias, TypeVar, Union, get_args, get_origin
 
 from onnx import AttributeProto, GraphProto, SparseTensorProto, TensorProto, helper
 
-from armjit._locks import uninterrupted
 from armjit.errors import ModelFormatError
 from armjit.graph import Tensor
 from armjit.readers.onnx.values import Value
+from armjit.system.locks import uninterrupted
 from armjit.tensors import Dims
 
 MICROSOFT = "com.microsoft"

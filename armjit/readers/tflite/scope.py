@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from armjit._limits import limits
 from armjit.errors import ArmjitError, LimitError, ModelFormatError, UnsupportedError
 from armjit.graph import Network, Tensor
 from armjit.layers.boundary import Constant
@@ -12,6 +11,7 @@ from armjit.readers.tflite.file import ModelFile, OperatorRecord
 from armjit.readers.tflite.node import CONVERTERS, Node, require
 from armjit.readers.tflite.state import Handle, State, unique_name
 from armjit.readers.tflite.tensors import tensor_info, tensor_value
+from armjit.system.limits import limits
 from armjit.tensors import TensorInfo
 
 Value: TypeAlias = Tensor | Handle

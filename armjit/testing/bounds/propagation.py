@@ -11,11 +11,11 @@ from armjit.layers.activation import Activation, ElementwiseUnary
 from armjit.layers.arithmetic import Broadcasting
 from armjit.layers.boundary import Sink, Source
 from armjit.layers.convolution import Convolution2d
-from armjit.layers.late import Late
 from armjit.layers.operation import Movement, Operation
 from armjit.layers.pooling import Pooling2d
 from armjit.layers.reduction import ArgMinMax, Reduce
 from armjit.layers.resize import Resize
+from armjit.layers.runtime_parameters import RuntimeParameters
 from armjit.tensors import Array
 from armjit.testing.bounds import elementwise, sums
 from armjit.testing.bounds.estimate import Estimate, unknown_if_nan
@@ -52,7 +52,7 @@ def estimate_layer(layer: Layer, inputs: Sequence[Estimate], winograd: bool) -> 
     if layer.activation is not None:
         results = estimate_layer(dataclasses.replace(layer, activation=None), inputs, winograd)
         return estimate_layer(Layer(layer.activation, "", 0, layer.outputs, layer.outputs), results, winograd)
-    if isinstance(layer.operation, Late):
+    if isinstance(layer.operation, RuntimeParameters):
         count = len(inputs) - len(layer.operation.fields)
         operation = layer.operation.bound([x.value for x in inputs[count:]])
         layer, inputs = (

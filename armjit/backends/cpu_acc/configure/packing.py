@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from armjit._mapped import twin_of
 from armjit.backends.cpu_acc.ir.terms import dtype_of
 from armjit.backends.cpu_acc.ir.weights import Weights, aligned_copy
 from armjit.backends.cpu_acc.staging.dot import DotInstruction
+from armjit.cache.twins import twin_of
 from armjit.tensors import Array
 
 

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from armjit._mapped import twin_of
 from armjit.backends.cpu_acc.native.memory import aligned
+from armjit.cache.twins import twin_of
 from armjit.graph import Layer, Tensor
 from armjit.layers.convolution import Convolution
 from armjit.tensors import Array, Dims

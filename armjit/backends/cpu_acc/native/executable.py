@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from armjit._locks import uninterrupted
 from armjit.backends.cpu_acc.host import select
 from armjit.backends.cpu_acc.native import loader
 from armjit.backends.interface import Block
+from armjit.system.locks import uninterrupted
 from armjit.tensors import Array, Dims
 
 

@@ -9,9 +9,9 @@ depends on how far apart the system puts things in memory, and loading needs no 
 
 import struct
 
-from armjit._system import Platform
 from armjit.backends.cpu_acc.native.loader import LinkedCode
 from armjit.backends.cpu_acc.native.objects import Field, Relocation, read_object
+from armjit.system.platform import Platform
 
 IMPORTS = frozenset(
     {"memcpy", "memmove", "memset", "bzero", "__bzero", "__chkstk"}

@@ -14,10 +14,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from armjit import _cache, _system
-from armjit._locks import uninterrupted
 from armjit.backends.cpu_acc.instruction_sets import InstructionSet
 from armjit.backends.cpu_acc.native.memory import address_of, immortal_zeros
+from armjit.cache import entries
+from armjit.system import platform as system
+from armjit.system.locks import uninterrupted
 
 if TYPE_CHECKING:
     from armjit.backends.cpu_acc.kernels.arguments import Arguments
@@ -52,7 +53,7 @@ def fingerprint(isa: InstructionSet) -> str:
     """All that generated code depends on, beside its kernel. It bakes in the layout of Python's objects."""
     python = sys.implementation.cache_tag, object.__basicsize__, tuple.__basicsize__
     compilers = _version_digest("numba"), _version_digest("llvmlite")
-    return repr((isa, python, np.__version__, compilers, _cache.source_digest()))
+    return repr((isa, python, np.__version__, compilers, entries.source_digest()))
 
 
 def _version_digest(package: str) -> str:
@@ -69,7 +70,7 @@ def symbol_of(description: object, isa: InstructionSet) -> str:
 
 def find(symbol: str) -> Function | None:
     """A function that is loaded or in the cache."""
-    if symbol not in _functions and (entry := _cache.load(_CACHE_KIND, symbol)) is not None:
+    if symbol not in _functions and (entry := entries.load(_CACHE_KIND, symbol)) is not None:
         header, _, rest = bytes(entry).partition(b"\n")
         size, start, addresses = json.loads(header)
         _functions.setdefault(symbol, load(LinkedCode(rest[:size], start, addresses), rest[size:]))
@@ -98,7 +99,7 @@ def build_module(symbol: str, make_module: Callable[[], str], isa: InstructionSe
             compressed_ir = zlib.compress(module.encode(), 1)
             header = json.dumps([len(code.image), code.entry, code.addresses]).encode()
             _functions[symbol] = load(code, compressed_ir)
-            _cache.store(_CACHE_KIND, symbol, [header, b"\n", code.image, compressed_ir])
+            entries.store(_CACHE_KIND, symbol, [header, b"\n", code.image, compressed_ir])
         return _functions[symbol]
 
 
@@ -109,7 +110,7 @@ def load(code: LinkedCode, compressed_ir: bytes = b"") -> Function:
     start = address_of(pages)
     for place, function, offset in code.addresses:
         struct.pack_into(
-            "<Q", pages.data, place, (_system.function_address(function) if function else start) + offset
+            "<Q", pages.data, place, (system.function_address(function) if function else start) + offset
         )
-    _system.make_executable(start, len(pages))
+    system.make_executable(start, len(pages))
     return Function(start + code.entry, compressed_ir)

@@ -5,8 +5,8 @@ import mmap
 
 import numpy as np
 
-from armjit import _system
 from armjit.backends.cpu_acc.rounding import round_up
+from armjit.system import platform as system
 from armjit.tensors import Array
 
 _HUGE_PAGE = 2 << 20
@@ -26,7 +26,7 @@ def aligned(size: int) -> Array:
 
 def immortal_zeros(size: int) -> Array:
     """Whole pages that are never freed, since workers may still be using them while Python exits."""
-    pages = np.frombuffer(_system.new_pages(size), np.uint8)
+    pages = np.frombuffer(system.new_pages(size), np.uint8)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(pages))
     return pages
 
@@ -35,9 +35,9 @@ def guarded(size: int, at_end: bool) -> Array:
     """Bytes whose start, or end, touches a page that faults on any access."""
     page = mmap.PAGESIZE
     inner = round_up(size, page)
-    room = np.frombuffer(_system.new_pages(inner + 2 * page), np.uint8)
+    room = np.frombuffer(system.new_pages(inner + 2 * page), np.uint8)
     for offset in (0, page + inner):
-        _system.make_inaccessible(address_of(room) + offset, page)
+        system.make_inaccessible(address_of(room) + offset, page)
     start = page + inner - size if at_end else page
     return room[start : start + size]
 

@@ -5,11 +5,11 @@ import threading
 from collections.abc import Callable
 from functools import cache
 
-from armjit import _system
-from armjit._locks import uninterrupted
 from armjit.backends.cpu_acc import host
 from armjit.backends.cpu_acc.native import abi, loader
 from armjit.backends.cpu_acc.native.memory import address_of, immortal_zeros
+from armjit.system import platform as system
+from armjit.system.locks import uninterrupted
 
 Walk = Callable[[ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, tuple[object, ...]], None]
 
@@ -28,7 +28,7 @@ def _service(name: str) -> int:
 def _call_python(name: str, *arguments: int) -> int:
     """A function of Python's C API whose arguments and result are words."""
     prototype = ctypes.PYFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * len(arguments))
-    return int(prototype(_system.function_address(name))(*arguments))
+    return int(prototype(system.function_address(name))(*arguments))
 
 
 @cache
@@ -46,7 +46,7 @@ class Pool:
         self._words = immortal_zeros(abi.SHARES + threads * abi.LINE).view("i8")
         self.address = address_of(self._words)
         self._reset()
-        _system.at_fork(after_in_child=self._reset)
+        system.at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
         self.started, self._starting = False, threading.Lock()

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from armjit._locks import uninterrupted
 from armjit.backends.cpu_acc.native import abi, services
 from armjit.backends.cpu_acc.native.executable import Executable, KernelRecord
 from armjit.backends.cpu_acc.native.memory import address_of, aligned
 from armjit.backends.cpu_acc.rounding import round_up
 from armjit.backends.interface import Peak, Workload
 from armjit.errors import IndexOutOfRangeError
+from armjit.system.locks import uninterrupted
 from armjit.tensors import Array, DataType
 
 _SCRATCH, _SCRATCH_BYTES, _POOL, _STAMPS, _TRIALS = map(

@@ -8,9 +8,9 @@ from armjit.graph.control import Control
 from armjit.layers.boundary import Source
 from armjit.layers.contraction import Contraction
 from armjit.layers.conversion import ConvertFp16ToFp32, ConvertFp32ToFp16, Dequantize
-from armjit.layers.late import Late
 from armjit.layers.operation import Operation
 from armjit.layers.reshaping import Reordering, Shape
+from armjit.layers.runtime_parameters import RuntimeParameters
 from armjit.layers.special import Debug
 from armjit.optimizer.passes.driver import Replacement, rewrite
 from armjit.optimizer.passes.edit import Declined, Edit, insist
@@ -20,7 +20,16 @@ _FREE_ELEMENTS = 1 << 16
 """A result of up to this size is always kept."""
 _GROWN_ELEMENTS = 1 << 24
 """Nothing grows beyond this size. Below it, weights may be padded or multiplied out, but not broadcast."""
-_LEFT_TO_OTHERS = (Source, Control, Debug, Late, Dequantize, Reordering, ConvertFp16ToFp32, ConvertFp32ToFp16)
+_LEFT_TO_OTHERS = (
+    Source,
+    Control,
+    Debug,
+    RuntimeParameters,
+    Dequantize,
+    Reordering,
+    ConvertFp16ToFp32,
+    ConvertFp32ToFp16,
+)
 
 
 def _precompute(edit: Edit, layer: Layer) -> Replacement:
@@ -89,8 +98,8 @@ def fold_shape(edit: Edit, layer: Layer, shape: Shape) -> Replacement:
     return edit.constant(shape.describe(info.dims), layer.outputs[0].info) if info.is_static else None
 
 
-@rewrite("BindLateParameters", Late)
-def bind_late_parameters(edit: Edit, layer: Layer, late: Late) -> Replacement:
+@rewrite("BindLateParameters", RuntimeParameters)
+def bind_late_parameters(edit: Edit, layer: Layer, late: RuntimeParameters) -> Replacement:
     """Parameters that come from constant tensors become plain parameters."""
     count = len(layer.inputs) - len(late.fields)
     values = [tensor.value for tensor in layer.inputs[count:] if tensor.value is not None]

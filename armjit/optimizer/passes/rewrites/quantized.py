@@ -16,13 +16,13 @@ from armjit.layers.blocks import Shuffling
 from armjit.layers.contraction import Contraction
 from armjit.layers.conversion import Cast, Dequantize, Quantize, Reinterpret
 from armjit.layers.gathering import Gather
-from armjit.layers.late import Late
 from armjit.layers.operation import Movement, Operation, to_real
 from armjit.layers.pooling import Pooling2d
 from armjit.layers.reduction import Reduce, Softmax
 from armjit.layers.repeating import Stack
 from armjit.layers.reshaping import Reordering, Reshape, Reshaping
 from armjit.layers.resize import Resize
+from armjit.layers.runtime_parameters import RuntimeParameters
 from armjit.layers.slicing import Concat, Pad, Splitter
 from armjit.optimizer.passes.driver import Replacement, rewrite
 from armjit.optimizer.passes.edit import Declined, Edit, insist, only_watches
@@ -68,7 +68,7 @@ def _may_pick_from_nothing(layer: Layer) -> bool:
     """
     operation, x = unbound(layer), layer.inputs[0]
     if isinstance(operation, Pooling2d) and operation.function == "Max":
-        return isinstance(layer.operation, Late) or not always_sees_image(operation, x)
+        return isinstance(layer.operation, RuntimeParameters) or not always_sees_image(operation, x)
     return isinstance(operation, Reduce) and operation.function in ("Max", "Min") and is_empty(x)
 
 
@@ -79,7 +79,7 @@ def _selected_inputs(layer: Layer) -> list[Tensor]:
         return layer.inputs[:1] if operation.function == "Max" and not _may_pick_from_nothing(layer) else []
     if isinstance(operation, Resize):
         return layer.inputs[:1] if operation.method == "NearestNeighbor" else []
-    late = layer.operation.fields if isinstance(layer.operation, Late) else ()
+    late = layer.operation.fields if isinstance(layer.operation, RuntimeParameters) else ()
     return [] if "value" in late else moved_inputs(layer)
 
 
@@ -92,7 +92,7 @@ def _moved_first(edit: Edit, layer: Layer, sources: Sequence[Tensor], conversion
     return [edit.add(conversion, new, like=old.info, name=name) for new, old in pairs]
 
 
-@rewrite("MoveDequantizeDown", Movement, Pooling2d, Resize, Late)
+@rewrite("MoveDequantizeDown", Movement, Pooling2d, Resize, RuntimeParameters)
 def sink_dequantize(edit: Edit, layer: Layer, operation: Operation) -> Replacement:
     """Elements are moved, or picked, while they are still quantized. So a table is never expanded."""
     if not layer.inputs or not _stored(layer.inputs[0]):
@@ -154,7 +154,7 @@ def gather_first(edit: Edit, layer: Layer, gather: Gather) -> Replacement:
     return edit.instead(ElementwiseBinary("Mul"), centred, for_rows(scales), name=widened.producer.name)
 
 
-@rewrite("MoveReinterpretDown", Movement, Pooling2d, Resize, Late)
+@rewrite("MoveReinterpretDown", Movement, Pooling2d, Resize, RuntimeParameters)
 def sink_reinterpret(edit: Edit, layer: Layer, operation: Operation) -> Replacement:
     """Plain integers that were quantized a moment ago, and will be again, are moved as quantized ones."""
     if not layer.inputs or not made_by(layer.inputs[0], Reinterpret):

@@ -8,7 +8,7 @@ from armjit.layers.parameters import conformed, field_types
 from armjit.tensors import Array, Dims, Shape
 
 
-class Late(Operation):
+class RuntimeParameters(Operation, saved_as="Late"):
     """`operation`, with the parameters named in `fields` taken from the last inputs.
 
     It becomes the plain operation as soon as those values are known, which is usually when the
@@ -28,7 +28,10 @@ class Late(Operation):
     def check(self, inputs: Infos, outputs: Infos) -> None:
         least, most = self.operation.arity
         require(self.fields and least <= len(inputs) - len(self.fields) <= most, "it lacks inputs")
-        require(not isinstance(self.operation, Late | Source | Sink), "it cannot have late parameters")
+        require(
+            not isinstance(self.operation, RuntimeParameters | Source | Sink),
+            "it cannot have run-time parameters",
+        )
         known = field_types(type(self.operation)).keys() & self.fields
         require(len(known) == len(self.fields), f"{self.fields} are not all parameters of it, once each")
 

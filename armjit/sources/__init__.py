@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TypeAlias
 
-from armjit._locks import uninterrupted
-from armjit._source import hub
-from armjit._source.held import HeldFile
 from armjit.errors import ArmjitError, DataTypeError, FileAccessError, MissingFileError, ModelFormatError
+from armjit.sources import hub
+from armjit.sources.held import HeldFile
+from armjit.system.locks import uninterrupted
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 
@@ -43,7 +43,7 @@ class Source:
             self.file = HeldFile(path := os.path.join(os.getcwd(), path) if not os.path.isabs(path) else path)
             if inner:
                 with uninterrupted():
-                    from armjit._source.bundles import extract
+                    from armjit.sources.bundles import extract
 
                 self.file = HeldFile(extract(self.file.read(), outer, inner))
             else:
@@ -116,8 +116,3 @@ def _is_within(path: str, folder: str) -> bool:
         # A repository has blobs of its own, and the cache has those that several repositories share.
         allowed += [os.path.join(repository, "blobs"), os.path.join(os.path.dirname(repository), "blobs")]
     return any(path.startswith(os.path.join(each, "")) for each in allowed)
-
-
-def resolve(source: "ModelSource | Source") -> tuple[str, bytes, None]:
-    source = source if isinstance(source, Source) else Source(source)
-    return source.name, source.read(), None

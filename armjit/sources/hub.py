@@ -3,8 +3,8 @@
 import posixpath
 import re
 
-from armjit._locks import uninterrupted
 from armjit.errors import FileAccessError, InvalidArgumentError, MissingDependencyError, MissingFileError
+from armjit.system.locks import uninterrupted
 
 SCHEME = "hf://"
 

@@ -6,8 +6,8 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from armjit._limits import limits
 from armjit.errors import LimitError, MissingFileError, ModelFormatError
+from armjit.system.limits import limits
 
 MODEL_SUFFIXES = (".tflite", ".onnx", ".armjit")
 _BUNDLE_SUFFIXES = (".task", ".zip")

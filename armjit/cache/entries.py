@@ -17,9 +17,9 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from armjit._limits import limits
-from armjit._locks import uninterrupted
-from armjit._system import is_private, map_file
+from armjit.system.limits import limits
+from armjit.system.locks import uninterrupted
+from armjit.system.platform import is_private, map_file
 
 ALIGNMENT = 64
 
@@ -49,7 +49,7 @@ def folder() -> str:
 @cache
 def source_digest() -> str:
     """Changes with any of armjit's source, so that no entry outlives the code that made it."""
-    digest, package = xxhash.xxh3_128(), os.path.dirname(__file__)
+    digest, package = xxhash.xxh3_128(), os.path.dirname(os.path.dirname(__file__))
     for parent, folders, names in os.walk(package):
         folders[:] = sorted(set(folders) - {"__pycache__"})
         for name in sorted(names):

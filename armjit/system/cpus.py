@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 
-from armjit._system import allowed_cpus
+from armjit.system.platform import allowed_cpus
 
 
 def usable_cpus(root: str = "/") -> int:

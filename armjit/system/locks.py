@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from armjit._system import at_fork
+from armjit.system.platform import at_fork
 
 
 class ForkSafeLock:

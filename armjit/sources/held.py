@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from armjit._system import OPEN_FILES_ARE_LOCKED, map_file
+from armjit.system.platform import OPEN_FILES_ARE_LOCKED, map_file
 from armjit.tensors import Array
 
 _COPIED_BYTES = 1 << 20

@@ -1,0 +1,1 @@
+"""What armjit needs of the process and the operating system, and the limits on what it takes from them."""
