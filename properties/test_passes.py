@@ -19,6 +19,7 @@ from armjit.layers.activation import Activation
 from armjit.layers.arithmetic import ElementwiseBinary
 from armjit.layers.conversion import Dequantize, Reinterpret
 from armjit.layers.convolution import Convolution
+from armjit.layers.operation import Operation
 from armjit.layers.reshaping import Reordering, Reshaping
 from armjit.optimizer.passes import default_passes
 from armjit.optimizer.passes.driver import Rewrite
@@ -97,6 +98,10 @@ def parameters(layers):
         for field in fields(operation):
             owner = next(kind for kind in bases if field.name in inspect.get_annotations(kind))
             yield f"{owner.type}.{field.name}", getattr(operation, field.name)
+
+
+def vars_of(operation):
+    return {field.name: getattr(operation, field.name) for field in fields(operation)}
 
 
 def open_batch(shape):
@@ -180,6 +185,18 @@ def test_a_layer_is_not_taken_in_if_others_read_it_or_it_has_a_hint_or_an_activa
                 twin_of(layer, network).activation = Activation("Linear", 0.5, 0.25)
                 kept = [each.guid for each in alone(step, stage, network)[0].layers]
                 assert layer.guid in kept, f"{layer} has an activation, with {stage}"
+
+
+def test_a_user_s_subclass_is_never_taken_for_its_base(scene, hits):
+    """It may compute anything, so only passes that use its own reference may do away with it."""
+    step = find_pass(scene.name)
+    for stage in hits[:EXAMPLES] if isinstance(step, Rewrite) and Operation not in step.roots else ():
+        for layer in replaced(stage, alone(step, stage)[0]):
+            network, kind = stage.net.copy(), type(layer.operation)
+            subclass = type(f"My{kind.type}", (kind,), {"__module__": __name__}, abstract=True)
+            twin_of(layer, network).operation = subclass(**vars_of(layer.operation))
+            kept = alone(step, stage, network)[0].layers
+            assert subclass in [type(each.operation) for each in kept], f"{layer} is a user's, with {stage}"
 
 
 def test_a_pass_assumes_nothing_of_unknown_extents(scene, hits, near_misses):

@@ -1,6 +1,5 @@
 # Written by `python -m tests.layers.builder_types`. Most parameters take a tensor too, and so have no type.
 # mypy: allow-untyped-defs, allow-incomplete-defs
-# ruff: noqa: ANN001, ANN002
 from typing import Any, TypedDict, Unpack
 
 from armjit.graph.layer import Tensor

@@ -49,17 +49,8 @@ class OptimizedNetwork(Displayed):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """It travels as its network and options, and is optimized for the CPU where it lands."""
-        self.require_unedited()
+        require_unedited(self)
         return _optimize, (self.original, self.options)
-
-    def require_unedited(self) -> None:
-        """A model is compiled from `original`, anew for its shapes, so it would not have the edits."""
-        for layer, contents in zip_longest(self.layers, self._as_made):
-            if layer is None or _contents(layer) != contents:
-                raise InvalidArgumentError(
-                    f"the optimized network was edited, first at the {layer or contents[0]}; "
-                    "edit the Network before it is optimized, or give a rewrite in passes=[...]"
-                )
 
     @property
     def layers(self) -> list[Layer]:
@@ -69,6 +60,16 @@ class OptimizedNetwork(Displayed):
     def to_dot(self) -> str:
         """The graph in Graphviz's language, as Arm NN writes it."""
         return to_dot(self.graph)
+
+
+def require_unedited(optimized: OptimizedNetwork) -> None:
+    """A model is compiled from `original`, anew for its shapes, so it would not have the edits."""
+    for layer, contents in zip_longest(optimized.layers, optimized._as_made):
+        if layer is None or _contents(layer) != contents:
+            raise InvalidArgumentError(
+                f"the optimized network was edited, first at the {layer or contents[0]}; "
+                "edit the Network before it is optimized, or give a rewrite in passes=[...]"
+            )
 
 
 def _contents(layer: Layer) -> tuple[object, ...]:

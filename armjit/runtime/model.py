@@ -302,7 +302,7 @@ def compile(
         if backends is not DEFAULT_BACKENDS or options:
             raise InvalidArgumentError("an optimized network has its backends and options; give only threads")
         threads = check_options(backends, threads, {}).threads
-        source.require_unedited()
+        optimize.require_unedited(source)
         return Model(optimize.checked_copy(source.original), source.options._replace(threads=threads))
     chosen = check_options(backends, threads, options)
     return Model(

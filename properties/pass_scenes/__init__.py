@@ -4,11 +4,11 @@ Each module that is imported here has the scenes for the optimizer's module of t
 """
 
 from properties.pass_scenes import (  # noqa: F401 - they register their scenes
+    annotations,
     constants,
     functions,
     groups,
     images,
-    marks,
     movement,
     norms,
     precision,

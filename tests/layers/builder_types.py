@@ -14,7 +14,6 @@ STUB = Path(__file__).resolve().parents[2] / "armjit" / "graph" / "builder_types
 START = """\
 # Written by `python -m tests.layers.builder_types`. Most parameters take a tensor too, and so have no type.
 # mypy: allow-untyped-defs, allow-incomplete-defs
-# ruff: noqa: ANN001, ANN002
 from typing import Any, TypedDict, Unpack
 
 from armjit.graph.layer import Tensor

@@ -1,12 +1,14 @@
 """The layer types as a whole: their names are promises, and the manual lists them."""
 
 import json
+import pydoc
 from pathlib import Path
 
+from armjit import Network
 from armjit.graph.builders import builder_methods
 from armjit.layers import layer_types
 from armjit.layers.parameters import field_types
-from tests.layers import support_table
+from tests.layers import builder_types, support_table
 
 ARM_NN = """
 Activation Addition ArgMinMax BatchMatMul BatchNormalization BatchToSpaceNd BroadcastTo Cast ChannelShuffle
@@ -38,3 +40,11 @@ def test_the_support_table_is_current():
 
 def test_each_type_has_an_example_in_the_table():
     assert [name for name, *cells in support_table.support() if not any(cells)] == []
+
+
+def test_the_signatures_for_editors_are_current():
+    assert builder_types.STUB.read_text() == builder_types.stub(), "run python -m tests.layers.builder_types"
+
+
+def test_help_shows_a_builder_method_s_signature():
+    assert "softmax(self, x, /, axis=-1, beta=1.0, *, name=''" in pydoc.plaintext.document(Network)

@@ -11,6 +11,7 @@ import pytest
 import armjit
 from armjit import errors
 from armjit.cli import COMMANDS, main
+from armjit.graph.builders import builder_methods
 from tests.manual.hub import skip_if_out_of_reach
 
 ROOT = Path(__file__).parents[2]
@@ -37,6 +38,8 @@ def test_examples_run(page, tmp_path):
     skip_if_out_of_reach(code)
     done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
+    for shown in re.findall(r"^```output\n(.*?)^```", PAGES[page], re.DOTALL | re.MULTILINE):
+        assert shown in done.stdout
 
 
 def test_links_lead_somewhere():
@@ -65,6 +68,7 @@ def test_the_reference_has_every_public_name():
     )
     for kind in kinds:
         names |= {name for name in [*vars(kind), *vars(kind).get("__annotations__", ())] if name[0] != "_"}
+    names -= set(builder_methods())  # docs/layers.md has these
     documented = set(re.findall(r"\w+", " ".join(re.findall("`[^`]+`", PAGES[DOCS / "api.md"]))))
     assert names - documented == set()
 

@@ -1,8 +1,8 @@
-"""CpuAcc's stages, in their order.
+"""CpuAcc's stages, in their order. A warm start needs none of them.
 
-A warm start needs none of them. docs/kernels.md follows a convolution through.
+    subgraph ─ decompose ─ schedule ─ lay out ─ configure ─ plan memory ─ bind ─▶ Executable
 
-subgraph ─ decompose ─ schedule ─ lay out ─ configure ─ plan memory ─ bind ─▶ Executable
+docs/kernels.md follows one convolution through them.
 """
 
 import numpy as np

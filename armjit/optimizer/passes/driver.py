@@ -149,7 +149,7 @@ def _checked(results: Any, candidate: Rewrite, edit: Edit) -> Sequence[Tensor]:
     layer, tensors = edit.root, results if isinstance(results, list | tuple) else [results]
     if len(tensors) != len(layer.outputs) or not all(isinstance(tensor, Tensor) for tensor in tensors):
         problem = f"gave {results!r}; return None, or a tensor for each of its {len(layer.outputs)} output(s)"
-    elif not all(map(edit.can_stand_in, tensors)):
+    elif not edit.can_stand_in(tensors):
         problem = "gave a tensor that is computed from that layer, or is another network's; use its inputs"
     else:
         return tensors

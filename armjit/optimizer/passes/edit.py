@@ -70,10 +70,11 @@ class Edit:
         """Leave the layer as it is, and give the trace this reason."""
         raise Declined(reason)
 
-    def can_stand_in(self, tensor: Tensor) -> bool:
-        """Whether the root's readers could read `tensor` instead, without a cycle through the new layers."""
-        read = [tensor, *(x for layer in self._created for x in layer.inputs)]
-        return tensor.producer in self._network and all(x.producer is not self.root for x in read)
+    def can_stand_in(self, tensors: Sequence[Tensor]) -> bool:
+        """Whether the root's readers could read these instead, without a cycle through the new layers."""
+        created = set(self._created)
+        unread = all(created.isdisjoint(output.consumers) for output in self.root.outputs)
+        return unread and all(x.producer is not self.root and x.producer in self._network for x in tensors)
 
     def twin(self) -> Layer | None:
         """Another layer that is equal to the root and has the same inputs."""

@@ -27,8 +27,9 @@ class Dispatch:
 
     def __str__(self) -> str:
         own = [field.name for field in fields(self)[len(fields(Dispatch)) :]]
-        details = "".join(f"\n  {name}: {getattr(self, name)}" for name in (*own, "epilogue"))
-        return f"{type(self).__name__} for {', '.join(self.layers)}{details}"
+        values = {name: getattr(self, name) for name in (*own, "epilogue")}
+        details = "".join(f"\n  {name}: {value}" for name, value in values.items() if value is not None)
+        return f"{type(self).__name__} for {', '.join(dict.fromkeys(self.layers))}{details}"
 
     @property
     def target(self) -> View:

@@ -60,7 +60,7 @@ class Term:
                 lines.append(f"{names[term]} = {term.operation}({operands})")
             else:
                 names[term] = str(term.operation if term.payload is None else term.payload)
-        return "; ".join(lines)
+        return "\n    ".join(lines) or names[self]
 
     def like(self, other: Operand) -> "Term":
         return other if isinstance(other, Term) else number(other, self.element)

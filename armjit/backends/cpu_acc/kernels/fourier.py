@@ -1,4 +1,8 @@
-"""The Fourier transform of real rows whose length is a power of two."""
+"""The Fourier transform of real rows whose length is a power of two.
+
+It takes rows of floats, and stores the first half of each row's spectrum. Rows are short and many, as in a
+spectrogram, so each lane of a vector has a row of its own and the butterflies need no shuffles.
+"""
 
 from dataclasses import dataclass
 

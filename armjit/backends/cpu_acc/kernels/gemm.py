@@ -1,4 +1,14 @@
-"""The kernel of convolutions, fully connected layers and matrix products: loops around the microkernel."""
+"""The kernel of convolutions, fully connected layers and matrix products: loops around the microkernel.
+
+It takes rows of data, weights that are packed in panels, and an epilogue, and stores the epilogue of each
+sum. A tile is a chunk of channels by a block of rows. Within it, a few rows at a time meet each panel, so
+those rows stay in the first-level cache and the chunk's weights in the second:
+
+              chunk 0           chunk 1
+            | panel | panel | | panel | panel |
+    block 0 |    tile 0     | |    tile 2     |
+    block 1 |    tile 1     | |    tile 3     |
+"""
 
 from dataclasses import dataclass
 
@@ -41,10 +51,7 @@ class GemmArguments(Arguments):
 
 @dataclass(frozen=True)
 class Gemm:
-    """Rows times weights, for each index of the batch axes. A tile is a chunk of channels by a block of rows.
-
-    A chunk's weights stay in the second-level cache while all rows pass, and the next chunk's are prefetched.
-    """
+    """Rows times weights, for each index of the batch axes. It prefetches the next chunk's weights."""
 
     microkernel: Microkernel
     epilogue: Expression

@@ -1,4 +1,9 @@
-"""Kernels that make each element from a few others: elementwise chains and copies, gathers, resizing."""
+"""Kernels that make each element from a few others: elementwise chains and copies, gathers, resizing.
+
+Each takes an expression that ends in a store, and the extents to run it over. Memory bounds their speed, so
+they differ in how they keep loads and stores contiguous. A tile is a block of rows and columns at one index
+of the outer axes.
+"""
 
 from dataclasses import dataclass
 
