@@ -6,11 +6,7 @@ spectrogram, so each lane of a vector has a row of its own and the butterflies n
 
 from dataclasses import dataclass
 
-from armjit.backends.cpu_acc.kernels.arguments import (
-    Arguments,
-    Integer,
-    Pointer,
-)
+from armjit.backends.cpu_acc.kernels.arguments import Arguments, Integer, Pointer
 from armjit.backends.cpu_acc.kernels.expression import Expression, Operands
 from armjit.backends.cpu_acc.kernels.kernel import block, sweep
 from armjit.backends.cpu_acc.staging import F32, I64, Code, Value

@@ -12,12 +12,7 @@ those rows stay in the first-level cache and the chunk's weights in the second:
 
 from dataclasses import dataclass
 
-from armjit.backends.cpu_acc.kernels.arguments import (
-    Arguments,
-    Integer,
-    Integers,
-    Pointer,
-)
+from armjit.backends.cpu_acc.kernels.arguments import Arguments, Integer, Integers, Pointer
 from armjit.backends.cpu_acc.kernels.expression import Cursor, Expression, Operands, evaluate, lanes_for
 from armjit.backends.cpu_acc.kernels.kernel import block, sweep, unravel
 from armjit.backends.cpu_acc.kernels.microkernel import Microkernel, MicrokernelArguments

@@ -7,13 +7,7 @@ of the outer axes.
 
 from dataclasses import dataclass
 
-from armjit.backends.cpu_acc.kernels.arguments import (
-    Arguments,
-    Integer,
-    Integers,
-    Pointer,
-    Pointers,
-)
+from armjit.backends.cpu_acc.kernels.arguments import Arguments, Integer, Integers, Pointer, Pointers
 from armjit.backends.cpu_acc.kernels.expression import Cursor, Expression, Operands
 from armjit.backends.cpu_acc.kernels.kernel import block, sweep, unravel
 from armjit.backends.cpu_acc.staging import F32, I64, Code, Value

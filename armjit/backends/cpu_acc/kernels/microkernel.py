@@ -15,12 +15,7 @@ in the image, and a list of offsets from there to the window's taps.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from armjit.backends.cpu_acc.kernels.arguments import (
-    UNUSED,
-    Arguments,
-    Integer,
-    Pointer,
-)
+from armjit.backends.cpu_acc.kernels.arguments import UNUSED, Arguments, Integer, Pointer
 from armjit.backends.cpu_acc.kernels.kernel import sweep, whole_or_rest
 from armjit.backends.cpu_acc.rounding import ceil_div
 from armjit.backends.cpu_acc.staging import I64, Code, Value, Variable

@@ -9,13 +9,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from armjit.backends.cpu_acc.kernels.arguments import (
-    Arguments,
-    Integer,
-    Integers,
-    Number,
-    Pointer,
-)
+from armjit.backends.cpu_acc.kernels.arguments import Arguments, Integer, Integers, Number, Pointer
 from armjit.backends.cpu_acc.kernels.expression import Cursor, Expression, Operands, maximum, minimum
 from armjit.backends.cpu_acc.kernels.kernel import block, sweep, unravel
 from armjit.backends.cpu_acc.staging import F32, I32, I64, Code, ElementType, Value, Variable

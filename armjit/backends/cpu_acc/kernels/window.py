@@ -14,12 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from armjit.backends.cpu_acc.kernels.arguments import (
-    Arguments,
-    Field,
-    Integer,
-    Pointer,
-)
+from armjit.backends.cpu_acc.kernels.arguments import Arguments, Field, Integer, Pointer
 from armjit.backends.cpu_acc.kernels.expression import Cursor, Expression, Operands, evaluate, maximum
 from armjit.backends.cpu_acc.kernels.kernel import block, unravel, whole_or_rest
 from armjit.backends.cpu_acc.kernels.microkernel import Microkernel, MicrokernelArguments

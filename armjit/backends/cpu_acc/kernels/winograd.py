@@ -13,11 +13,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from armjit.backends.cpu_acc.kernels.arguments import (
-    Arguments,
-    Integer,
-    Pointer,
-)
+from armjit.backends.cpu_acc.kernels.arguments import Arguments, Integer, Pointer
 from armjit.backends.cpu_acc.kernels.expression import Expression, Operands
 from armjit.backends.cpu_acc.kernels.kernel import block, sweep, unravel, whole_or_rest
 from armjit.backends.cpu_acc.kernels.microkernel import Microkernel, MicrokernelArguments

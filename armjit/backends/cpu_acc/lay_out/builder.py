@@ -8,11 +8,7 @@ from armjit.backends.cpu_acc.ir import terms
 from armjit.backends.cpu_acc.ir.dispatches import Dispatch, MapDispatch
 from armjit.backends.cpu_acc.ir.groups import Group
 from armjit.backends.cpu_acc.ir.terms import Term
-from armjit.backends.cpu_acc.ir.views import (
-    Encoding,
-    Space,
-    View,
-)
+from armjit.backends.cpu_acc.ir.views import Encoding, Space, View
 from armjit.backends.cpu_acc.lay_out.placement import Destinations, same_elements
 from armjit.backends.cpu_acc.settings import Settings
 from armjit.graph import Tensor

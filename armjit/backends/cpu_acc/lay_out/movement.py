@@ -8,12 +8,7 @@ from armjit.backends.cpu_acc.ir import terms
 from armjit.backends.cpu_acc.ir.dispatches import GatherDispatch, ResizeDispatch
 from armjit.backends.cpu_acc.ir.groups import Group
 from armjit.backends.cpu_acc.ir.terms import Term
-from armjit.backends.cpu_acc.ir.views import (
-    Space,
-    View,
-    order_for_reshape,
-    padded_groups,
-)
+from armjit.backends.cpu_acc.ir.views import Space, View, order_for_reshape, padded_groups
 from armjit.backends.cpu_acc.lay_out.builder import Builder
 from armjit.backends.cpu_acc.lay_out.placement import same_elements
 from armjit.backends.cpu_acc.staging.values import I64

@@ -7,10 +7,7 @@ import numpy as np
 from armjit.backends.cpu_acc.ir import terms
 from armjit.backends.cpu_acc.ir.groups import Group
 from armjit.backends.cpu_acc.ir.terms import Term
-from armjit.backends.cpu_acc.ir.views import (
-    Encoding,
-    View,
-)
+from armjit.backends.cpu_acc.ir.views import Encoding, View
 from armjit.backends.cpu_acc.ir.weights import aligned_copy
 from armjit.backends.cpu_acc.lay_out.builder import Builder, recoded
 from armjit.backends.cpu_acc.staging.dot import DotInstruction

@@ -7,9 +7,7 @@ computed straight into its part of that.
 from collections.abc import Callable
 from itertools import accumulate
 
-from armjit.backends.cpu_acc.ir.views import (
-    View,
-)
+from armjit.backends.cpu_acc.ir.views import View
 from armjit.graph import Layer, Tensor
 from armjit.layers.boundary import Output
 from armjit.layers.reshaping import Reordering, Reshaping

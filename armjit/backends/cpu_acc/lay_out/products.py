@@ -11,11 +11,7 @@ from armjit.backends.cpu_acc.ir import terms
 from armjit.backends.cpu_acc.ir.dispatches import GemmDispatch, Multiplication, Rows
 from armjit.backends.cpu_acc.ir.groups import Group
 from armjit.backends.cpu_acc.ir.terms import Term
-from armjit.backends.cpu_acc.ir.views import (
-    Encoding,
-    Space,
-    View,
-)
+from armjit.backends.cpu_acc.ir.views import Encoding, Space, View
 from armjit.backends.cpu_acc.ir.weights import Weights, aligned_copy
 from armjit.backends.cpu_acc.kernels.gemm import BATCH_AXES
 from armjit.backends.cpu_acc.lay_out import operands

@@ -84,12 +84,7 @@ def _kept_order(view: View, axes: Sequence[int], rank: int) -> Dims:
 
 
 def _reduce(
-    builder: Builder,
-    group: Group,
-    function: str,
-    element: ElementType,
-    axes: Sequence[int],
-    result: Term,
+    builder: Builder, group: Group, function: str, element: ElementType, axes: Sequence[int], result: Term
 ) -> ReductionDispatch:
     x = group.first.inputs[0]
     view, working = builder.view(x), terms.working_type(x.info)

@@ -5,11 +5,7 @@ import numpy as np
 from armjit.backends.cpu_acc.ir import terms
 from armjit.backends.cpu_acc.ir.dispatches import FourierDispatch
 from armjit.backends.cpu_acc.ir.groups import Group
-from armjit.backends.cpu_acc.ir.views import (
-    Encoding,
-    Space,
-    View,
-)
+from armjit.backends.cpu_acc.ir.views import Encoding, Space, View
 from armjit.backends.cpu_acc.lay_out.builder import Builder
 from armjit.backends.cpu_acc.staging.values import F32, F64
 from armjit.layers.activation import ElementwiseUnary

@@ -14,9 +14,7 @@ from armjit.backends.cpu_acc.ir import terms
 from armjit.backends.cpu_acc.ir.buffers import Buffer
 from armjit.backends.cpu_acc.ir.dispatches import Dispatch, Layout
 from armjit.backends.cpu_acc.ir.groups import Group, Schedule
-from armjit.backends.cpu_acc.ir.views import (
-    View,
-)
+from armjit.backends.cpu_acc.ir.views import View
 from armjit.backends.cpu_acc.ir.weights import fit_bytes
 from armjit.backends.cpu_acc.lay_out.builder import Builder
 from armjit.backends.cpu_acc.settings import Settings

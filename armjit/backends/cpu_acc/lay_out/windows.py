@@ -12,11 +12,7 @@ from armjit.backends.cpu_acc.ir.dispatches import WindowDispatch
 from armjit.backends.cpu_acc.ir.geometry import Geometry
 from armjit.backends.cpu_acc.ir.groups import Group
 from armjit.backends.cpu_acc.ir.terms import Term
-from armjit.backends.cpu_acc.ir.views import (
-    Space,
-    View,
-    image_order,
-)
+from armjit.backends.cpu_acc.ir.views import Space, View, image_order
 from armjit.backends.cpu_acc.ir.weights import Weights
 from armjit.backends.cpu_acc.lay_out import convolutions, operands
 from armjit.backends.cpu_acc.lay_out.builder import Builder

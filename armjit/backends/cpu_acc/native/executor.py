@@ -11,11 +11,7 @@ from functools import partial
 from typing import Any
 
 from armjit.backends.cpu_acc.ir.buffers import FAULT
-from armjit.backends.cpu_acc.kernels.arguments import (
-    Arguments,
-    Integer,
-    Pointer,
-)
+from armjit.backends.cpu_acc.kernels.arguments import Arguments, Integer, Pointer
 from armjit.backends.cpu_acc.kernels.kernel import Kernel
 from armjit.backends.cpu_acc.native import abi
 from armjit.backends.cpu_acc.staging import F64, I32, I64, POINTER, Code, Value
