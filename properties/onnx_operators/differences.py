@@ -95,7 +95,9 @@ def _(d, problem):
 
 @difference("Resize", "negative int8 values")
 def _(d, problem):
-    return "antialias" in d.attributes and d.inputs[0].dtype == np.int8
+    return ("antialias" in d.attributes or d.attributes.get("mode") == "cubic") and d.inputs[
+        0
+    ].dtype == np.int8
 
 
 @difference("DFT", "An inverse one-sided DFT")

@@ -163,7 +163,7 @@ def progression(d):
     dtype = np.dtype(d.dtype())
     if dtype.kind == "f":
         start, delta = d.pick(0, 1, -0.3, 0.1, 5), d.pick(1, 0.1, 0.01, -0.1, 0.3, -2, 1 / 3, 0.7)
-        limit = start + delta * d.pick(10, 3, 0, -2, 100, 7.5, 30)
+        limit = start + delta * d.pick(10, 3, 0, -2, 100, 7.5, 30, 5000)
     else:
         start, limit, delta = d.between(-9, 9), d.between(-9, 9), d.pick(1, -1, 2, -3, 20)
     d.node(*(np.array(n, dtype) for n in (start, limit, delta)))

@@ -70,6 +70,12 @@ INDICES = {
         ),
         [[0, 4, 1]],
     ),
+    "cubic bytes are rounded": (
+        Case(
+            'y = Resize<mode="cubic">(x, "", s)', {"x": u8([0, 9]).reshape(1, 2, 1, 1)}, {"s": [1, 2, 1, 1.0]}
+        ),
+        u8([0, 2, 7, 10]).reshape(1, 4, 1, 1),
+    ),
     "a grid of one column": (
         Case("y = AffineGrid(x, n)", {"x": np.eye(2, 3, dtype=f32)[None]}, {"n": [1, 1, 2, 1]}),
         [[[[0, -0.5]], [[0, 0.5]]]],

@@ -52,10 +52,12 @@ def _resize(node: Node, operation: Resize | Resample, x: Tensor, **late: Tensor 
     if isinstance(operation, Resize) and operation.method == "NearestNeighbor":
         y = node.layer(operation, x, **late)
     else:
-        # Blended integers are cut towards zero. Only against aliasing are they rounded, which the layer does.
-        x, rounds = node.reinterpret(x, None), isinstance(operation, Resample) and operation.antialias
-        real = x if x.info.data_type.is_float or rounds else node.cast(x, np.float32)
-        y = node.cast(node.layer(operation, real, **late), x.info.dtype)
+        # Linear blends of integers are cut towards zero. Others are rounded: with `antialias`, by the layer.
+        x, filtered = node.reinterpret(x, None), isinstance(operation, Resample) and operation.antialias
+        as_it_is = x.info.data_type.is_float or filtered
+        y = node.layer(operation, x if as_it_is else node.cast(x, np.float32), **late)
+        y = node.unary("Round", y) if operation.method == "Bicubic" and not as_it_is else y
+        y = node.cast(y, x.info.dtype)
     return node.expect_rank(y, x.info.rank)
 
 
