@@ -184,5 +184,5 @@ def annotate(network: Network, backend: Backend) -> None:
     for layer in layers:
         layer.kernel_group = layer.in_place = None
     for name, annotator in ANNOTATORS.items():
-        if {name, "annotations"}.isdisjoint(backend.options.disabled_passes):
+        if name not in (network.disabled_passes or ()):
             list(annotator(layers, backend))

@@ -1,7 +1,7 @@
 """What a backend provides."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
@@ -22,7 +22,6 @@ class BackendOptions:
     winograd: bool = True
     checking: bool = False
     """Guard every buffer and poison working memory, at some cost in speed."""
-    disabled_passes: tuple[str, ...] = ()
     own: Mapping[str, Any] = field(default_factory=dict, hash=False)
     """The backend's `option_defaults`, with what the user gave for it in `backend_options`."""
 
@@ -151,7 +150,8 @@ class Backend:
     """The options of its own that `backend_options` may set. It finds them in `self.options.own`."""
 
     def __init__(self, options: BackendOptions | None = None) -> None:
-        self.options = options or BackendOptions(own=self.option_defaults)
+        options = options or BackendOptions()
+        self.options = replace(options, own={**self.option_defaults, **options.own})
 
     @classmethod
     def is_available(cls) -> bool:

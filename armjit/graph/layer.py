@@ -1,7 +1,7 @@
 """The nodes and edges of a network."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -125,6 +125,12 @@ class Layer:
             )
         except ArmjitError as error:
             raise self.blame(error) from error
+
+    def unbound(self) -> "Layer":
+        """The layer without its run-time parameters, and so with its operation's defaults in their place."""
+        if not isinstance(wrapper := self.operation, RuntimeParameters):
+            return self
+        return replace(self, operation=wrapper.operation, inputs=self.inputs[: -len(wrapper.fields)])
 
     def require_shape(self, found: Shape, declared: Shape) -> None:
         if found != declared and not compatible(found, declared):

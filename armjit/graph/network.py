@@ -40,9 +40,13 @@ class Network(Graph, BuilderMethods, Displayed):
         self.declared_shapes: dict[str, tuple[int | str | None, ...]] = {}
         """What the file says of an input's or output's shape, with the names of symbolic extents."""
 
+        self.disabled_passes: frozenset[str] | None = None
+        """Set by the optimizer, for a backend that annotates layers of its own making. None before that."""
+
     def blank(self) -> "Network":
         empty = super().blank()
         empty.aliases, empty.declared_shapes = dict(self.aliases), dict(self.declared_shapes)
+        empty.disabled_passes = self.disabled_passes
         return empty
 
     def input(

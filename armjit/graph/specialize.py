@@ -49,7 +49,7 @@ def _constant(network: Network, value: Array, like: Tensor) -> Tensor:
 def _carry_over(network: Network, layer: Layer, tensors: dict[Tensor, Tensor], keep_guid: bool) -> None:
     """Add what `layer` amounts to, now that more is known of its inputs."""
     inputs, operation = [tensors[tensor] for tensor in layer.inputs], layer.operation
-    if isinstance(operation, Shape) and inputs[0].info.is_static:
+    if isinstance(operation, Shape) and operation.built_in and inputs[0].info.is_static:
         value = operation.describe(inputs[0].info.dims)
         tensors[layer.outputs[0]] = _constant(network, value, layer.outputs[0])
         return

@@ -1,6 +1,5 @@
 """Give each layer the first backend that accepts it."""
 
-import dataclasses
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,7 +9,6 @@ from armjit.backends.registry import BackendSet, listed
 from armjit.errors import OptimizationError
 from armjit.graph import Layer, Network, Tensor
 from armjit.layers.boundary import Constant, Sink, Source
-from armjit.layers.runtime_parameters import RuntimeParameters
 from armjit.optimizer.dependence import Dependence
 from armjit.optimizer.widening import Widener
 
@@ -111,9 +109,8 @@ class Assignment:
         if backend.id != "CpuRef" and not self._provisional:
             if not all(tensor.info.is_static for tensor in (*layer.inputs, *layer.outputs)):
                 return "its shapes depend on the data"
-        elif isinstance(operation, RuntimeParameters):
-            data = layer.inputs[: -len(operation.fields)]
-            layer = dataclasses.replace(layer, operation=operation.operation, inputs=data)
+        else:
+            layer = layer.unbound()
         return backend.refusal(layer)
 
     def _report(self, layer: Layer, choice: _Choice) -> None:

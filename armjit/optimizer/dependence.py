@@ -43,7 +43,8 @@ class Dependence:
         masks.update(zip([layer.outputs[0] for layer in network.input_layers], inputs, strict=True))
         for layer in network.layers:
             operation, read = layer.operation, [masks[tensor] for tensor in layer.inputs]
-            given = [0 if isinstance(operation, Shape) else reduce(or_, read, 0)] * len(layer.outputs)
+            reads_no_values = isinstance(operation, Shape) and operation.built_in
+            given = [0 if reads_no_values else reduce(or_, read, 0)] * len(layer.outputs)
             if isinstance(operation, RuntimeParameters):
                 self._wanted.add(reduce(or_, read[-len(operation.fields) :]))
             elif isinstance(operation, If):

@@ -39,7 +39,7 @@ class OptimizedNetwork(Displayed):
     trace: Trace
     original: Network
     options: Options
-    _as_made: list[tuple[object, ...]] = field(default_factory=list)
+    _as_made: list[tuple[object, ...]] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:
         self._as_made.extend(map(_contents, self.layers))
@@ -74,7 +74,8 @@ def require_unedited(optimized: OptimizedNetwork) -> None:
 
 def _contents(layer: Layer) -> tuple[object, ...]:
     tensors = [(tensor, tensor.info, id(tensor.value)) for tensor in (*layer.inputs, *layer.outputs)]
-    return layer, layer.name, layer.operation, layer.backend, layer.hint, layer.activation, tensors
+    annotations = layer.activation, layer.kernel_group, layer.in_place, layer.sub_tensors
+    return layer, layer.name, layer.operation, layer.backend, layer.hint, annotations, tensors
 
 
 class Optimizer:

@@ -55,9 +55,7 @@ class Options(NamedTuple):
 
     def start_backends(self) -> BackendSet:
         threads = self.threads or usable_cpus()
-        options = BackendOptions(
-            threads, self.instruction_set, self.winograd, self.checking, self.disabled_passes
-        )
+        options = BackendOptions(threads, self.instruction_set, self.winograd, self.checking)
         return BackendSet(self.backends, options, self.device, self.backend_options)
 
 

@@ -67,6 +67,7 @@ class Loader:
             workload, inputs, outputs = self._load_nested(layers[0]), layers[0].inputs, layers[0].outputs
         else:
             network, inputs, outputs = extract(layers)
+            network.disabled_passes = self._optimized.graph.disabled_passes
             # With its ends in the model's order, a lone workload can be called with no plan in between.
             inputs, network.input_layers = _reordered(inputs, network.input_layers, self._ranks)
             outputs, network.output_layers = _reordered(outputs, network.output_layers, self._ranks)

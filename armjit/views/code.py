@@ -6,10 +6,10 @@ from armjit.runtime.model import Model
 from armjit.views.view import Code, Folded, View, require
 
 
-def compiled_workloads(model: Model) -> list[Workload]:
-    """Those of the latest plan that show their code, as CpuAcc's do."""
+def compiled_workloads(model: Model, or_with_blocks: bool = False) -> list[Workload]:
+    """Those of the latest plan that show their code, as CpuAcc's do, or at least their memory."""
     require(model, Model)
-    if found := [each for each in model.workloads if each.has_code]:
+    if found := [each for each in model.workloads if each.has_code or (or_with_blocks and each.blocks)]:
         return found
     if model.workloads:
         raise InvalidArgumentError(

@@ -52,7 +52,7 @@ def arena(model: Model) -> View:
     """Where each tensor lies in CpuAcc's working memory, from its writer to its last reader."""
     blocks, steps, size = [], 0, 0
     # Each has an arena of its own, which is drawn above the one before.
-    for workload in compiled_workloads(model):
+    for workload in compiled_workloads(model, or_with_blocks=True):
         blocks += [
             b._replace(name=name, offset=b.offset + size, first=b.first + steps, last=b.last + steps)
             for b in workload.blocks

@@ -8,14 +8,16 @@ import numpy as np
 import pytest
 
 import armjit
+from armjit.backends.cpu_acc import CpuAcc
 from armjit.errors import DataTypeError, InvalidArgumentError, OptimizationError, UnknownNameError
 from armjit.layers import layer_types, repeating
 from armjit.layers.activation import Activation
 from armjit.layers.arithmetic import ElementwiseBinary
 from armjit.layers.composite import Composite
+from armjit.layers.normalization import L2Normalization
 from armjit.layers.operation import REGISTRY, Operation
 from armjit.layers.reduction import Softmax
-from armjit.layers.reshaping import Reshape
+from armjit.layers.reshaping import Reshape, Shape
 from armjit.optimizer.passes import default_passes
 
 X = np.linspace(-1, 1, 6, dtype=np.float32).reshape(2, 3)
@@ -172,3 +174,36 @@ def test_a_composite_runs_on_cpu_acc():
     model = armjit.compile(network_of(Swish()), ["CpuAcc"])
     np.testing.assert_allclose(model(X), X / (1 + np.exp(-X)), rtol=1e-6)
     assert len(model.workloads[0].kernels) == 1
+
+
+def test_a_subclass_of_shape_is_not_folded():
+    class Doubled(Shape):
+        def compute(self, arrays, inputs, outputs):
+            return [2 * super().compute(arrays, inputs, outputs)[0]]
+
+    assert armjit.compile(network_of(Doubled(), shape=(None, 3)))(X).tolist() == [4, 6]
+
+
+def test_a_composite_whose_parts_are_invalid_in_float16_still_runs():
+    class Shifted(Composite):
+        def wire(self, apply, inputs):
+            return [apply(ElementwiseBinary("Add"), *inputs, np.float32([1, 2, 3]))]
+
+    found = armjit.compile(network_of(Shifted()), float16=True)(X)
+    np.testing.assert_allclose(found, X + np.float32([1, 2, 3]), atol=1e-2)
+
+
+def test_lambdas_are_told_apart_and_see_only_layers_that_compute():
+    seen = []
+    passes = [lambda edit, layer, _: seen.append(layer.type), lambda edit, layer, _: edit.decline("no")]
+    trace = armjit.optimize(network_of(Softmax()), passes=passes).trace
+    assert set(seen) == {"Softmax"} and [step.rewrite for step in trace.declined] == ["<lambda> 2"]
+
+
+def test_passes_are_off_for_a_backend_that_is_given_as_an_instance():
+    network = network_of(Activation("TanH"), Activation("Abs"), repeating.Tile((1, 1)), L2Normalization())
+    counts = [
+        len(armjit.compile(network, [backend], disabled_passes=["NodeFusion"]).workloads[0].kernels)
+        for backend in ("CpuAcc", CpuAcc())
+    ]
+    assert counts[0] == counts[1] > len(armjit.compile(network).workloads[0].kernels)

@@ -5,7 +5,6 @@ refused. The one exception is a new Composite, which is what its wiring says.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from armjit.backends.cpu_acc import refusals
@@ -30,6 +29,7 @@ from armjit.backends.cpu_acc.settings import Settings
 from armjit.backends.cpu_acc.staging.vectors import converts_halves
 from armjit.backends.interface import FusionRole
 from armjit.backends.subgraph import extract
+from armjit.errors import ArmjitError
 from armjit.graph import Layer
 from armjit.layers import (
     activation,
@@ -56,7 +56,6 @@ from armjit.layers import (
 from armjit.layers.composite import Composite
 from armjit.layers.operation import Infos, Operation
 from armjit.layers.recurrent import GruSequence, LstmSequence, RnnSequence
-from armjit.layers.runtime_parameters import RuntimeParameters
 from armjit.layers.sampling import GridSample
 from armjit.tensors import DataType, TensorInfo
 
@@ -283,10 +282,7 @@ def takes_activation(layer: Layer) -> bool:
 def refusal(layer: Layer, isa: InstructionSet) -> str | None:
     if isinstance(layer.operation, boundary.Source | boundary.Sink):
         return None
-    if isinstance(
-        late := layer.operation, RuntimeParameters
-    ):  # asked before specialization, which will bind it
-        layer = replace(layer, operation=late.operation, inputs=layer.inputs[: -len(late.fields)])
+    layer = layer.unbound()  # it may be asked before specialization, which will bind the parameters
     entry, operation, decomposition = entry_of(layer), layer.operation, decomposition_of(layer)
     if entry.refusal and (reason := entry.refusal(layer, operation)):
         return reason
@@ -327,6 +323,9 @@ def _refusal_of_parts(layer: Layer, isa: InstructionSet) -> str | None:
     network = extract([layer]).network
     (twin,) = [each for each in network.layers if each.guid == layer.guid]
     assert _COMPOSITE.decomposition
-    Parts(network, twin).rebuild(_COMPOSITE.decomposition)
+    try:
+        Parts(network, twin).rebuild(_COMPOSITE.decomposition)
+    except ArmjitError as error:
+        return f"its parts are no valid layers: {error}"
     reasons = ((part, refusal(part, isa)) for part in network.layers if part is not twin)
     return next((f"its part {part.type} is refused: {reason}" for part, reason in reasons if reason), None)

@@ -47,6 +47,10 @@ def _readers_group(layer: Layer, group_of: dict[Layer, Group]) -> Group | None:
 
 
 def _takes(group: Group, producer: Group, settings: Settings) -> bool:
+    """Whether `group` computes `producer` itself.
+
+    It must be the only reader of that result, NodeFusion must be on, and its kernel must know how.
+    """
     reader, result = group.first, producer.result
     if reader.kernel_group is None or producer.first.kernel_group is None or result.consumers != [reader]:
         return False

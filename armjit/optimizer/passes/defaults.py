@@ -1,10 +1,16 @@
 """The order in which the passes run."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import Any
 
+from armjit.errors import OptimizationError
+from armjit.graph import Layer, Tensor
+from armjit.layers.boundary import Source
 from armjit.layers.operation import Operation
 from armjit.optimizer.passes import annotations, precision
-from armjit.optimizer.passes.driver import Rewrite, RewriteFunction
+from armjit.optimizer.passes.driver import Replacement, Rewrite, RewriteFunction
+from armjit.optimizer.passes.edit import Edit
 from armjit.optimizer.passes.manager import PassManager
 from armjit.optimizer.passes.rewrites import (
     constants,
@@ -29,7 +35,7 @@ _TIDYING = [
     redundancy.squash_transposes,
     redundancy.squash_reshapes,
     redundancy.merge_equal_layers,
-    constants.bind_late_parameters,
+    constants.bind_parameters,
     constants.fold_shape,
     constants.fold_constants,
     constants.fold_permute,
@@ -80,7 +86,7 @@ def default_passes(
     manager = PassManager()
     manager.append(redundancy.remove_dead_layers)
     # Users' rewrites see the network as it was read, and again as ours leave it.
-    added = [each if isinstance(each, Rewrite) else _for_all_layers(each) for each in users]
+    added = _as_rewrites(users)
     manager.append(added)
     # A contraction keeps a float result only once no Quantize can claim it, and quantized weights are
     # widened only once no contraction can.
@@ -101,5 +107,40 @@ def default_passes(
     return manager
 
 
-def _for_all_layers(function: RewriteFunction) -> Rewrite:
-    return Rewrite(getattr(function, "__name__", repr(function)), (Operation,), function)
+def _as_rewrites(functions: Sequence[RewriteFunction]) -> list[Rewrite]:
+    """Each is named after its function. Where names repeat, as those of lambdas do, they get numbers."""
+    rewrites, counts = [], Counter[str]()
+    for function in functions:
+        name = getattr(function, "__name__", repr(function))
+        counts[name] += 1
+        name += f" {counts[name]}" * (counts[name] > 1)
+        rewrites.append(
+            function
+            if isinstance(function, Rewrite)
+            else Rewrite(name, (Operation,), _checked(function, name))
+        )
+    return rewrites
+
+
+def _checked(function: RewriteFunction, name: str) -> RewriteFunction:
+    """It sees only layers that compute, and cannot damage the network by what it returns."""
+
+    def rewrite(edit: Edit, layer: Layer, operation: Operation) -> Replacement:
+        results: Any = None if isinstance(operation, Source) else function(edit, layer, operation)
+        tensors = results if isinstance(results, list | tuple) else [results]
+        if results is None:
+            return None
+        if len(tensors) != len(layer.outputs) or not all(isinstance(tensor, Tensor) for tensor in tensors):
+            problem = (
+                f"gave {results!r}; return None, or a tensor for each of its {len(layer.outputs)} output(s)"
+            )
+        elif not edit.can_stand_in(tensors):
+            problem = (
+                "gave a tensor that is computed from that layer, or is another network's; use its inputs"
+            )
+        else:
+            return tensors
+        raise OptimizationError(f"the rewrite {name}, at the {layer}, {problem}")
+
+    rewrite.__module__ = "user"
+    return rewrite

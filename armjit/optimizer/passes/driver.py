@@ -137,20 +137,8 @@ def _attempt(candidate: Rewrite, edit: Edit, trace: Trace) -> list[Layer] | None
         except LayerValidationError as error:
             raise Declined(f"its replacement is invalid: {error}") from error
         if results is not None:
-            return edit.commit(_checked(results, candidate, edit))
+            return edit.commit([results] if isinstance(results, Tensor) else results)
     except Declined as reason:
         trace.decline(candidate.name, layer, str(reason))
     edit.undo()
     return None
-
-
-def _checked(results: Any, candidate: Rewrite, edit: Edit) -> Sequence[Tensor]:
-    """A user's rewrite can get these wrong, and the network must not suffer from it."""
-    layer, tensors = edit.root, results if isinstance(results, list | tuple) else [results]
-    if len(tensors) != len(layer.outputs) or not all(isinstance(tensor, Tensor) for tensor in tensors):
-        problem = f"gave {results!r}; return None, or a tensor for each of its {len(layer.outputs)} output(s)"
-    elif not edit.can_stand_in(tensors):
-        problem = "gave a tensor that is computed from that layer, or is another network's; use its inputs"
-    else:
-        return tensors
-    raise OptimizationError(f"the rewrite {candidate.name}, at the {layer}, {problem}")

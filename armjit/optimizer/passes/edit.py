@@ -66,15 +66,21 @@ class Edit:
                     if reader not in inside and not (despite_watchers and only_watches(reader)):
                         raise Declined(f"{reader} also reads {layer}")
 
+    def is_disabled(self, name: str) -> bool:
+        return name in (self._network.disabled_passes or ())
+
     def decline(self, reason: str) -> NoReturn:
         """Leave the layer as it is, and give the trace this reason."""
         raise Declined(reason)
 
     def can_stand_in(self, tensors: Sequence[Tensor]) -> bool:
-        """Whether the root's readers could read these instead, without a cycle through the new layers."""
-        created = set(self._created)
-        unread = all(created.isdisjoint(output.consumers) for output in self.root.outputs)
-        return unread and all(x.producer is not self.root and x.producer in self._network for x in tensors)
+        """Whether the root's readers could read these instead: none of them is computed from the root."""
+        following, ahead = {self.root}, [self.root]
+        while ahead:
+            readers = {reader for tensor in ahead.pop().outputs for reader in tensor.consumers} - following
+            following |= readers
+            ahead += readers
+        return all(x.producer in self._network and x.producer not in following for x in tensors)
 
     def twin(self) -> Layer | None:
         """Another layer that is equal to the root and has the same inputs."""

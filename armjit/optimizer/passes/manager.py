@@ -49,7 +49,7 @@ class PassManager:
         """The passes' names by their group, which is named after the module that defines them."""
         found: dict[str, list[str]] = {}
         for name, each in self._known.items():
-            package, _, module = each.function.__module__.rpartition(".")
+            package, _, module = str(each.function.__module__).rpartition(".")
             found.setdefault(module if package.startswith(__package__) else "user", []).append(name)
         return found
 
@@ -61,7 +61,7 @@ class PassManager:
                 raise UnknownNameError(
                     f"no pass is named {name!r}; the nearest are {nearest}, the groups {list(self.groups)}"
                 )
-            self._disabled.update(self.groups.get(name, [name]))
+            self._disabled.update([name], self.groups.get(name, ()))
 
     def run(
         self, stage: str, network: Network, backends: Sequence[Backend] = (), trace: Trace | None = None
@@ -70,6 +70,7 @@ class PassManager:
         _require_stage(stage)
         context = Context(backends, trace or Trace())
         context.trace.begin(network)
+        network.disabled_passes = frozenset(self._disabled)
         for step in self._rounds:
             if isinstance(step, GraphPass):
                 if self._is_due(step, stage):

@@ -9,7 +9,6 @@ from armjit.layers.arithmetic import ElementwiseBinary
 from armjit.layers.boundary import MemCopy, MemImport
 from armjit.layers.operation import Movement, Operation, to_real
 from armjit.layers.pooling import Pooling2d
-from armjit.layers.runtime_parameters import RuntimeParameters
 from armjit.layers.special import Merge, Passing, Switch
 from armjit.tensors import TensorInfo
 
@@ -73,9 +72,7 @@ def keeps_elements(layer: Layer) -> bool:
 
 def is_pure(layer: Layer) -> bool:
     """Whether equal inputs are known to give equal results, so that it may run once for all."""
-    operation = (
-        layer.operation.operation if isinstance(layer.operation, RuntimeParameters) else layer.operation
-    )
+    operation = layer.unbound().operation
     return operation.has_reference and operation.repeatable
 
 
@@ -93,18 +90,13 @@ def always_sees_image(pool: Pooling2d, x: Tensor) -> bool:
 
 def unbound(layer: Layer) -> Operation:
     """The layer's operation, without regard to any run-time parameters. A user's class matches nothing."""
-    operation = (
-        layer.operation.operation if isinstance(layer.operation, RuntimeParameters) else layer.operation
-    )
+    operation = layer.unbound().operation
     return operation if operation.built_in else Operation()
 
 
 def data_inputs(layer: Layer) -> list[Tensor]:
     """The inputs that are no run-time parameters."""
-    operation = layer.operation
-    return (
-        layer.inputs[: -len(operation.fields)] if isinstance(operation, RuntimeParameters) else layer.inputs
-    )
+    return layer.unbound().inputs
 
 
 def moved_inputs(layer: Layer) -> list[Tensor]:

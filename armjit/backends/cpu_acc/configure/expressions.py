@@ -27,8 +27,12 @@ def express(term: Term) -> tuple[Expression, list[Operand | None]]:
 
 
 def _access(view: View, element: ElementType) -> tuple[Access, Operand]:
+    """How the code reaches a tensor, and the arguments that it needs for that.
+
+    A constant that is the same along all outer axes, such as a bias, needs no strides. Other tensors get them
+    even where they are unused, so that a layer with longer outer axes can share the code.
+    """
     *outer, lane = view.strides
-    # Only a constant is baked in as standing still: a result's outer axes may be longer in the next layer.
     varies = any(stride and extent > 1 for stride, extent in zip(outer, view.shape, strict=False))
     moves = varies or view.address.buffer.array is None
     pattern = "contiguous" if view.is_contiguous_along(-1) else "strided" if lane else "broadcast"

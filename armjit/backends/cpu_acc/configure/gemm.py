@@ -16,7 +16,7 @@ from armjit.backends.cpu_acc.configure.tiles import (
 )
 from armjit.backends.cpu_acc.ir.buffers import Address, constant
 from armjit.backends.cpu_acc.ir.calls import Call
-from armjit.backends.cpu_acc.ir.dispatches import GemmDispatch, Multiplication
+from armjit.backends.cpu_acc.ir.dispatches import GemmDispatch, GemmOperands
 from armjit.backends.cpu_acc.ir.views import View, offsets_of
 from armjit.backends.cpu_acc.kernels.gemm import BATCH_AXES, Gemm, GemmArguments
 from armjit.backends.cpu_acc.kernels.microkernel import Microkernel, MicrokernelArguments
@@ -30,7 +30,7 @@ _CACHE_BYTES_PER_CYCLE = 32
 """How fast weights arrive at best, which bounds a product of few rows."""
 
 
-class PreparedProduct(NamedTuple):
+class PreparedGemm(NamedTuple):
     """A multiplication's microkernel, and its weights as that reads them."""
 
     microkernel: Microkernel
@@ -44,7 +44,7 @@ class PreparedProduct(NamedTuple):
     """The terms in each sum."""
 
 
-def prepare_product(settings: Settings, work: Multiplication) -> PreparedProduct:
+def prepare_gemm(settings: Settings, work: GemmOperands) -> PreparedGemm:
     isa, dot, (start, taps, run), weights = settings.isa, work.dot, work.data, work.weights
     arguments, depth = MicrokernelArguments(run=run * dot.data.size), len(taps) * run
     if isinstance(weights, View):
@@ -60,10 +60,10 @@ def prepare_product(settings: Settings, work: Multiplication) -> PreparedProduct
     arguments.row_offsets = constant(np.concatenate([offsets, np.full(microkernel.rows, offsets[-1])]))
     if microkernel.windowed:
         arguments.taps, arguments.tap_count = constant(np.array(taps, np.int64)), len(taps)
-    return PreparedProduct(microkernel, arguments, *where, depth)
+    return PreparedGemm(microkernel, arguments, *where, depth)
 
 
-def _block_sizes(settings: Settings, product: PreparedProduct, shape: Dims, cycles: float) -> tuple[int, int]:
+def _block_sizes(settings: Settings, product: PreparedGemm, shape: Dims, cycles: float) -> tuple[int, int]:
     """The rows in a block and the channels in a chunk."""
     *batch, rows, channels = shape
     microkernel, planes, tiles = product.microkernel, math.prod(batch), tiles_for(settings.threads, cycles)
@@ -82,8 +82,8 @@ def _block_sizes(settings: Settings, product: PreparedProduct, shape: Dims, cycl
 
 
 def configure_gemm(settings: Settings, dispatch: GemmDispatch) -> Call[GemmArguments]:
-    isa, dot, data = settings.isa, dispatch.multiplication.dot, dispatch.multiplication.data.start
-    product = prepare_product(settings, dispatch.multiplication)
+    isa, dot, data = settings.isa, dispatch.operands.dot, dispatch.operands.data.start
+    product = prepare_gemm(settings, dispatch.operands)
     microkernel, (epilogue, operands) = product.microkernel, express(dispatch.epilogue)
     *batch, rows, channels = dispatch.target.shape
 

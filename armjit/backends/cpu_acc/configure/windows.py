@@ -1,7 +1,7 @@
 """The call of a depthwise convolution or a pool."""
 
 from armjit.backends.cpu_acc.configure.expressions import express, traffic_of
-from armjit.backends.cpu_acc.configure.gemm import prepare_product
+from armjit.backends.cpu_acc.configure.gemm import prepare_gemm
 from armjit.backends.cpu_acc.configure.packing import padded
 from armjit.backends.cpu_acc.configure.threads import share_out, tiles_for
 from armjit.backends.cpu_acc.configure.tiles import cycles_for, prefetch_step
@@ -71,7 +71,7 @@ def configure_window(settings: Settings, dispatch: WindowDispatch) -> Call[Windo
     isa, element, (down, across), work = settings.isa, dispatch.element, dispatch.slides, dispatch.producer
     (batch, _, _, channels), taps = dispatch.target.shape, down.kernel * across.kernel
     (source, source_operands), (epilogue, operands) = express(dispatch.source), express(dispatch.epilogue)
-    product = work and prepare_product(settings, work)
+    product = work and prepare_gemm(settings, work)
     vectors = ceil_div(channels, isa.lanes)
     vectors = product.microkernel.vectors if product else 2 if vectors > 4 else vectors
     chunk, pixels = vectors * isa.lanes, _pixels_at_once(across.count, element)

@@ -14,7 +14,7 @@ from armjit.graph import Network
 
 def decompose(subgraph: Network, backend: Backend) -> Network:
     """The optimizer has not seen the parts, so its backend passes run again on a network that has any."""
-    annotated = any(layer.kernel_group is not None for layer in subgraph.layers)
+    annotated = subgraph.disabled_passes is not None
     if annotated and not any(map(registry.decomposition_of, subgraph.layers)):
         return subgraph
     network = subgraph.copy()

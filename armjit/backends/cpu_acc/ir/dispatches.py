@@ -37,8 +37,8 @@ class Dispatch:
         return view
 
     def sources(self) -> list[Address]:
-        """What the kernel reads before its epilogue."""
-        return []
+        """What the kernel reads before its epilogue. The result never takes the memory of these."""
+        raise NotImplementedError
 
 
 @dataclass(kw_only=True, eq=False)
@@ -47,6 +47,9 @@ class MapDispatch(Dispatch):
 
     Its views have the target's shape; any axis may be the vector's.
     """
+
+    def sources(self) -> list[Address]:
+        return []
 
 
 class Rows(NamedTuple):
@@ -62,7 +65,7 @@ class Rows(NamedTuple):
         return f"rows at {self.start}, each of {len(self.taps)} x {self.run}"
 
 
-class Multiplication(NamedTuple):
+class GemmOperands(NamedTuple):
     dot: DotInstruction
     data: Rows
     weights: Weights | View
@@ -82,10 +85,10 @@ class Multiplication(NamedTuple):
 class GemmDispatch(Dispatch):
     """The epilogue's axes are three batch axes, the rows and the channels."""
 
-    multiplication: Multiplication
+    operands: GemmOperands
 
     def sources(self) -> list[Address]:
-        return self.multiplication.sources()
+        return self.operands.sources()
 
 
 @dataclass(kw_only=True, eq=False)
@@ -114,7 +117,7 @@ class WindowDispatch(Dispatch):
     weights: Weights | None
     source: Term
     """The input, on the same axes. With a producer it is that one's epilogue, on batch, pixel and channel."""
-    producer: Multiplication | None
+    producer: GemmOperands | None
 
     def sources(self) -> list[Address]:
         return _loaded(self.source) + (self.producer.sources() if self.producer else [])
@@ -130,7 +133,9 @@ class ReductionDispatch(Dispatch):
     function: str
     source: Term
     across: int
-    """How many lines a vector holds, or 0 if vectors lie along a line."""
+    """With 0, one line is reduced at a time, by vectors along it. Otherwise so many lines are reduced side
+    by side, one in each lane, which suits lines whose elements lie far apart.
+    """
     exponentials: Array | None = None
     scale: float | None = None
     epsilon: float | None = None

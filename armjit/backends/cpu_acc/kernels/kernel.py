@@ -19,7 +19,7 @@ class Kernel(Protocol[A_contra]):
 
     @property
     def name(self) -> str:
-        """For people, in profiles. Nothing depends on it."""
+        """For people, in profiles, which group kernels by its first word. No stage depends on it."""
 
     def emit(self, code: Code, arguments: A_contra, first: Value, last: Value, scratch: Value) -> None: ...
 

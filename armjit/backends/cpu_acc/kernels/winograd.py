@@ -1,7 +1,7 @@
 """3x3 convolution by Winograd's minimal filtering: F(2x2) needs 2.25 times fewer multiplies, F(4x4) 4 times.
 
-It takes a padded image and transformed weights. The output is cut into square patches, and a tile is a block
-of them, which goes through three steps in scratch memory:
+It takes an image, which it pads by itself, and transformed weights. The output is cut into square patches,
+and a tile is a block of them, which goes through three steps in scratch memory:
 
     patch with its border ─ transform ─▶ points ─ one GEMM for each point ─▶ sums ─ transform back ─▶ epilogue
 

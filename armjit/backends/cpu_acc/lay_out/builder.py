@@ -117,7 +117,7 @@ class Builder:
 
         return term.with_views(arrange)
 
-    def stored(self, term: Term, space: Space, target: View) -> Term:
+    def storing(self, term: Term, space: Space, target: View) -> Term:
         """A kernel's epilogue, which puts `term` into `target`. The space must be able to express that."""
         return self.arranged(terms.store(terms.encode(term, target.encoding), target), space)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from armjit.backends.cpu_acc.ir import terms
 from armjit.backends.cpu_acc.ir.buffers import constant
-from armjit.backends.cpu_acc.ir.dispatches import GemmDispatch, Multiplication, Rows, WinogradDispatch
+from armjit.backends.cpu_acc.ir.dispatches import GemmDispatch, GemmOperands, Rows, WinogradDispatch
 from armjit.backends.cpu_acc.ir.geometry import Geometry
 from armjit.backends.cpu_acc.ir.groups import Group
 from armjit.backends.cpu_acc.ir.terms import Term
@@ -36,9 +36,10 @@ def _padded_input(
 
 
 def _windows(data: View, shape: Geometry, batch_axes: int) -> Rows:
-    """A row for each window on padded data.
+    """The GEMM's left matrix: one row for each position of the window on the padded `data`.
 
-    Of batch, row and column, so many are batch axes, before the group.
+    The positions span image, row and column. The first `batch_axes` of those become batch axes of the GEMM,
+    and the rest its rows. The GEMM's third batch axis is always the convolution's group.
     """
     (down, across), (image, row, pixel, _) = shape.slides, data.strides
     row_step, column_step = row * down.dilation, pixel * across.dilation
@@ -66,14 +67,18 @@ def _direct_operands(
     return _padded_input(builder, group, shape, dot, pairs), weights, dot
 
 
-def by_image(builder: Builder, group: Group) -> Multiplication:
+def by_image(builder: Builder, group: Group) -> GemmOperands:
     """A convolution without groups, with the images as its first batch axis and all pixels as its rows."""
     shape = Geometry.of(group.first)
     data, weights, dot = _direct_operands(builder, group, shape, one_row=False)
-    return Multiplication(dot, _windows(data, shape, 1), weights, shape.channels, shape.pixels)
+    return GemmOperands(dot, _windows(data, shape, 1), weights, shape.channels, shape.pixels)
 
 
 def _result(builder: Builder, group: Group, shape: Geometry, sums: Term, flat: bool) -> tuple[Term, View]:
+    """The group's epilogue, and where its result goes.
+
+    The channels must be contiguous there. With `flat`, rows and columns must also merge into one axis.
+    """
     term = builder.epilogue(group, operands.rescaled(group.first, sums))
     batch, *pixel, channel = shape.order
     space = Space.grouped(group.result.info.dims, [[batch], pixel, [channel]])
@@ -85,7 +90,10 @@ def _result(builder: Builder, group: Group, shape: Geometry, sums: Term, flat: b
 
 
 def _groups_outside(epilogue: Term, index: tuple[slice, ...] = ()) -> Term:
-    """From [batch, batch, row, group, channel], or a part of that, to the axes of a GEMM's epilogue."""
+    """Move the group's axis in front of the rows, since the GEMM takes each group as a batch entry.
+
+    The views have the axes [batch, batch, row, group, channel]. `index` first picks a part of them.
+    """
     return epilogue.with_views(lambda view: view.indexed(index).transposed((0, 1, 3, 2, 4)))
 
 
@@ -102,9 +110,9 @@ def lay_out_convolution(builder: Builder, group: Group) -> None:
     choices = [(1, 1, batch * height * width), (batch, 1, height * width), (batch, height, width)]
     spaces = [Space(target.shape, shape.order, (*dims, shape.groups, shape.channels)) for dims in choices]
     batch_axes = next((n for n, space in enumerate(spaces) if space.holds([target, *term.views()])), 2)
-    epilogue = _groups_outside(builder.stored(term, spaces[batch_axes], target))
-    work = Multiplication(dot, _windows(data, shape, batch_axes), weights, shape.channels, tile_rows)
-    builder.add(GemmDispatch(multiplication=work, epilogue=epilogue))
+    epilogue = _groups_outside(builder.storing(term, spaces[batch_axes], target))
+    work = GemmOperands(dot, _windows(data, shape, batch_axes), weights, shape.channels, tile_rows)
+    builder.add(GemmDispatch(operands=work, epilogue=epilogue))
 
 
 def _lay_out_winograd(builder: Builder, group: Group, shape: Geometry, size: int) -> None:
@@ -123,7 +131,7 @@ def _lay_out_winograd(builder: Builder, group: Group, shape: Geometry, size: int
     if bias is not None:
         sums += operands.by_channel(bias.astype(terms.dtype_of(dot.sums)), layer.operation.channel_axes()[1])
     term, target = _result(builder, group, shape, sums, flat=False)
-    epilogue = builder.stored(term, Space.ordered(target.shape, shape.order), target)
+    epilogue = builder.storing(term, Space.ordered(target.shape, shape.order), target)
     builder.add(
         WinogradDispatch(
             data=data, weights=weights, dot=dot, slides=shape.slides, size=size, epilogue=epilogue
@@ -185,7 +193,7 @@ def lay_out_transposed(builder: Builder, group: Group) -> None:
     term, target = _result(builder, group, shape, terms.anchor(dot.sums), flat=False)
     height, width = (slide.size for slide in shape.slides)
     space = Space(target.shape, shape.order, (shape.batch, height, width, shape.groups, shape.channels))
-    epilogue = builder.stored(term, space, target)
+    epilogue = builder.storing(term, space, target)
     for down, across in itertools.product(*phases):
         top, left = down.first_input + pairs[0][0], across.first_input + pairs[1][0]
         data = padded.indexed((slice(None), slice(top, None), slice(left, None)))
@@ -193,6 +201,6 @@ def lay_out_transposed(builder: Builder, group: Group) -> None:
             data = _only_zeros(data, dot)
         weights = Weights.of_convolution(cache, layer, shape.groups, (down.taps or (0,), across.taps or (0,)))
         window = shape._replace(slides=[down.window(shape.slides[0]), across.window(shape.slides[1])])
-        work = Multiplication(dot, _windows(data, window, 2), weights, shape.channels, across.pixels)
+        work = GemmOperands(dot, _windows(data, window, 2), weights, shape.channels, across.pixels)
         outputs = _groups_outside(epilogue, (slice(None), down.outputs, across.outputs))
-        builder.add(GemmDispatch(multiplication=work, epilogue=outputs))
+        builder.add(GemmDispatch(operands=work, epilogue=outputs))

@@ -114,7 +114,7 @@ def lay_out_gather(builder: Builder, group: Group) -> None:
     target = builder.place(group.result, result_space.order, result_space.arrange)
     index_term = builder.arranged(terms.load(indices, I64), space(indices.shape, batch, positions, depth))
     source = builder.arranged(terms.load(data, element), space(data.shape, batch, outer, *extents, columns))
-    epilogue = builder.stored(term, result_space, target)
+    epilogue = builder.storing(term, result_space, target)
     builder.add(
         GatherDispatch(
             indices=index_term, source=source, number=len(builder.dispatches) + 1, epilogue=epilogue
@@ -158,7 +158,7 @@ def lay_out_resize(builder: Builder, group: Group) -> None:
         lambda view: (v := result_space.arrange(view)) and v.is_contiguous_along(-1),
     )
     source = builder.arranged(terms.load(data, element), space)
-    epilogue = builder.stored(term, result_space, target)
+    epilogue = builder.storing(term, result_space, target)
     builder.add(
         ResizeDispatch(source=source, tables=tables, blends=(blends[0], blends[1]), epilogue=epilogue)
     )

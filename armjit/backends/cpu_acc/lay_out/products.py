@@ -8,7 +8,7 @@ import numpy as np
 
 from armjit.backends.cpu_acc.configure.tiles import CACHE_LINE, unpacked_microkernel
 from armjit.backends.cpu_acc.ir import terms
-from armjit.backends.cpu_acc.ir.dispatches import GemmDispatch, Multiplication, Rows
+from armjit.backends.cpu_acc.ir.dispatches import GemmDispatch, GemmOperands, Rows
 from armjit.backends.cpu_acc.ir.groups import Group
 from armjit.backends.cpu_acc.ir.terms import Term
 from armjit.backends.cpu_acc.ir.views import Encoding, Space, View
@@ -136,8 +136,8 @@ def _with_constant_matrix(builder: Builder, group: Group, layer: Layer) -> None:
         group.result, space.order, lambda view: view.is_contiguous_along(-1) and space.arrange(view)
     )
     start = data.indexed((None,) * BATCH_AXES + (slice(None),) * (len(data.shape) - 1) + (0,))
-    work = Multiplication(dot, Rows(start, (0,), depth), weights, channels, 1 if rows == 1 else None)
-    builder.add(GemmDispatch(multiplication=work, epilogue=builder.stored(term, space, target)))
+    work = GemmOperands(dot, Rows(start, (0,), depth), weights, channels, 1 if rows == 1 else None)
+    builder.add(GemmDispatch(operands=work, epilogue=builder.storing(term, space, target)))
 
 
 def _with_bias(builder: Builder, sums: Term, bias: Tensor) -> Term:
@@ -185,16 +185,14 @@ def _with_any_matrices(builder: Builder, group: Group, layer: Layer) -> None:
     target = builder.place(
         group.result, space.order, lambda view: (v := space.arrange(view)) and v.is_contiguous_along(-1)
     )
-    epilogue, new_axes = builder.stored(term, space, target), (None,) * len(padding)
+    epilogue, new_axes = builder.storing(term, space, target), (None,) * len(padding)
     for index in np.ndindex(stack[:-BATCH_AXES]):  # deeper stacks are rare
         start = first.indexed((*index, *new_axes)).indexed((*[slice(None)] * (BATCH_AXES + 1), 0))
-        work = Multiplication(
+        work = GemmOperands(
             dot, Rows(start, (0,), depth), second.indexed((*index, *new_axes)), channels, None
         )
         builder.add(
-            GemmDispatch(
-                multiplication=work, epilogue=epilogue.with_views(partial(View.indexed, index=index))
-            )
+            GemmDispatch(operands=work, epilogue=epilogue.with_views(partial(View.indexed, index=index)))
         )
 
 

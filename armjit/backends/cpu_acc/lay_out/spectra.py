@@ -30,7 +30,7 @@ def lay_out_rfft(builder: Builder, group: Group) -> None:
     )
     target = builder.place(result, (*leading, last), result_space.arrange)
     source = builder.arranged(terms.load(data, F32), space)
-    real, imaginary = (builder.stored(terms.anchor(F32), result_space, part) for part in _parts(target))
+    real, imaginary = (builder.storing(terms.anchor(F32), result_space, part) for part in _parts(target))
     builder.add(
         FourierDispatch(source=source, epilogue=real, imaginary=imaginary, length=layer.operation.length)
     )

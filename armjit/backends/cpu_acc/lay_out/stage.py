@@ -58,14 +58,14 @@ def _place_ends(builder: Builder, network: Network) -> None:
 
 def _offer_overwriting(builder: Builder, group: Group, dispatches: list[Dispatch]) -> None:
     """Follow InPlaceOperation, where one kernel writes the result and reads the operand only there."""
-    marked = [layer.inputs[layer.in_place] for layer in group.epilogue if layer.in_place is not None]
-    if not marked or not dispatches:
+    offered = [layer.inputs[layer.in_place] for layer in group.epilogue if layer.in_place is not None]
+    if not offered or not dispatches:
         return
     *earlier, last = dispatches
     target = last.target
     if any(dispatch.target.address.buffer is target.address.buffer for dispatch in earlier):
         return
-    for buffer in (builder.views[tensor].address.buffer for tensor in marked if tensor in builder.views):
+    for buffer in (builder.views[tensor].address.buffer for tensor in offered if tensor in builder.views):
         reads = [view for view in last.epilogue.views() if view.address.buffer is buffer]
         read_before = any(address.buffer is buffer for address in last.sources())
         if reads and not read_before and all(_lies_like(view, target) for view in reads):

@@ -37,7 +37,7 @@ class _Reducer(NamedTuple):
     function: str
     element: ElementType
     result: Term
-    """The layer's, from the kernel's."""
+    """Turns the window's sum or maximum into the layer's result: it divides, rescales and rounds."""
     weights: Weights | None = None
     repeats: int = 1
     """A depth multiplier."""
@@ -177,6 +177,6 @@ def _slide(builder: Builder, group: Group, reducer: _Reducer, order: Dims, slide
             weights=reducer.weights,
             source=source,
             producer=work,
-            epilogue=builder.stored(term, Space.ordered(target.shape, order), target),
+            epilogue=builder.storing(term, Space.ordered(target.shape, order), target),
         )
     )

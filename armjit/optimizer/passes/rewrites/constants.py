@@ -99,11 +99,11 @@ def fold_shape(edit: Edit, layer: Layer, shape: Shape) -> Replacement:
 
 
 @rewrite("BindLateParameters", RuntimeParameters)
-def bind_late_parameters(edit: Edit, layer: Layer, late: RuntimeParameters) -> Replacement:
+def bind_parameters(edit: Edit, layer: Layer, wrapper: RuntimeParameters) -> Replacement:
     """Parameters that come from constant tensors become plain parameters."""
-    count = len(layer.inputs) - len(late.fields)
+    count = len(layer.inputs) - len(wrapper.fields)
     values = [tensor.value for tensor in layer.inputs[count:] if tensor.value is not None]
-    if len(values) < len(late.fields):
+    if len(values) < len(wrapper.fields):
         return None
     infos = [tensor.info for tensor in layer.outputs]
-    return edit.add_layer(late.bound(values), layer.inputs[:count], infos, layer.name).outputs
+    return edit.add_layer(wrapper.bound(values), layer.inputs[:count], infos, layer.name).outputs

@@ -39,7 +39,8 @@ def split_groups(edit: Edit, layer: Layer, convolution: Convolution) -> Replacem
         return None
     backends = sorted(edit.backends, key=lambda backend: backend.id != layer.hint)
     refusing = list(takewhile(lambda backend: backend.refusal(layer), backends))
-    may_gain = backends and groups <= _MOST_GROUPS and convolution.method == "Default"
+    may_gain = bool(backends) and groups <= _MOST_GROUPS and convolution.method == "Default"
+    may_gain = may_gain and not edit.is_disabled("NodeExecutionMethod")
     if not refusing and not (may_gain and layer.inputs[0].info.is_static):
         return None
     insist(not per_axis(layer.outputs[0]), "its result is quantized per axis")

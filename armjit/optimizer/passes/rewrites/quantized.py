@@ -79,8 +79,8 @@ def _selected_inputs(layer: Layer) -> list[Tensor]:
         return layer.inputs[:1] if operation.function == "Max" and not _may_pick_from_nothing(layer) else []
     if isinstance(operation, Resize):
         return layer.inputs[:1] if operation.method == "NearestNeighbor" else []
-    late = layer.operation.fields if isinstance(layer.operation, RuntimeParameters) else ()
-    return [] if "value" in late else moved_inputs(layer)
+    computed = layer.operation.fields if isinstance(layer.operation, RuntimeParameters) else ()
+    return [] if "value" in computed else moved_inputs(layer)
 
 
 def _moved_first(edit: Edit, layer: Layer, sources: Sequence[Tensor], conversion: Operation) -> list[Tensor]:
