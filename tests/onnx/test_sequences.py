@@ -125,3 +125,24 @@ def test_a_position_outside_the_sequence_is_an_error(nodes, position):
 def test_a_misuse_says_what_is_wrong(nodes, words):
     with pytest.raises(armjit.ArmjitError, match=words):
         run(case_of(nodes).data(), X)
+
+
+SPLIT = "s = SplitToSequence(x, sizes) y = SequenceAt(s, zero)"
+SCAN = """y = Scan<num_scan_inputs=2, scan_input_axes=[1, 0],
+    body = b (float[] u, float[] v) => (float[] w) { w = Neg(u) }>(x, x)"""
+
+
+@pytest.mark.parametrize("is_constant", [True, False])
+@pytest.mark.parametrize(
+    ("nodes", "sizes", "words"),
+    [
+        *((SPLIT, sizes, "do not make up the axis") for sizes in ([1, 2], [3, 3], [5, -1])),
+        *((SPLIT, size, "not positive") for size in (0, -1)),
+        (SCAN, 1, "differ in length"),
+    ],
+)
+def test_sizes_that_do_not_fit_are_an_error(nodes, sizes, words, is_constant):
+    given = {"sizes": np.array(sizes)}
+    case = Case(nodes, X, {"zero": 0} | given) if is_constant else Case(nodes, X | given, {"zero": 0})
+    with pytest.raises(armjit.ArmjitError, match=words):
+        run(case.data("static" if is_constant else "symbolic"), case.feeds)

@@ -224,6 +224,16 @@ class Builder:
             raise UnsupportedError(f"{what} that is no constant")
         return x.value
 
+    def unless(self, integers: Tensor, is_wrong: Tensor, problem: str) -> Tensor:
+        """`integers`, or an error if `is_wrong`. If that shows only later, a look-up that fails raises it."""
+        if is_wrong.value is None:
+            check = Builder(self.network, self.extents, f"{self.name} ({problem})")
+            zero = check.layer(Gather(), check.integers(0), check.cast(is_wrong, np.int64))
+            return self.add(integers, zero)
+        if is_wrong.value:
+            raise ModelFormatError(problem)
+        return integers
+
     def product(self, vector: Tensor) -> Tensor:
         return self.layer(Reduce(function="Prod"), vector)
 

@@ -229,7 +229,10 @@ def scan(
     for i, backwards in enumerate(scan_input_directions):
         sequences[i] = node.layer(ReverseV2((axes[i],)), sequences[i]) if backwards else sequences[i]
 
-    built = _Loop(node, node.extent(sequences[0], axes[0]), node.constant(True))
+    turns, *lengths = (node.extent(x, axis) for x, axis in zip(sequences, axes, strict=True))
+    for length in lengths:
+        turns = node.unless(turns, node.compare("NotEqual", length, turns), "its inputs differ in length")
+    built = _Loop(node, turns, node.constant(True))
     arguments = [built.carry(x) for x in carried]
     slices = [
         built.body.layer(Gather(axis), built.scope.capture(x), built.count)

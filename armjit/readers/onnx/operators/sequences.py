@@ -162,11 +162,14 @@ def split_to_sequence(
 ) -> TensorSequence:
     extent = node.extent(x, axis)
     if split is not None and node.known_rank(split) > 0:
-        ends = node.layer(CumSum(), node.integers(split))
-        return TensorSequence(
-            x.info.dtype, (Pieces(x, node.sub(ends, node.integers(split)), ends, axis, False),)
-        )
+        sizes = node.integers(split)
+        # A negative size is given so much weight that the sum cannot fit.
+        weights = node.select(node.compare("Less", sizes, 0), node.add(extent, 1), sizes)
+        misfit = node.compare("NotEqual", node.layer(Reduce(), weights), extent)
+        ends = node.unless(node.layer(CumSum(), sizes), misfit, "its sizes do not make up the axis")
+        return TensorSequence(x.info.dtype, (Pieces(x, node.sub(ends, sizes), ends, axis, False),))
     size = node.constant(1, np.int64) if split is None else node.cast(split, np.int64)
+    size = node.unless(size, node.compare("Less", size, 1), "its size is not positive")
     begins = node.mul(node.range(node.div(node.add(extent, node.sub(size, 1)), size)), size)
     # ONNX would ignore `keepdims` beside a size. ONNX Runtime does not, which PyTorch's unbind relies on.
     drops_axis = not keepdims and (size.value is None or size.value.item() == 1)
