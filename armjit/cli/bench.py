@@ -12,8 +12,10 @@ examples:
 import os
 import platform
 import statistics
+import tempfile
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -139,7 +141,10 @@ def _start(name: str, source: Source, feed: Feed, threads: int) -> tuple[Run, li
     if not peer.is_installed:
         return f"{name} is not installed: pip install {peer.package}"
     try:
-        run = peer.load(source.path or source.name, feed.arrays, threads)
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            if (path := source.path) is None:  # the other engines cannot look into a bundle
+                Path(path := os.path.join(folder, f"model.{kind.lower()}")).write_bytes(data)
+            run = peer.load(path, feed.arrays, threads)
         return run, [np.array(answer) for answer in run()]
     except Exception as error:  # each engine has errors of its own
         return f"{name} cannot run {os.path.basename(source.name)}: {' '.join(str(error).split())[-200:]}"

@@ -38,8 +38,8 @@ __version__ = "1.32.0"
 """The release of ONNX Runtime that this module stands in for. Scripts compare it to choose their calls."""
 
 _CPU = "CPUExecutionProvider"
-_PORT_NAME = re.compile(r"(?P<name>.*?)( \(listing \d+\))?( \((?P<part>values|shapes)\))?", re.DOTALL)
-"""How the reader names an output that is listed again, and the two tensors of a sequence."""
+_LISTING = re.compile(r" \(listing \d+\)\Z")
+"""How the reader marks an output that is listed again."""
 _TYPE_NAMES = {"float32": "float", "float64": "double"}
 Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
 
@@ -142,8 +142,17 @@ class ModelMetadata:
 
 def _by_name(ports: Sequence[Any]) -> list[tuple[str, Any]]:
     """Each input or output of the file with its port, which for a sequence is that of its values."""
-    matches = [(_PORT_NAME.fullmatch(port.name), port) for port in ports]
-    return [(match["name"], port) for match, port in matches if match and match["part"] != "shapes"]
+    # A file's own names may end like the reader's, so an ending counts only beside its counterpart.
+    by_name = {port.name: port for port in ports}
+    for port in ports:
+        name = port.name.removesuffix(" (values)")
+        if name != port.name and by_name.pop(f"{name} (shapes)", None):
+            by_name = {name if key == port.name else key: each for key, each in by_name.items()}
+    first_names = [_LISTING.sub("", name) for name in by_name]
+    return [
+        (first if first in by_name else name, port)
+        for first, (name, port) in zip(first_names, by_name.items(), strict=True)
+    ]
 
 
 def _array(port: Any, value: Any) -> Any:
@@ -235,7 +244,7 @@ class InferenceSession:
     def _described(self, name: str, port: Any) -> NodeArg:
         """An extent is a number if it follows from the inputs' declared ones, and else what the file says."""
         kind = f"tensor({_TYPE_NAMES.get(port.dtype.name, port.dtype.name)})"
-        if port.name.endswith(" (values)"):
+        if port.name != name and port.name.endswith(" (values)"):
             return NodeArg(name, f"seq({kind})", [])
         inferred = port.info.shape
         declared = None if port.info.is_static else self._declared_shapes.get(name)
@@ -252,10 +261,16 @@ class InferenceSession:
         return []
 
     def get_modelmeta(self) -> ModelMetadata:
+        return self._metadata
+
+    @cached_property
+    def _metadata(self) -> ModelMetadata:
         with uninterrupted():
             import onnx
 
-        model = onnx.ModelProto.FromString(self._source.read())
+        data = self._source.read()
+        self._source.require_unchanged(external=False)
+        model = onnx.ModelProto.FromString(data)
         return ModelMetadata(
             model.producer_name,
             model.graph.name,

@@ -48,22 +48,28 @@ def read(source: ModelSource | Source, signature: str | None = None) -> Network:
         return read_onnx(data, source)
     if storage.is_armjit(data):
         return storage.loads(data, name)
-    start = data[:64].lstrip().lstrip(b"\0")  # MediaPipe pads the start of a bundle
-    if start.startswith(b"PK"):
-        _refuse_bundle(data, name)
-    known = [what for magic, what in _MISTAKES.items() if start.startswith(magic)]
+    refuse_bundle(data, source)
+    known = [what for magic, what in _MISTAKES.items() if _start(data).startswith(magic)]
     found = f"it is {known[0]}" if known else f"it starts with {data[:12]!r}"
     raise ModelFormatError(f"{name} is no .tflite, .onnx or .armjit model: {found}")
 
 
-def _refuse_bundle(data: bytes, name: str) -> None:
-    """Name the models in an archive that has any."""
+def _start(data: bytes) -> bytes:
+    return data[:64].lstrip().lstrip(b"\0")  # MediaPipe pads the start of a bundle
+
+
+def refuse_bundle(data: bytes, source: Source) -> None:
+    """If `data` is an archive that has models, raise an error that names them."""
+    if not _start(data).startswith(b"PK"):
+        return
     with uninterrupted():
         from armjit.sources.bundles import models_in
 
-    if models := models_in(data, name):
+    if models := models_in(data, source.name):
+        path = "the/path/of/bundle.task" if source.is_bytes else source.name
         raise ModelFormatError(
-            f"{name} is a bundle of models: {', '.join(models)}. Give one of them, as in {name}/{models[0]}"
+            f"{source.name} is a bundle of models: {', '.join(models)}. "
+            f"Give one of them, as in {path}/{models[0]}"
         )
 
 

@@ -21,7 +21,9 @@ class Source:
         self.path: str | None = None
         """Where the model lies, if it is a file of its own."""
         self.external_files: dict[str, HeldFile] = {}
+        self.is_bytes = False
         if isinstance(source, bytes | bytearray | memoryview):
+            self.is_bytes = True
             self.name, self.file = "the model in memory", HeldFile(bytes(source))
             return
         if not isinstance(source, str | os.PathLike):
@@ -58,9 +60,10 @@ class Source:
         with self._explained():
             return self.file.digest
 
-    def require_unchanged(self) -> None:
+    def require_unchanged(self, external: bool = True) -> None:
         """A file that is overwritten in place is the one thing that cannot be held."""
-        if any(file.has_changed() for file in (self.file, *self.external_files.values())):
+        files = self.file, *(self.external_files.values() if external else ())
+        if any(file.has_changed() for file in files):
             raise FileAccessError(f"{self.name} has changed since it was compiled; compile it again")
 
     def external_file(self, location: str) -> HeldFile:

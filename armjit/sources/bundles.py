@@ -1,10 +1,10 @@
 """Models inside zip archives, such as MediaPipe's .task bundles. A bundle may hold further bundles."""
 
+import encodings.cp437  # noqa: F401 (zipfile would import it later, where a fork could land)
 import io
 import zipfile
-import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from armjit.errors import LimitError, MissingFileError, ModelFormatError
 from armjit.system.limits import limits
@@ -23,8 +23,9 @@ def models_in(data: bytes, name: str, depth: int = 0) -> list[str]:
             if member.lower().endswith(MODEL_SUFFIXES):
                 found.append(member)
             elif member.lower().endswith(_BUNDLE_SUFFIXES) and depth < _DEEPEST:
-                inner = models_in(_unpacked(archive, member, name), f"{name}/{member}", depth + 1)
-                found += [f"{member}/{path}" for path in inner]
+                with suppress(ModelFormatError):  # a damaged inner bundle must not hide the other models
+                    inner = models_in(_unpacked(archive, member, name), f"{name}/{member}", depth + 1)
+                    found += [f"{member}/{path}" for path in inner]
             if len(found) >= _MOST_LISTED:
                 break
     return found
@@ -46,15 +47,20 @@ def extract(data: bytes, name: str, path: str) -> bytes:
 def _unpacked(archive: zipfile.ZipFile, member: str, name: str) -> bytes:
     if (size := archive.getinfo(member).file_size) > limits.tensor_bytes:
         raise LimitError(f"{name}/{member} unpacks to {size:,} bytes; raise armjit.limits.tensor_bytes")
-    return archive.read(member)
+    with _explained(name):
+        return archive.read(member)
+
+
+def _opened(data: bytes, name: str) -> zipfile.ZipFile:
+    with _explained(name):
+        return zipfile.ZipFile(io.BytesIO(data))
 
 
 @contextmanager
-def _opened(data: bytes, name: str) -> Iterator[zipfile.ZipFile]:
+def _explained(name: str) -> Iterator[None]:
     try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            yield archive
-    except (LimitError, MissingFileError, ModelFormatError):
+        yield
+    except MemoryError:
         raise
-    except (zipfile.BadZipFile, zlib.error, OSError, EOFError, ValueError, RuntimeError) as error:
+    except Exception as error:  # zipfile passes on each decompressor's errors, which share no base
         raise ModelFormatError(f"{name} cannot be read as a zip archive of models: {error}") from None

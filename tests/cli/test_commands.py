@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +44,13 @@ def test_bench_compares_with_the_engines_that_read_each_model(command, small):
         {"armjit": None, "cpuref": True},
     ]
     assert "reads no ONNX" in report["models"][0]["skipped"]["litert"]
+
+
+def test_bench_hands_other_engines_a_model_from_a_bundle(command):
+    text = '<ir_version: 8, opset_import: ["" : 17]> g (float[N, 4] x) => (float[N, 4] y) { y = Softmax(x) }'
+    with zipfile.ZipFile("b.task", "w") as bundle:
+        bundle.writestr("m.onnx", onnx.parser.parse_model(text).SerializeToString())
+    assert "agree (error" in command(f"bench b.task/m.onnx --against onnxruntime {QUICKLY}")
 
 
 def test_bench_agrees_with_litert(command, shared_model):

@@ -6,6 +6,7 @@ import pytest
 
 import armjit
 from armjit.compat import onnxruntime as stand_in
+from armjit.system.platform import OPEN_FILES_ARE_LOCKED
 from tests.onnx.models import assert_agree
 
 MODEL = """
@@ -99,6 +100,34 @@ def test_metadata_is_that_of_the_loaded_file(ort, path):
     assert session.get_modelmeta().producer_name == "tests"
     path.unlink()
     assert session.get_modelmeta().producer_name == "tests"
+
+
+@pytest.mark.skipif(OPEN_FILES_ARE_LOCKED, reason="a large file is copied too")
+def test_a_large_file_that_is_overwritten_never_lends_its_metadata(path):
+    model = onnx.parser.parse_model(MODEL)
+    model.doc_string = "." * 2**20
+    onnx.save(model, path)
+    asked, unasked = stand_in.InferenceSession(path), stand_in.InferenceSession(path)
+    asked.get_modelmeta()
+    model.producer_name = "other"
+    onnx.save(model, path)
+    assert asked.get_modelmeta().producer_name == "tests"
+    with pytest.raises(OSError, match="has changed since it was compiled"):
+        unasked.get_modelmeta()
+
+
+@pytest.mark.parametrize("ending", [" (values)", " (shapes)", " (listing 2)"])
+def test_a_name_may_end_as_those_that_the_reader_makes_up(ort, ending):
+    model = onnx.parser.parse_model(
+        '<ir_version: 9, opset_import: ["": 17]> g (float[1] x) => (float[1] y) { y = Neg(x) }'
+    )
+    graph, x, y = model.graph, f"x{ending}", f"y{ending}"
+    graph.input[0].name = graph.node[0].input[0] = x
+    graph.output[0].name = graph.node[0].output[0] = y
+    session = ort.InferenceSession(model.SerializeToString())
+    ports = [(port.name, port.type) for port in (*session.get_inputs(), *session.get_outputs())]
+    assert ports == [(x, "tensor(float)"), (y, "tensor(float)")]
+    assert session.run(None, {x: np.float32([2])}) == [-2]
 
 
 def test_output_shapes_have_the_extents_that_follow(ort):

@@ -12,6 +12,7 @@ import pytest
 from huggingface_hub.errors import EntryNotFoundError
 
 import armjit
+from armjit.compat.litert import Interpreter
 from tests.runtime.test_cache import write_model
 
 
@@ -99,8 +100,8 @@ def test_external_data_may_be_a_blob_of_the_hub_s_cache(tmp_path, store, allowed
         assert is_right(armjit.compile(snapshot / "m.onnx", ["CpuRef"]))
 
 
-def zipped(**members):
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+def zipped(method=zipfile.ZIP_DEFLATED, **members):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", method) as archive:
         for name, data in members.items():
             archive.writestr(name.replace("_", "."), data)
     return b"\0\0" + buffer.getvalue()  # as MediaPipe pads them
@@ -120,6 +121,26 @@ def test_a_bundle_names_its_models_and_gives_each(tmp_path):
         armjit.compile(bundle / "c.onnx")
     with pytest.raises(ValueError, match=r"m\.onnx cannot be read as a zip archive"):
         armjit.compile(path / "a.onnx")
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_a_damaged_member_is_an_error_that_names_the_bundle(tmp_path, method):
+    data = zipped(method, a_onnx=bytes(range(256)))
+    (bundle := tmp_path / "all.task").write_bytes(data[:50] + bytes(20) + data[70:])
+    with pytest.raises(armjit.ArmjitError, match=r"all\.task cannot be read as a zip archive"):
+        armjit.read(bundle / "a.onnx")
+
+
+@pytest.mark.parametrize("load", [armjit.read, Interpreter])
+def test_a_damaged_inner_bundle_hides_no_other_model(tmp_path, load):
+    (bundle := tmp_path / "all.task").write_bytes(zipped(in_task=b"damaged", a_tflite=b""))
+    with pytest.raises(ValueError, match=r"bundle of models: a\.tflite\. Give .*all\.task/a\.tflite"):
+        load(bundle)
+
+
+def test_a_bundle_in_memory_is_asked_for_by_its_path():
+    with pytest.raises(ValueError, match=r"as in the/path/of/bundle\.task/a\.tflite"):
+        armjit.read(zipped(a_tflite=b""))
 
 
 def test_an_ort_file_is_named():

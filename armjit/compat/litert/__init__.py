@@ -15,7 +15,7 @@ from armjit.compat.litert._details import Details, operator_details
 from armjit.compat.litert._errors import also, raising
 from armjit.compat.litert._subgraph import LoadedSubgraph
 from armjit.errors import InvalidArgumentError, ModelFormatError, UnsupportedError
-from armjit.readers import is_tflite
+from armjit.readers import is_tflite, refuse_bundle
 from armjit.readers.tflite.file import decode
 from armjit.readers.tflite.state import Handle
 from armjit.sources import Source
@@ -91,6 +91,7 @@ class Interpreter:
             held = Source(source)
             name, self._data = held.name, held.read()
             if not is_tflite(self._data):
+                refuse_bundle(self._data, held)
                 raise ModelFormatError(f"{name} is no TFLite model; armjit.compile reads other formats")
             self._file = decode(self._data, name)
         reference = getattr(experimental_op_resolver_type, "name", None) == "BUILTIN_REF"
