@@ -19,7 +19,13 @@ def download(address: str, sibling: str | None = None) -> str:
     """The local path of the file at `address`, or of `sibling` in that file's folder."""
     try:
         with uninterrupted():
-            from huggingface_hub import errors, hf_hub_download, parse_hf_uri, try_to_load_from_cache
+            from huggingface_hub import (
+                errors,
+                get_session,
+                hf_hub_download,
+                parse_hf_uri,
+                try_to_load_from_cache,
+            )
     except ImportError:
         raise MissingDependencyError.for_extra(f"{address} needs the hub's client", "hub") from None
     usage = f"{address} should read hf://owner/repository[@revision]/file"
@@ -32,6 +38,9 @@ def download(address: str, sibling: str | None = None) -> str:
     name = posixpath.join(posixpath.dirname(uri.path_in_repo), sibling) if sibling else uri.path_in_repo
     what = f"{name}, which {address} needs," if sibling else address
     try:
+        # Making the client imports its HTTP library. The download itself must stay interruptible.
+        with uninterrupted():
+            get_session()
         path: str = hf_hub_download(uri.id, name, repo_type=uri.type, revision=uri.revision)
     except errors.LocalEntryNotFoundError as error:
         raise FileAccessError(f"{what} is not downloaded yet, and the hub is out of reach") from error

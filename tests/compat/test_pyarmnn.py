@@ -1,7 +1,9 @@
 import json
 import re
 import subprocess
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from onnx import TensorProto, helper
 
 import armjit.compat.pyarmnn as ann
 from armjit import ArmjitError
+from armjit.system import locks
 from tests.compat import pyarmnn_script as script
 from tests.graph.test_dot import ARM_NN
 
@@ -92,7 +95,7 @@ def test_strided_inputs_and_unloading():
         enqueue(runtime, id, x)
 
 
-def test_the_profiler():
+def test_the_profiler(monkeypatch):
     runtime, id = script.load(ann, doubling()[0])
     profiler = runtime.GetProfiler(id)
     for enabled in (False, True, True):
@@ -104,6 +107,14 @@ def test_the_profiler():
     assert list(workloads) == ["RefAdditionWorkload_Execute_#5"] and workloads.keys() <= execute.keys()
     assert [(len(w["execution_time"]), w["backend"]) for w in workloads.values()] == [(2, "CpuRef")]
     assert re.search(r"RefAdditionWorkload_Execute .* 2 +CpuRef", profiler.event_log())
+
+    # The report's late import must be one that Ctrl-C and a fork wait for.
+    guarded = []
+    monkeypatch.delitem(sys.modules, "tabulate")
+    finder = SimpleNamespace(find_spec=lambda *_: guarded.append(bool(locks._uninterrupted_threads)))
+    monkeypatch.setattr(sys, "meta_path", [finder, *sys.meta_path])
+    profiler.event_log()
+    assert guarded and all(guarded)
 
 
 def test_debug_prints_each_tensor(capsys):

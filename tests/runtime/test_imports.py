@@ -81,3 +81,24 @@ print([os.waitpid(child, 0)[1] for child in children])
 """)
         == "[0, 0]"
     )
+
+
+def test_bundles_and_the_hub_import_nothing_that_a_fork_could_split(output_of):
+    pytest.importorskip("huggingface_hub")
+    assert (
+        output_of("""
+import contextlib, zipfile
+from armjit.system import locks
+
+os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_CACHE=sys.argv[1] + ".hub")
+with zipfile.ZipFile(bundle := sys.argv[1] + ".task", "w") as archive:
+    archive.write(sys.argv[1], "m.onnx")
+exposed = []
+OnImport(lambda name: locks._uninterrupted_threads or exposed.append(name))
+armjit.read(bundle + "/m.onnx")
+with contextlib.suppress(armjit.errors.FileAccessError):
+    armjit.read("hf://o/r/m.onnx")
+print(exposed)
+""")
+        == "[]"
+    )

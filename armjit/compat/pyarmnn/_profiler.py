@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from armjit.compat.pyarmnn._errors import ArmnnError
 from armjit.runtime.profile import Profile
+from armjit.system.locks import uninterrupted
 
 
 @dataclass
@@ -65,7 +66,8 @@ class IProfiler:
         return json.dumps({"ArmNN": measurements}, indent="\t") + "\n"
 
     def event_log(self) -> str:
-        from tabulate import tabulate
+        with uninterrupted():
+            from tabulate import tabulate
 
         rows = []
         for event in (self._whole, *self._steps, *self._steps[-1].children):
