@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from armjit.system.locks import uninterrupted
+
 
 def printable(text: object) -> str:
     """With control characters spelled out, so that a name in a model cannot steer a terminal."""
@@ -29,7 +31,8 @@ class Table(NamedTuple):
         return self.formatted("simple")
 
     def formatted(self, style: str) -> str:
-        from tabulate import tabulate
+        with uninterrupted():
+            from tabulate import tabulate
 
         cells = [[printable(cell) for cell in row] for row in self.rows]
         sides = ["right" if header.startswith(">") else "left" for header in self.headers]

@@ -1,6 +1,7 @@
 """The general discrete Fourier transform, on tensors of real numbers."""
 
 import numpy as np
+import numpy.fft  # NumPy would import it on first use, which Ctrl-C or a fork could cut short
 
 from armjit.layers.operation import Infos, Operation, axis_of, require, require_real
 from armjit.tensors import Array, Dims, Shape, TensorInfo

@@ -3,6 +3,7 @@
 import numpy as np
 
 from armjit.layers.operation import Element, Infos, Operation, require, require_choice
+from armjit.system.locks import uninterrupted
 from armjit.tensors import Array, DataType, Dims, Shape
 
 
@@ -25,6 +26,7 @@ class Noise(Operation):
         return self.target
 
     def evaluate(self, *inputs: Array) -> Array:
-        generator = np.random.default_rng()
+        with uninterrupted():  # NumPy imports its generators on first use
+            generator = np.random.default_rng()
         draw = generator.standard_normal if self.distribution == "Normal" else generator.random
         return np.asarray(draw(self.target, np.float32))

@@ -1,6 +1,7 @@
 """Fourier transforms."""
 
 import numpy as np
+import numpy.fft  # NumPy would import it on first use, which Ctrl-C or a fork could cut short
 
 from armjit.layers.operation import Element, Infos, Operation, require
 from armjit.tensors import Array, DataType, Dims, Shape

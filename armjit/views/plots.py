@@ -12,6 +12,7 @@ from armjit.display.text import Table, printable, shortened
 from armjit.errors import MissingDependencyError
 from armjit.runtime.model import Model
 from armjit.runtime.profile import Profile
+from armjit.system.locks import uninterrupted
 from armjit.views.code import compiled_workloads
 from armjit.views.tables import kernel_kinds_table, kind_of
 from armjit.views.view import Folded, Picture, View, require
@@ -33,7 +34,8 @@ class Plot(Picture):
 
     def render(self, form: str) -> bytes:
         try:
-            from matplotlib.figure import Figure
+            with uninterrupted():
+                from matplotlib.figure import Figure
         except ImportError:
             raise MissingDependencyError.for_extra("Plots need Matplotlib", "plots") from None
         figure, data = Figure(_INCHES, layout="constrained"), io.BytesIO()
@@ -98,9 +100,10 @@ def roofline_plot(profile: Profile) -> Plot:
 
 
 def _draw_roofline(profile: Profile, axes: "Axes") -> None:
-    from matplotlib.ticker import LogLocator
+    with uninterrupted():
+        from matplotlib.ticker import LogLocator
 
-    from armjit.backends.cpu_acc.peak import measure_peak
+        from armjit.backends.cpu_acc.peak import measure_peak
 
     rows = [row for row in profile.rows if row.macs and row.bytes and row.seconds]
     peak, threads = measure_peak(profile.instruction_set), profile.threads

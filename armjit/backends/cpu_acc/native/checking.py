@@ -1,5 +1,6 @@
 """A workload that checks its own use of memory, for tests."""
 
+import hashlib
 import math
 from collections.abc import Sequence
 from functools import partial
@@ -20,7 +21,7 @@ class CheckedWorkload(NativeWorkload):
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array] | None = None) -> list[Array]:
         arena = aligned(self.arena_bytes + self._scratch_bytes)
-        arena[:] = np.frombuffer(np.random.default_rng(0).bytes(arena.size), np.uint8)
+        arena[:] = np.frombuffer(hashlib.shake_128().digest(arena.size), np.uint8)
         plain = NativeWorkload(self._executable)
         plain._idle.append(self._frame_over(arena))
         results = plain.run(inputs, outputs)
