@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from armjit.errors import ArmjitError, LayerValidationError, LimitError
+from armjit.extents import maximum, ordered
 from armjit.layers.activation import Activation
 from armjit.layers.operation import Infos, Operation, require
 from armjit.layers.runtime_parameters import RuntimeParameters
@@ -148,10 +149,10 @@ def check_size(info: TensorInfo) -> TensorInfo:
     """Refuse a tensor that is too large. An empty one counts by its other extents, which loops run over."""
     size = info.dtype.itemsize
     for extent in info.shape or ():
-        size *= extent or 1
-    if size > limits.tensor_bytes:
+        size *= maximum(extent or 1, 1)
+    if not ordered(size, limits.tensor_bytes):
         raise LimitError(
-            f"a tensor {info} takes {size:,} bytes; raise armjit.limits.tensor_bytes "
+            f"a tensor {info} takes {int(size):,} bytes; raise armjit.limits.tensor_bytes "
             f"({limits.tensor_bytes:,}) if that is meant"
         )
     return info

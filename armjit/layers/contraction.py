@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from armjit.extents import equal, same_dims
 from armjit.layers.operation import (
     Element,
     Infos,
@@ -61,7 +62,7 @@ class Contraction(Operation, abstract=True):
 
     def check_bias(self, inputs: Sequence[Dims], channels: int) -> None:
         for bias in inputs[2:]:
-            require(bias == (channels,), f"the bias has shape {bias}; expected ({channels},)")
+            require(same_dims(bias, (channels,)), f"the bias has shape {bias}; expected ({channels},)")
 
     def _by_channel(self, values: Array) -> Array:
         return (
@@ -110,7 +111,7 @@ class FullyConnected(Contraction):
         require(len(weights) == 2, f"the weights must be a matrix, not of shape {weights}")
         depth, channels = weights[::-1] if self.transpose_weights else weights
         self.check_bias(inputs, channels)
-        fits = x[-1:] == (depth,) if self.keep_dims else depth and math.prod(x) % depth == 0
+        fits = same_dims(x[-1:], (depth,)) if self.keep_dims else depth and equal(math.prod(x) % depth, 0)
         require(fits, f"data of shape {x} does not form rows of {depth}, as the weights expect")
         return (*x[:-1], channels) if self.keep_dims else (math.prod(x) // depth, channels)
 
@@ -129,8 +130,8 @@ def _product_shape(a: Shape, b: Shape) -> Shape:
     if a is None or b is None:
         return None
     require(a and b, "a matrix product takes no scalars")
-    depths = {a[-1], b[-2 if len(b) > 1 else 0]} - {None}
-    require(len(depths) < 2, f"shapes {a} and {b} do not multiply")
+    columns, rows = a[-1], b[-2 if len(b) > 1 else 0]
+    require(columns is None or rows is None or equal(columns, rows), f"shapes {a} and {b} do not multiply")
     return (*(broadcast(a[:-2], b[:-2]) or ()), *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
 
 

@@ -4,6 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from armjit.extents import equal, maximum, ordered
 from armjit.layers.contraction import Contraction
 from armjit.layers.operation import Infos, require, require_choice, require_within_limit
 from armjit.layers.window import (
@@ -62,8 +63,8 @@ class Convolution(Contraction, abstract=True):
         filters, *kernel, depth = (inputs[1][axis] for axis in self.weight_axes())
         groups = self.group_count(channels)
         require(
-            0 < groups <= max(channels, 1)
-            and depth * groups == channels
+            equal(depth * groups, channels)
+            and 0 < groups <= maximum(channels, 1)
             and filters % groups == 0
             and all(kernel),
             f"weights of shape {inputs[1]} do not fit {channels} input channels in {groups} group(s)",
@@ -140,13 +141,14 @@ class TransposeConvolution2d(Convolution):
     "Same". `output_size` overrides that, and "Same" then crops the surplus evenly.
     """
 
+    symbolic_parameters = ("output_size",)
     output_padding: tuple[int, ...] = (0, 0)
     output_size: tuple[int, ...] | None = None
 
     def check(self, inputs: Infos, outputs: Infos) -> None:
         super().check(inputs, outputs)
         for pair in (self.output_padding, self.output_size or self.output_padding):
-            fits = len(pair) == self.spatial_axes and min(pair) >= 0
+            fits = len(pair) == self.spatial_axes and all(ordered(0, n) for n in pair)
             require(fits, f"output_padding and output_size take one extent an axis, not {pair}")
 
     def slides(self, sizes: Dims, kernel: Dims) -> list[Slide]:
@@ -161,9 +163,9 @@ class TransposeConvolution2d(Convolution):
                 size = count * stride
             else:
                 size = full - sum(pad_pair(self.padding, axis, 0))
-            require(count > 0 and size > 0, f"an extent of {count} would become {size}")
+            require(ordered(1, count) and ordered(1, size), f"an extent of {count} would become {size}")
             slides.append(Slide(size, k, stride, dilation, *pad_pair(self.padding, axis, full - size), count))
-        require_within_limit("its uncropped image", [max(s.reach, s.before + s.size) for s in slides])
+        require_within_limit("its uncropped image", [maximum(s.reach, s.before + s.size) for s in slides])
         return slides
 
     def output_sizes(self, sizes: Dims, kernel: Dims) -> Dims:

@@ -6,6 +6,9 @@ from typing import ClassVar
 
 import numpy as np
 
+from armjit.extents import Extent, is_symbolic, maximum
+from armjit.extents.operations import CEIL
+from armjit.extents.real import as_real, pinned, real_result, truncated
 from armjit.layers.operation import (
     Element,
     Infos,
@@ -27,6 +30,7 @@ class Range(Operation):
     """
 
     arity = (0, 0)
+    symbolic_parameters = ("start", "limit")
     start: float = 0
     limit: float = 0
     delta: float = 1
@@ -37,19 +41,19 @@ class Range(Operation):
         return [(DataType.Signed32, None)]
 
     def check(self, inputs: Infos, outputs: Infos) -> None:
-        finite = all(map(math.isfinite, (self.start, self.limit, self.delta)))
+        finite = all(is_symbolic(n) or math.isfinite(n) for n in (self.start, self.limit, self.delta))
         require(finite and self.delta, f"it cannot count from {self.start} to {self.limit} by {self.delta}")
         require(outputs[0].dtype.kind not in "bc", f"it cannot give {outputs[0].data_type}")
         require_choice("count_type", self.count_type, [kind.name for kind in DataType if kind.is_float])
 
     def count(self) -> int:
-        span = self.limit - self.start
-        if isinstance(span, int) and isinstance(self.delta, int):
-            return max(-(-span // self.delta), 0)
+        first, last, step = self.start, self.limit, self.delta
+        if isinstance(first, int | Extent) and isinstance(last, int | Extent) and isinstance(step, int):
+            return maximum(-((first - last) // step), 0)
+        if is_symbolic((first, last)) and self.count_type == "Float32":
+            return maximum(truncated(real_result(CEIL, (as_real(last) - as_real(first)) / step)), 0)
         with np.errstate(all="ignore"):
-            start, limit, delta = np.array(
-                [self.start, self.limit, self.delta], DataType[self.count_type].dtype
-            )
+            start, limit, delta = np.array(pinned((first, last, step)), DataType[self.count_type].dtype)
             steps = float((limit - start) / delta)
         require(math.isfinite(steps), f"{self.count_type} cannot count its steps of {self.delta}")
         return max(math.ceil(steps), 0)
@@ -112,6 +116,7 @@ class OneHot(Operation):
 
     arity = (3, 3)
     input_names = "indices on off"
+    symbolic_parameters = ("depth",)
     depth: int = 1
     axis: int = -1
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from armjit.extents import ordered, same_dims
 from armjit.layers.gathering import SCATTERS, Gathering, check_indices, check_scatter
 from armjit.layers.operation import Infos, SameShape, axis_of, require
 from armjit.tensors import Array, Dims, Shape
@@ -9,7 +10,7 @@ from armjit.tensors import Array, Dims, Shape
 
 def _check_shapes(x: Dims, indices: Dims, axis: int) -> None:
     axis = axis_of(axis, len(x))
-    fits = len(x) == len(indices) and all(n <= x[i] for i, n in enumerate(indices) if i != axis)
+    fits = len(x) == len(indices) and all(ordered(n, x[i]) for i, n in enumerate(indices) if i != axis)
     require(fits, f"indices of shape {indices} do not fit shape {x}")
 
 
@@ -52,7 +53,7 @@ class ScatterElements(SameShape):
     def shape(self, *inputs: Dims) -> Shape:
         x, indices, updates = inputs
         _check_shapes(x, indices, self.axis)
-        require(updates == indices, f"the updates have shape {updates}; expected {indices}")
+        require(same_dims(updates, indices), f"the updates have shape {updates}; expected {indices}")
         return x
 
     def evaluate(self, *inputs: Array) -> Array:

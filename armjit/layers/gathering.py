@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from armjit.errors import IndexOutOfRangeError
+from armjit.extents import same_dims
 from armjit.layers.operation import (
     Infos,
     Movement,
@@ -47,7 +48,7 @@ class Gather(Gathering):
 
     def shape(self, *inputs: Dims) -> Shape:
         (x, indices), shared = inputs, self.batch_dims
-        fits = 0 <= shared <= axis_of(self.axis, len(x)) and x[:shared] == indices[:shared]
+        fits = 0 <= shared <= axis_of(self.axis, len(x)) and same_dims(x[:shared], indices[:shared])
         require(fits, f"shapes {x} and {indices} do not share {shared} batch axes before axis {self.axis}")
         return self.outline(*inputs)
 
@@ -84,7 +85,10 @@ class GatherNd(Gathering):
     def shape(self, *inputs: Dims) -> Shape:
         (x, indices), shared = inputs, self.batch_dims
         fits = 0 <= shared < len(indices) and shared + indices[-1] <= len(x)
-        require(fits and x[:shared] == indices[:shared], f"indices of shape {indices} do not fit shape {x}")
+        require(
+            fits and same_dims(x[:shared], indices[:shared]),
+            f"indices of shape {indices} do not fit shape {x}",
+        )
         return (*indices[:-1], *x[shared + indices[-1] :])
 
     def follow(self, axis: int, *inputs: Dims) -> int | None:
@@ -133,8 +137,8 @@ class ScatterNd(SameShape):
 
     def shape(self, *inputs: Dims) -> Shape:
         x, indices, updates = inputs
-        expected = GatherNd().shape(x, indices)
-        require(updates == expected, f"the updates have shape {updates}; expected {expected}")
+        expected = TensorInfo(GatherNd().shape(x, indices)).dims
+        require(same_dims(updates, expected), f"the updates have shape {updates}; expected {expected}")
         return x
 
     def evaluate(self, *inputs: Array) -> Array:

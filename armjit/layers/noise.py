@@ -12,6 +12,7 @@ class Noise(Operation):
 
     arity = (0, 0)
     repeatable = False
+    symbolic_parameters = ("target",)
     target: tuple[int, ...] = ()
     distribution: str = "Normal"
 

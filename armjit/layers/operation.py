@@ -8,6 +8,7 @@ from typing import Any, ClassVar, dataclass_transform
 import numpy as np
 
 from armjit.errors import LayerValidationError, LimitError
+from armjit.extents import Extent, equal, maximum, ordered
 from armjit.system.limits import limits
 from armjit.tensors import Array, DataType, Dims, Quantization, Shape, TensorInfo
 
@@ -34,6 +35,11 @@ class Operation:
     """The least and the most inputs."""
     input_names: ClassVar[str] = "x"
     """For the builder method's signature, with spaces between them."""
+    symbolic_parameters: ClassVar[tuple[str, ...]] = ()
+    """Those that may hold extents which differ from call to call.
+
+    Each value of the others needs its own plan.
+    """
     has_reference: ClassVar[bool] = True
     repeatable: ClassVar[bool] = True
     """Whether equal inputs give equal results, so that it may be folded or merged."""
@@ -177,7 +183,7 @@ def require_storable(value: float, info: TensorInfo) -> None:
 
 def require_within_limit(what: str, shape: Sequence[int]) -> None:
     """For what a layer needs on the way to its output, which may be far larger than that."""
-    if math.prod(extent or 1 for extent in shape) > limits.tensor_bytes:
+    if not ordered(math.prod(maximum(extent, 1) for extent in shape), limits.tensor_bytes):
         raise LimitError(
             f"{what} has shape {tuple(shape)}; raise armjit.limits.tensor_bytes if that is meant"
         )
@@ -209,10 +215,22 @@ def broadcast(*shapes: Shape) -> Shape:
         return None
     result: list[int | None] = []
     for axis in range(-max(map(len, known)), 0):
-        extents = {shape[axis] for shape in known if len(shape) >= -axis} - {1}
+        extents = list(
+            dict.fromkeys(shape[axis] for shape in known if len(shape) >= -axis and shape[axis] != 1)
+        )
         if len(extents) > 1:
-            extents.discard(None)
+            extents = _without_ones([extent for extent in extents if extent is not None])
         if len(extents) > 1:
             raise LayerValidationError(f"shapes {' and '.join(map(str, shapes))} do not broadcast")
-        result.append(extents.pop() if extents else 1)
+        result.append(extents[0] if extents else 1)
     return tuple(result)
+
+
+def _without_ones(extents: list[int]) -> list[int | None]:
+    """Extents of different forms may be equal in this call, or be 1 in it. Numbers go first."""
+    first, *others = sorted(extents, key=lambda extent: isinstance(extent, Extent))
+    kept = [first]
+    for extent in others:
+        if not (equal(kept[-1], extent) or equal(extent, 1)):
+            kept = [extent] if equal(kept[-1], 1) else [*kept, extent]
+    return [*kept]

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from armjit.errors import DataTypeError
+from armjit.extents.extent import Extent, Symbolic
 from armjit.layers.operation import Operation
 
 AnyOperation = TypeVar("AnyOperation", bound=Operation)
@@ -71,6 +72,8 @@ def _conform(value: Any, hint: Any, spatial_axes: int) -> Any:
 def _conform_number(value: Any, hint: type) -> Any:
     while isinstance(value, list | tuple) and len(value) == 1:
         value = value[0]  # model files often hold a scalar as a tensor of one element
+    if isinstance(value, Symbolic):
+        return value if hint is float or (hint is int and isinstance(value, Extent)) else _MISFIT
     if isinstance(value, float):
         return value if hint is float else _MISFIT
     if not isinstance(value, int) or not -(2**63) <= value < 2**64:
@@ -82,7 +85,7 @@ def _conform_number(value: Any, hint: type) -> Any:
 
 def _conform_tuple(value: Any, hints: tuple[Any, ...], spatial_axes: int) -> Any:
     any_length = hints[-1] is ...
-    if isinstance(value, int | float) and (any_length or spatial_axes):
+    if isinstance(value, int | float | Symbolic) and (any_length or spatial_axes):
         value = (value,) * (spatial_axes or 1 if any_length else len(hints))
     if not isinstance(value, list | tuple | range) or not (any_length or len(value) == len(hints)):
         return _MISFIT

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from armjit.extents import ordered
 from armjit.layers.operation import (
     Infos,
     Operation,
@@ -64,7 +65,9 @@ class Pooling2d(Operation):
     def slides(self, sizes: Dims) -> list[Slide]:
         for size, extent in zip(self.size, sizes, strict=True):
             # No weights vouch for this window, and a kernel would loop over all of it.
-            require(size <= 2 * extent + 255, f"a window of {size} is far wider than an extent of {extent}")
+            require(
+                ordered(size, 2 * extent + 255), f"a window of {size} is far wider than an extent of {extent}"
+            )
         stride = self.stride or self.size
         return slide(
             sizes,

@@ -5,6 +5,7 @@ from typing import ClassVar, TypeVar
 
 import numpy as np
 
+from armjit.extents import same_dims
 from armjit.layers.activation import Activation
 from armjit.layers.arithmetic import Comparison, ElementwiseBinary, Select
 from armjit.layers.composite import Apply, Composite, Wire
@@ -80,7 +81,7 @@ class Recurrent(Composite, abstract=True):
         require(self.steps(inputs[0]) or self.takes_no_steps, "its sequence is empty")
         for name, shape in self.named(inputs).items():
             wanted = expected.get(name, shape)
-            require(shape == wanted, f"its input {name} has shape {shape}; expected {wanted}")
+            require(same_dims(shape, wanted), f"its input {name} has shape {shape}; expected {wanted}")
 
 
 class RnnSequence(Recurrent):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from armjit.extents import ordered, same_dims
 from armjit.layers.operation import (
     MANY,
     Element,
@@ -26,7 +27,10 @@ class Stack(Movement):
     axis: int = 0
 
     def shape(self, *inputs: Dims) -> Shape:
-        require(len(set(inputs)) == 1, f"it takes inputs of one shape, not {inputs}")
+        require(
+            all(same_dims(inputs[0], shape) for shape in inputs),
+            f"it takes inputs of one shape, not {inputs}",
+        )
         return self.outline(*inputs)
 
     def outline(self, *inputs: Shape) -> Shape:
@@ -45,6 +49,7 @@ class Stack(Movement):
 class Tile(Movement):
     """The whole input, `multiples[i]` times along each axis i."""
 
+    symbolic_parameters = ("multiples",)
     multiples: tuple[int, ...] = ()
 
     def shape(self, *inputs: Dims) -> Shape:
@@ -52,7 +57,7 @@ class Tile(Movement):
 
     def outline(self, *inputs: Shape) -> Shape:
         x = (None,) * len(self.multiples) if inputs[0] is None else inputs[0]
-        fits = len(self.multiples) == len(x) and min(self.multiples, default=0) >= 0
+        fits = len(self.multiples) == len(x) and all(ordered(0, n) for n in self.multiples)
         require(fits, f"multiples must be {len(x)} counts, none negative, not {self.multiples}")
         return tuple(None if n is None else n * times for n, times in zip(x, self.multiples, strict=True))
 
@@ -67,6 +72,7 @@ class Fill(Operation):
     """A tensor of shape `target` that is `value` everywhere, as Float32 unless declared otherwise."""
 
     arity = (0, 0)
+    symbolic_parameters = ("target",)
     target: tuple[int, ...] = ()
     value: float = 0
 

@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+from armjit.extents import differs
+from armjit.extents.real import pinned
 from armjit.layers.operation import (
     Infos,
     Operation,
@@ -34,6 +36,7 @@ class Resample(Operation):
     `antialias`, it takes plain integers too, and rounds them after each axis.
     """
 
+    symbolic_parameters = ("size", "scales")
     size: tuple[int, ...] | None = None
     scales: tuple[float, ...] | None = None
     axes: tuple[int, ...] | None = None
@@ -70,6 +73,8 @@ class Resample(Operation):
         require(len(given) == len(axes), f"{given} does not fit a tensor of shape {shape}")
         if self.coordinates == "Crop":
             require(len(self.region) == 2 * len(axes), f"the region {self.region} does not fit shape {shape}")
+        if self.size and self.fit != "Stretch":
+            shape, given = pinned(shape), pinned(given)
         found = {axis: target(shape[axis], n, bool(self.size)) for axis, n in zip(axes, given, strict=True)}
         if self.size and self.fit != "Stretch":
             common = real_type(self.arithmetic)(
@@ -77,7 +82,9 @@ class Resample(Operation):
             )
             found = {axis: (int(float(shape[axis] * common) + 0.5), float(common)) for axis in axes}
         if self.arithmetic == "OnnxRuntime":
-            changed = {axis: (new, scale) for axis, (new, scale) in found.items() if new != shape[axis]}
+            changed = {
+                axis: (new, scale) for axis, (new, scale) in found.items() if differs(new, shape[axis])
+            }
             found = changed if self.antialias or not changed else found
         # ONNX Runtime does not crop an axis whose scale is 1.
         crops = self.coordinates == "Crop" and self.arithmetic == "Exact"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from armjit.extents import Extent, differs, equal, exact_quotient, maximum, ordered
 from armjit.layers.operation import (
     Element,
     Infos,
@@ -32,9 +33,27 @@ class Reshaping(Movement, abstract=True):
         return inputs[0].reshape(TensorInfo(shape).dims)
 
 
+def _missing_extent(x: Dims, target: Sequence[int], kept: set[int]) -> int:
+    """What the -1 in `target` stands for.
+
+    The axes that are kept cancel, so it has a value even if they are empty.
+    """
+    old = math.prod(n for i, n in enumerate(x) if i not in kept)
+    new = math.prod(n for i, n in enumerate(target) if i not in kept and n != -1)
+    exact = exact_quotient(old, new)
+    if exact is not None and isinstance(new, Extent) and (new.data or not isinstance(exact, Extent)):
+        return exact
+    if ordered(1, new):
+        return old // new if exact is None else exact
+    if old == new == 0:  # any extent would fit; as in LiteRT, the empty axes cancel
+        return math.prod(maximum(n, 1) for n in x) // math.prod(maximum(n, 1) for n in target)
+    return -1
+
+
 class Reshape(Reshaping):
     """One extent of `target` may be -1. With `zero_keeps`, a 0 stands for the input's extent there."""
 
+    symbolic_parameters = ("target",)
     target: tuple[int, ...] = ()
     zero_keeps: bool = False
 
@@ -44,17 +63,12 @@ class Reshape(Reshaping):
 
     def shape(self, *inputs: Dims) -> PartialShape:
         x, target = inputs[0], list(self.target)
-        kept = {i for i, n in enumerate(target[: len(x)]) if n == 0 and self.zero_keeps}
-        # The axes that are kept cancel, so that a -1 has a value even if they are empty.
-        old, new = (math.prod(n for i, n in enumerate(shape) if i not in kept) for shape in (x, target))
-        if target.count(-1) == 1 and new < 0:
-            target[target.index(-1)] = old // -new
-        elif target.count(-1) == 1 and old == new == 0:
-            # Any extent would fit. As in LiteRT, the empty axes cancel.
-            old, new = (math.prod(max(n, 1) for n in shape) for shape in (x, target))
-            target[target.index(-1)] = old // new
+        pairs = enumerate(zip(x, target, strict=False) if self.zero_keeps else ())
+        kept = {i for i, (old, new) in pairs if new == 0 or (new != old and not ordered(1, abs(new)))}
+        if target.count(-1) == 1:
+            target[target.index(-1)] = _missing_extent(x, target, kept)
         target = [x[i] if i in kept else n for i, n in enumerate(target)]
-        fits = min(target, default=0) >= 0 and math.prod(target) == math.prod(x)
+        fits = all(ordered(0, n) for n in target) and equal(math.prod(target), math.prod(x))
         require(fits, f"a tensor of shape {x} cannot take the shape {self.target}")
         return tuple(target)
 
@@ -84,14 +98,17 @@ class Squeeze(Reshaping):
     axes: tuple[int, ...] | None = None
 
     def shape(self, *inputs: Dims) -> PartialShape:
-        return tuple(n for n in inputs[0] if n != 1) if self.axes is None else self.outline(*inputs)
+        return tuple(n for n in inputs[0] if differs(n, 1)) if self.axes is None else self.outline(*inputs)
 
     def outline(self, *inputs: PartialShape) -> PartialShape:
         x = inputs[0]
         if x is None or self.axes is None:
             return None
         dropped = distinct_axes(self.axes, len(x))
-        require(all(x[axis] in (1, None) for axis in dropped), f"axes {self.axes} of {x} are not all 1")
+        require(
+            all((n := x[axis]) is None or equal(n, 1) for axis in dropped),
+            f"axes {self.axes} of {x} are not all 1",
+        )
         return tuple(n for axis, n in enumerate(x) if axis not in dropped)
 
 
@@ -139,6 +156,7 @@ class Permute(Reordering):
 class BroadcastTo(Movement):
     """The input, broadcast against a tensor of shape `target`."""
 
+    symbolic_parameters = ("target",)
     target: tuple[int, ...] = ()
 
     def shape(self, *inputs: Dims) -> PartialShape:

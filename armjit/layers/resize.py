@@ -1,10 +1,13 @@
 """Resampling."""
 
+import math
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
+from armjit.extents import Extent, differs, is_symbolic, ordered
+from armjit.extents.real import Real, as_real, to_bits, truncated
 from armjit.layers.operation import (
     Infos,
     Operation,
@@ -29,6 +32,7 @@ COORDINATES = (
 )
 ROUNDINGS = ("Floor", "Ceil", "HalfUp", "HalfDown", "CeilIfShrinking")
 ARITHMETICS = ("Exact", "OnnxRuntime", "LiteRT", "LiteRTFixedPoint")
+_EXACT_IN_FLOAT32 = 2**24
 _NEARLY_HALF = 1e-6
 """ONNX Runtime takes a place that is this close to a half for a tie."""
 
@@ -48,17 +52,33 @@ def nearest(places: Array, scale: float, rounding: str, arithmetic: str) -> Arra
 
 def check_target(size: Dims | None, scales: tuple[float, ...] | None) -> None:
     require(bool(size) != bool(scales), "it takes either size or scales")
-    fits = all(0 <= n < 2**31 for n in size or ()) and all(0 < n < 2**31 for n in scales or ())
-    require(fits, "its target must be positive")
+    fits = all(ordered(0, n, 2**31 - 1) for n in size or ())
+    bits = (
+        to_bits(n) for n in scales or () if isinstance(n, Real)
+    )  # they are ordered as positive floats are
+    fits = fits and all(ordered(1, n, to_bits(2**31) - 1) for n in bits)
+    require(
+        fits and all(isinstance(n, Real) or 0 < n < 2**31 for n in scales or ()),
+        "its target must be positive",
+    )
 
 
-def target(old: int, n: float, is_size: bool) -> tuple[int, float]:
-    """The new extent and the scale of an axis, given one of them."""
-    if not is_size:
-        # In float32, as ONNX Runtime multiplies: 10 * 0.7 is then 7.
-        return int(np.float32(old) * np.float32(n)), n
-    require(bool(old) == bool(n), f"an extent of {old} cannot become {n}")
-    return int(n), n / old if old else 1.0
+def target(old: int, n: Any, is_size: bool) -> tuple[int, float]:
+    """The new extent and the scale of an axis, given one of them.
+
+    The ratio of symbolic extents is given as NaN.
+    """
+    if is_size:
+        require(ordered(1, old) == ordered(1, n), f"an extent of {old} cannot become {n}")
+        if is_symbolic((old, n)):
+            return n, math.nan if differs(old, n) else 1.0
+        return int(n), n / old if old else 1.0
+    if isinstance(n, Real):
+        return truncated(as_real(old) * n), cast("float", n) if differs(n.bits, to_bits(1)) else 1.0
+    if isinstance(old, Extent) and n == int(n) and ordered(old * int(n), _EXACT_IN_FLOAT32):
+        return old * int(n), n
+    # In float32, as ONNX Runtime multiplies: 10 * 0.7 is then 7.
+    return truncated(as_real(old) * np.float32(n)), n
 
 
 class Resize(Operation):
@@ -72,6 +92,7 @@ class Resize(Operation):
     """
 
     spatial_axes: ClassVar[int] = 2
+    symbolic_parameters = ("size", "scales")
     size: tuple[int, ...] | None = None
     method: str = "NearestNeighbor"
     coordinates: str = "Asymmetric"
@@ -101,7 +122,9 @@ class Resize(Operation):
         require(len(axes) == len(given), f"{given} does not fit a tensor of shape {shape}")
         pairs = sorted(zip(axes_of(axes, len(shape)), given, strict=True))
         found = {axis: target(shape[axis], n, bool(self.size)) for axis, n in pairs}
-        if self.arithmetic == "OnnxRuntime" and all(new == shape[axis] for axis, (new, _) in found.items()):
+        if self.arithmetic == "OnnxRuntime" and not any(
+            differs(new, shape[axis]) for axis, (new, _) in found.items()
+        ):
             return {}
         return {axis: (new, scale) for axis, (new, scale) in found.items() if scale != 1}
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from armjit.extents import ordered, same_dims
 from armjit.layers.operation import Element, Infos, Operation, axis_of, require, require_same_kind
 from armjit.tensors import Array, DataType, Dims, Shape
 
@@ -22,6 +23,7 @@ class TopK(Operation):
     Of equal values the first wins. The indices are Signed32 unless declared Signed64.
     """
 
+    symbolic_parameters = ("k",)
     k: int = 1
     axis: int = -1
     largest: bool = True
@@ -37,7 +39,7 @@ class TopK(Operation):
     def shapes(self, *inputs: Dims) -> Sequence[Shape]:
         x = inputs[0]
         axis = axis_of(self.axis, len(x))
-        require(0 <= self.k <= x[axis], f"it cannot take {self.k} of {x[axis]} elements")
+        require(ordered(0, self.k, x[axis]), f"it cannot take {self.k} of {x[axis]} elements")
         return [(*x[:axis], self.k, *x[axis + 1 :])] * 2
 
     def evaluate(self, *inputs: Array) -> tuple[Array, Array]:
@@ -120,7 +122,7 @@ class NonMaxSuppression(Operation):
 
     def shape(self, *inputs: Dims) -> Shape:
         boxes, scores, *bounds = inputs
-        fits = len(scores) == 3 and boxes == (scores[0], scores[2], 4)
+        fits = len(scores) == 3 and same_dims(boxes, (scores[0], scores[2], 4))
         require(fits, f"boxes of shape {boxes} do not go with scores of shape {scores}")
         require(all(set(shape) <= {1} for shape in bounds), f"its limits are single values, not {bounds}")
         return self.outline(*inputs)

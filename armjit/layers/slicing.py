@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from armjit.errors import LayerValidationError
+from armjit.extents import equal, maximum, minimum, ordered
 from armjit.layers.operation import (
     MANY,
     Element,
@@ -26,6 +28,30 @@ Index = tuple[slice | int | None, ...]
 """A NumPy index with an entry for each axis of the input, and None for each new axis."""
 
 
+def slice_range(entry: slice, extent: int) -> tuple[int, int, int]:
+    """The first index, the count and the step that a slice picks, by Python's rules."""
+    step = entry.step or 1
+    lowest, highest = (0, extent) if step > 0 else (-1, extent - 1)
+
+    def bound(index: int | None, default: int) -> int:
+        if index is None:
+            return default
+        return minimum(index, highest) if index >= 0 else maximum(index + extent, lowest)
+
+    first, last = (lowest, highest) if step > 0 else (highest, lowest)
+    start, stop = bound(entry.start, first), bound(entry.stop, last)
+    return start, maximum(-((start - stop) // step), 0), step
+
+
+def _indexed_shape(shape: Dims, index: Index) -> Dims:
+    extents, result = iter(shape), []
+    for entry in index:
+        extent = 1 if entry is None else next(extents)
+        if entry is None or isinstance(entry, slice):
+            result.append(slice_range(entry or slice(None), extent)[1])
+    return tuple(result)
+
+
 class Slicing(Movement, abstract=True):
     """Each output is the input under a NumPy index."""
 
@@ -33,14 +59,14 @@ class Slicing(Movement, abstract=True):
         raise NotImplementedError
 
     def shapes(self, *inputs: Dims) -> Sequence[Shape]:
-        hollow = np.broadcast_to(np.False_, inputs[0])
-        return [hollow[index].shape for index in self.indices(inputs[0])]
+        return [_indexed_shape(inputs[0], index) for index in self.indices(inputs[0])]
 
     def follow(self, axis: int, *inputs: Dims) -> int | None:
-        indices, whole = self.indices(inputs[0]), range(inputs[0][axis])
+        indices, extent = self.indices(inputs[0]), inputs[0][axis]
         place = [i for i, entry in enumerate(indices[0]) if entry is not None][axis]
-        if all(isinstance(entry := index[place], slice) and whole[entry] == whole for index in indices):
-            return sum(not isinstance(entry, int) for entry in indices[0][:place])
+        ranges = [slice_range(entry, extent) for index in indices if isinstance(entry := index[place], slice)]
+        if ranges and all(count == extent and (step == 1 or count in (0, 1)) for _, count, step in ranges):
+            return sum(entry is None or isinstance(entry, slice) for entry in indices[0][:place])
         return None
 
     def evaluate(self, *inputs: Array) -> tuple[Array, ...]:
@@ -50,6 +76,7 @@ class Slicing(Movement, abstract=True):
 class Slice(Slicing):
     """`size` elements from `begin` on each axis; a size of -1 takes the rest."""
 
+    symbolic_parameters = ("begin", "size")
     begin: tuple[int, ...] = ()
     size: tuple[int, ...] = ()
 
@@ -59,7 +86,7 @@ class Slice(Slicing):
         index = []
         for begin, size, extent in zip(self.begin, self.size, shape, strict=True):
             end = extent if size == -1 else begin + size
-            require(0 <= begin <= end <= extent, problem)
+            require(ordered(0, begin, end, extent), problem)
             index.append(slice(begin, end))
         return [tuple(index)]
 
@@ -71,6 +98,7 @@ class StridedSlice(Slicing):
     index, stands for all axes not named, or adds an axis. Masks and `axes` do not go together.
     """
 
+    symbolic_parameters = ("begin", "end")
     begin: tuple[int, ...] = ()
     end: tuple[int, ...] = ()
     stride: tuple[int, ...] | None = None
@@ -110,7 +138,7 @@ class StridedSlice(Slicing):
         gap = entries.index(...) if ... in entries else len(entries)
         entries[gap : gap + 1] = [slice(None)] * rest
         for entry, extent in zip((e for e in entries if e is not None), shape, strict=True):
-            inside = isinstance(entry, slice) or -extent <= entry < extent
+            inside = isinstance(entry, slice) or ordered(-extent, entry, extent - 1)
             require(inside, f"index {entry} lies outside an extent of {extent}")
         return [tuple(entries)]
 
@@ -118,6 +146,7 @@ class StridedSlice(Slicing):
 class Splitter(Slicing):
     """`count` parts along `axis`: equal ones, or of `sizes`, of which one may be -1 for the rest."""
 
+    symbolic_parameters = ("sizes",)
     count: int = 2
     axis: int = 0
     sizes: tuple[int, ...] | None = None
@@ -132,7 +161,7 @@ class Splitter(Slicing):
         sizes = self.sizes or (extent // self.count,) * self.count
         rest = extent - sum(sizes) - 1
         sizes = tuple(rest if n == -1 else n for n in sizes)
-        fits = len(sizes) == self.count and min(sizes) >= 0 and sum(sizes) == extent
+        fits = len(sizes) == self.count and all(ordered(0, n) for n in sizes) and equal(sum(sizes), extent)
         require(fits, f"an extent of {extent} does not split into {self.count} parts of {sizes}")
         whole = (slice(None),) * len(shape)
         parts = [slice(end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)]
@@ -171,9 +200,10 @@ class Concat(Movement):
             if i == axis:
                 result.append(None if undecided else sum(shape[axis] or 0 for shape in known))
             elif filled:
-                extents = {shape[i] for shape in filled} - {None}
-                require(len(extents) < 2, f"shapes {inputs} differ outside axis {axis}")
-                result.append(extents.pop() if extents else None)
+                given = [n for shape in filled if (n := shape[i]) is not None]
+                if not all(equal(given[0], n) for n in given):
+                    raise LayerValidationError(f"shapes {inputs} differ outside axis {axis}")
+                result.append(given[0] if given else None)
             else:  # the first that turns out to have something decides, or else the very first
                 extents = {None if shape is None else shape[i] for shape in (inputs[0], *undecided)}
                 result.append(extents.pop() if len(extents) == 1 else None)
@@ -202,6 +232,7 @@ class Pad(Movement):
     `value` is a real value: 0 pads a quantized tensor with its zero point.
     """
 
+    symbolic_parameters = ("padding",)
     padding: tuple[tuple[int, int], ...] = ()
     value: float = 0
     mode: str = "Constant"
@@ -224,7 +255,7 @@ class Pad(Movement):
         """`pairs`, where a crop that reaches through the tensor takes its rest from the other end."""
         pairs = self.pairs(len(shape))
         for axis, (extent, (before, after)) in enumerate(zip(shape, pairs, strict=True)):
-            if min(before, after) < -extent and extent + before + after >= 0:
+            if not ordered(-extent, minimum(before, after)) and extent + before + after >= 0:
                 pairs[axis] = (-extent, extent + before + after)
         return pairs
 
@@ -232,9 +263,9 @@ class Pad(Movement):
         pairs = self.fitted_pairs(shape)
         result = tuple(extent + sum(pair) for extent, pair in zip(shape, pairs, strict=True))
         for extent, pair in zip(shape, pairs, strict=True):
-            kept = extent + sum(min(n, 0) for n in pair)
-            least = int(self.mode != "Constant" and max(pair) > 0 and all(result))
-            require(kept >= least, f"padding {pair} does not fit an extent of {extent}")
+            kept = extent + sum(minimum(n, 0) for n in pair)
+            least = int(self.mode != "Constant" and maximum(*pair) > 0 and all(result))
+            require(ordered(least, kept), f"padding {pair} does not fit an extent of {extent}")
         return result
 
     def shape(self, *inputs: Dims) -> Shape:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from armjit.errors import InvalidArgumentError, UnsupportedError
+from armjit.extents import ordered
 from armjit.layers.operation import (
     MANY,
     Element,
@@ -93,7 +94,7 @@ class Merge(Movement):
     data_inputs = 2
 
     def shape(self, *inputs: Dims) -> Shape:
-        return inputs[0] if math.prod(inputs[0]) else inputs[1]
+        return inputs[0] if ordered(1, math.prod(inputs[0])) else inputs[1]
 
     def evaluate(self, *inputs: Array) -> Array:
         return inputs[0] if inputs[0].size else inputs[1]

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from armjit.extents import maximum, minimum, ordered
 from armjit.layers.operation import require, require_choice, require_within_limit
 from armjit.tensors import Array, Dims
 
@@ -74,7 +75,7 @@ def pad_pair(padding: Padding, axis: int, total: int) -> tuple[int, int]:
     """The padding of one axis, where "Same" would need `total`."""
     if not isinstance(padding, str):
         return padding[axis]
-    total = 0 if padding == "Valid" else max(total, 0)
+    total = 0 if padding == "Valid" else maximum(total, 0)
     before = total - total // 2 if padding == "SameLower" else total // 2
     return before, total - before
 
@@ -96,13 +97,15 @@ def slide(
         before, after = pad_pair(padding, axis, (-(-size // s) - 1) * s + span - size)
         room = size + before + after - span
         count = (-(-room // s) if ceiling else room // s) + 1
-        if overhang:
-            count = max(count, -(-min(room, 0) // s) + 1)
-        if ceiling and (count - 1) * s >= size + before:
-            count -= 1  # the last window must start inside the image
-        fits = count > 0 or size == 0 or allow_empty or (overhang and count == 0)
+        if padding in ("Same", "SameLower") and not ceiling:
+            count = -(-size // s)  # the same number, in the form in which later layers will meet it
+        if overhang and not ordered(0, room):
+            count = maximum(count, -(-room // s) + 1)
+        if ceiling:  # the last window must start inside the image
+            count -= minimum(maximum(count + (size + before) // -s, 0), 1)
+        fits = ordered(1, count) or size == 0 or allow_empty or (overhang and count == 0)
         require(k > 0 and fits, f"a window of {span} does not fit an extent of {size}")
-        slides.append(Slide(size, k, s, d, before, after, max(count, 0)))
+        slides.append(Slide(size, k, s, d, before, after, count if ordered(1, count) else 0))
     require_within_limit("its padded image", [s.before + s.size + s.after for s in slides])
     return slides
 

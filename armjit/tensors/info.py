@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 
 from armjit.errors import DataTypeError, InvalidArgumentError
+from armjit.extents import Extent, ordered
 from armjit.tensors.data_type import Array, DataType
 from armjit.tensors.permutation import check_permutation, inverse
 from armjit.tensors.quantization import Quantization
@@ -123,13 +124,13 @@ def swizzle(info: TensorInfo, array: Array, mappings: Sequence[int]) -> tuple[Te
 
 def _check_shape(shape: Sequence[int | None]) -> tuple[int | None, ...]:
     try:
-        checked = tuple([None if n is None else operator.index(n) for n in shape])
+        checked = tuple([n if n is None or type(n) is Extent else operator.index(n) for n in shape])
     except TypeError:
         raise DataTypeError(f"a shape holds integers, or None where unknown, not {shape!r}") from None
     if len(checked) > MAX_RANK:
         raise InvalidArgumentError(f"a tensor has at most {MAX_RANK} axes, not {len(checked)}")
     for extent in checked:
-        if extent is not None and extent < 0:
+        if extent is not None and (extent < 0 if type(extent) is int else not ordered(0, extent)):
             raise InvalidArgumentError(f"shape {checked} has a negative extent; use None where unknown")
     return checked
 
