@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 from armjit.backends.handles import HostMemory, TensorHandleFactory
-from armjit.tensors import Array
+from armjit.tensors import Array, Dims
 
 if TYPE_CHECKING:
     from armjit.graph import Layer, Network
@@ -83,6 +83,10 @@ class Placement(NamedTuple):
     reason: str
 
 
+class PlanMissed(Exception):
+    """A guard of a workload does not hold. That is no error: another plan takes the call."""
+
+
 class Workload:
     """A subgraph, ready to run. Several threads may run it at once. Only `run` is required."""
 
@@ -92,6 +96,9 @@ class Workload:
     """Its working memory, for each caller."""
     blocks: Sequence[Block] = ()
     """How that is divided."""
+    checks_shapes = False
+    """Whether `run` takes inputs of any shape, and raises PlanMissed for those that its plan does not serve.
+    """
     placement: Sequence[Placement] = ()
     """That of any layers which it hands on to the model's backends, as a loop does with its body."""
 
@@ -102,6 +109,17 @@ class Workload:
         with memory of its own gets handles in place of arrays, and is always given `outputs`.
         """
         raise NotImplementedError
+
+    def run_into(self, inputs: Sequence[Array], offers: Sequence[Array | None]) -> list[Array]:
+        """`run`, where the outputs' shapes are not known beforehand.
+
+        A result may use the array offered for it.
+        """
+        return self.run(inputs)
+
+    def latest_shapes(self) -> Sequence[Dims] | None:
+        """Those of the last run's inputs, if it checks them itself."""
+        return None
 
     def save(self) -> tuple[Any, list[Array]] | None:
         """JSON values and arrays from which `Backend.restore` remakes this workload, if it can."""
@@ -146,6 +164,10 @@ class Backend:
     """Whether it computes in float16, so that the option `float16` is of use."""
     supports_sub_tensors = False
     """Whether the parts of a Concat or a Splitter can be views of the whole."""
+    symbolic_shapes = False
+    """Whether one workload serves all shapes. Its subgraph then has None for the extents that vary."""
+    takes_extents = False
+    """Whether it compiles those extents as expressions. Only armjit's own backends can."""
     option_defaults: ClassVar[Mapping[str, Any]] = {}
     """The options of its own that `backend_options` may set. It finds them in `self.options.own`."""
 

@@ -1,11 +1,16 @@
-"""How much work a layer is. Tensors of unknown size count as nothing."""
+"""How much work a layer is. Tensors of unknown size count as nothing, and symbolic ones as typical."""
 
+from armjit.extents import typical
 from armjit.graph import Layer
 from armjit.layers.contraction import BatchMatMul, Contraction, MatMulInteger
 from armjit.layers.convolution import TransposeConvolution2d
 
 
 def multiply_adds(layer: Layer) -> int:
+    return typical(_multiply_adds(layer))
+
+
+def _multiply_adds(layer: Layer) -> int:
     operation = layer.operation
     if not isinstance(operation, Contraction | MatMulInteger):
         return 0
@@ -21,4 +26,4 @@ def multiply_adds(layer: Layer) -> int:
 
 
 def bytes_touched(layer: Layer) -> int:
-    return sum(tensor.info.nbytes for tensor in (*layer.inputs, *layer.outputs) if tensor.info.is_static)
+    return sum(typical(x.info.nbytes) for x in (*layer.inputs, *layer.outputs) if x.info.is_static)

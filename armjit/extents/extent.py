@@ -86,6 +86,9 @@ class Extent(Symbolic, _Integer):
     def __neg__(self) -> Any:
         return self * -1
 
+    def __pos__(self) -> int:
+        return self
+
     def __sub__(self, other: Any) -> Any:
         return self + -other
 
@@ -201,7 +204,8 @@ def _quotient(scope: "Scope", a: int, b: int) -> int:
     for (atom, *others), n in ((m, n) for m, n in rest.terms.items() if m):
         if atom.operation == FLOOR_DIVIDE and n == 1 and not others and type(atom.operands[1]) is int:
             inner, divisor = atom.operands
-            return whole + (inner + (rest - atom) * divisor) // (divisor * b)
+            merged: int = (inner + (rest - atom) * divisor) // (divisor * b)
+            return whole + merged
     return whole + scope.atom(FLOOR_DIVIDE, rest, b)
 
 
@@ -301,7 +305,7 @@ def same_dims(a: Sequence[int], b: Sequence[int]) -> bool:
     return len(a) == len(b) and all(map(equal, a, b))
 
 
-def parts_first(value: int, known: Container[Extent]) -> Iterator[Extent]:
+def parts_first(value: int, known: Container[int]) -> Iterator[Extent]:
     """The extents in `value`, each after those that it is made of. The caller adds each to `known`."""
     stack = [value]
     while stack:

@@ -50,7 +50,7 @@ class Scope:
 
     Both outcomes of a decision leave a guard. So no two plans of a model serve the same call, and a result
     never depends on which plan was made first. An equality also replaces one atom from then on; what was
-    planned before that is planned again, as `len(replacements)` tells.
+    planned before that is planned again, until the scope `is_settled`.
     """
 
     def __init__(self) -> None:
@@ -59,11 +59,17 @@ class Scope:
         self.facts: set[Extent] = set()
         """The margins of the guards that hold wherever their symbols are known."""
         self.replacements: dict[Extent, int] = {}
+        self.settled = 0
+        """How many of the replacements the network that is being planned has had from its start."""
         self.results: dict[Hashable, int] = {}
         """Of arithmetic. A network repeats a few expressions many times."""
         self._extents: dict[Hashable, Extent] = {}
         self._resolved: dict[Extent, int] = {}
         self._block: Extent | None = None
+
+    @property
+    def is_settled(self) -> bool:
+        return self.settled == len(self.replacements)
 
     def _new(self, key: Hashable, operation: int, operands: Sequence[int]) -> Extent:
         extent = self._extents[key] = Extent()
@@ -159,7 +165,7 @@ class Scope:
     def decide_zero(self, value: int) -> bool:
         value = self.resolved(value)
         if not isinstance(value, Extent) or value.low > 0 or value.high < 0:
-            return value == 0
+            return not value
         # Of 8 * batch * (m - n), what a network means to be zero is m - n.
         reduced = self._without_common_factors(value)
         if isinstance(reduced, Extent) and reduced is not value and equal(reduced, 0):

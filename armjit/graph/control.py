@@ -130,11 +130,15 @@ class While(Control, eq=False):
                 check_size(TensorInfo((rows[i], *part.shape[1:]), part.dtype))
         if turns:
             return state[: self.carried] + [np.concatenate(parts) for parts in collected]
+        pairs = zip(self.shapes_without_turns(), infos, strict=True)
+        return state[: self.carried] + [np.empty(shape, info.dtype) for shape, info in pairs]
+
+    def shapes_without_turns(self) -> Sequence[Dims]:
+        """Those of the further outputs, if the body never runs."""
+        infos = _results(self.body)[self.carried :]
+        stacked = len(infos) - self.joined
         known = [[n or 0 for n in info.shape or ()][i >= stacked :] for i, info in enumerate(infos)]
-        shapes = self.empty_shapes or [(0, *extents) for extents in known]
-        return state[: self.carried] + [
-            np.empty(s, info.dtype) for s, info in zip(shapes, infos, strict=True)
-        ]
+        return self.empty_shapes or [(0, *extents) for extents in known]
 
 
 class PreCompiled(Control, eq=False):

@@ -123,7 +123,7 @@ class Graph:
             layer = stack.pop()
             if layer not in self._layers or isinstance(layer.operation, Input | Variable | Sink):
                 continue
-            if not any(tensor.consumers for tensor in layer.outputs):
+            if not (layer.operation.defines_extents or any(tensor.consumers for tensor in layer.outputs)):
                 self.remove(layer)
                 stack += [tensor.producer for tensor in layer.inputs]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from armjit.errors import ArmjitError, LayerValidationError, LimitError
-from armjit.extents import maximum, ordered
+from armjit.extents import is_symbolic, maximum, ordered
 from armjit.layers.activation import Activation
 from armjit.layers.operation import Infos, Operation, require
 from armjit.layers.runtime_parameters import RuntimeParameters
@@ -69,6 +69,12 @@ class Layer:
     def type(self) -> str:
         operation = self.operation
         return operation.operation.type if isinstance(operation, RuntimeParameters) else operation.type
+
+    @property
+    def symbolic_fields(self) -> list[str]:
+        """The names of the parameters that differ from call to call."""
+        operation = self.operation
+        return [name for name in operation.symbolic_parameters if is_symbolic(getattr(operation, name))]
 
     def blame(self, error: Exception) -> ArmjitError:
         """`error` with this layer's name in front."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from armjit.display import Displayed
 from armjit.errors import ArmjitError, DataTypeError, InvalidArgumentError, LayerValidationError
+from armjit.extents.scope import Scope
 from armjit.graph.builders import BuilderMethods
 from armjit.graph.graph import Graph
 from armjit.graph.layer import Layer, Tensor, check_size, compatible
@@ -40,13 +41,15 @@ class Network(Graph, BuilderMethods, Displayed):
         self.declared_shapes: dict[str, tuple[int | str | None, ...]] = {}
         """What the file says of an input's or output's shape, with the names of symbolic extents."""
 
+        self.scope: Scope | None = None
+        """If it is traced: what its symbolic extents belong to."""
         self.disabled_passes: frozenset[str] | None = None
         """Set by the optimizer, for a backend that annotates layers of its own making. None before that."""
 
     def blank(self) -> "Network":
         empty = super().blank()
         empty.aliases, empty.declared_shapes = dict(self.aliases), dict(self.declared_shapes)
-        empty.disabled_passes = self.disabled_passes
+        empty.scope, empty.disabled_passes = self.scope, self.disabled_passes
         return empty
 
     def input(

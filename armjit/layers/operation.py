@@ -40,14 +40,19 @@ class Operation:
 
     Each value of the others needs its own plan.
     """
+    defines_extents: ClassVar[bool] = False
+    """Whether it gives symbols their values in a run.
+
+    Later shapes need it then, whoever reads its outputs.
+    """
     has_reference: ClassVar[bool] = True
     repeatable: ClassVar[bool] = True
     """Whether equal inputs give equal results, so that it may be folded or merged."""
 
-    def __init_subclass__(cls, abstract: bool = False, eq: bool = True, saved_as: str = "") -> None:
-        """A class that is renamed keeps its old name in files, as `saved_as`."""
+    def __init_subclass__(cls, abstract: bool = False, eq: bool = True, type_name: str = "") -> None:
+        """`type_name` is what files and messages call the class, if not by its own name."""
         dataclass(frozen=True, eq=eq)(cls)
-        cls.type, cls.built_in = saved_as or cls.__name__, cls.__module__.startswith("armjit.")
+        cls.type, cls.built_in = type_name or cls.__name__, cls.__module__.startswith("armjit.")
         if not abstract:
             _register(cls)
 

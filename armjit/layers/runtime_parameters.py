@@ -8,7 +8,7 @@ from armjit.layers.parameters import conformed, field_types
 from armjit.tensors import Array, Dims, Shape
 
 
-class RuntimeParameters(Operation, saved_as="Late"):
+class RuntimeParameters(Operation, type_name="Late"):
     """`operation`, with the parameters named in `fields` taken from the last inputs.
 
     It becomes the plain operation as soon as those values are known, which is usually when the

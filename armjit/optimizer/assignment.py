@@ -9,6 +9,7 @@ from armjit.backends.registry import BackendSet, listed
 from armjit.errors import OptimizationError
 from armjit.graph import Layer, Network, Tensor
 from armjit.layers.boundary import Constant, Sink, Source
+from armjit.layers.symbolic import Traced
 from armjit.optimizer.dependence import Dependence
 from armjit.optimizer.widening import Widener
 
@@ -106,6 +107,8 @@ class Assignment:
         operation = layer.operation
         if isinstance(operation, Source | Sink) or layer in self._folding:
             return None  # no workload will have it
+        if isinstance(operation, Traced) and not backend.takes_extents:
+            return "it takes no symbolic extents"
         if backend.id != "CpuRef" and not self._provisional:
             if not all(tensor.info.is_static for tensor in (*layer.inputs, *layer.outputs)):
                 return "its shapes depend on the data"

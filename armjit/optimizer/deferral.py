@@ -3,6 +3,7 @@
 from armjit.backends.subgraph import extract
 from armjit.graph import Layer, Network
 from armjit.graph.control import Control, PreCompiled
+from armjit.graph.tracing.erasing import erase_extents, erased, pass_parameters_as_tensors
 from armjit.layers.boundary import Sink
 from armjit.layers.contraction import Contraction, MatMulInteger
 
@@ -22,11 +23,13 @@ def defer_unknown_shapes(graph: Network) -> None:
             tail[layer] = None
     if not any(map(_is_heavy, tail)):
         return
+    pass_parameters_as_tensors(graph, tail)
     network, inputs, outputs = extract(list(tail))
+    erase_extents(network)
     deferred = graph.attach(PreCompiled(network), inputs, [tensor.info for tensor in outputs], "deferred")
     deferred.hint = "CpuRef"
     for old, new in zip(outputs, deferred.outputs, strict=True):
-        new.name = old.name
+        new.name, new.info = old.name, erased(new.info)
         graph.replace(old, new)
     graph.prune(tail)
 

@@ -2,15 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import zip_longest
 from typing import Any, Unpack
 
 from armjit.backends.registry import BackendChoice, BackendSet
 from armjit.display import Displayed
 from armjit.errors import DataTypeError, InvalidArgumentError
+from armjit.extents import UnknownExtentError
+from armjit.extents.scope import Scope
 from armjit.graph import Layer, Network
 from armjit.graph.dot import to_dot
+from armjit.graph.flow import nested_networks
 from armjit.graph.specialize import specialize
+from armjit.graph.tracing.erasing import pass_parameters_as_tensors
+from armjit.graph.tracing.inputs import trace_network
+from armjit.layers.boundary import Sink, Source
 from armjit.optimizer.assignment import Assignment
 from armjit.optimizer.deferral import defer_unknown_shapes
 from armjit.optimizer.dependence import Dependence
@@ -72,6 +79,17 @@ def require_unedited(optimized: OptimizedNetwork) -> None:
             )
 
 
+def _keep_extents_from_other_backends(assignment: Assignment) -> None:
+    graph, backends = assignment.graph, assignment.backends
+    computing = [layer for layer in graph.layers if not isinstance(layer.operation, Source | Sink)]
+    others = [layer for layer in computing if not backends[layer.backend].takes_extents]
+    if others and any(layer.operation.defines_extents for layer in computing):
+        raise UnknownExtentError(
+            f"the {others[0]} runs on {others[0].backend}, and some extents come from the data"
+        )
+    assignment.assign(pass_parameters_as_tensors(graph, others))
+
+
 def _contents(layer: Layer) -> tuple[object, ...]:
     tensors = [(tensor, tensor.info, id(tensor.value)) for tensor in (*layer.inputs, *layer.outputs)]
     annotations = layer.activation, layer.kernel_group, layer.in_place, layer.sub_tensors
@@ -114,6 +132,34 @@ class Optimizer:
             graph = self._rewrite(
                 specialize(self.prepared if trusted else self.original, shapes, values), trace
             )
+        return self._finish(graph, trace)
+
+    @cached_property
+    def can_trace(self) -> bool:
+        """Whether anything varies, and the backends can serve all of its values with one plan."""
+        layers, preferred = self.prepared.layers, self._backends.preferred
+        if all(tensor.info.is_static for layer in layers for tensor in layer.outputs) and not self._depth:
+            return False
+        hinted = [backend for layer in layers if layer.hint and (backend := self._backends.find(layer.hint))]
+        willing = all(backend.symbolic_shapes for backend in (*preferred, *hinted))
+        return willing and preferred[0].id != "CpuRef" and any(backend.takes_extents for backend in preferred)
+
+    def traced(
+        self, scope: Scope, shapes: Mapping[str, Dims], values: Mapping[str, Array], optimistic: bool
+    ) -> OptimizedNetwork:
+        """The result for these shapes, and for all others that pass the guards which it leaves in `scope`.
+
+        `Tracer` explains `optimistic`. With it, one backend must take the whole network.
+        """
+        declared = {layer.name: layer.outputs[0].info for layer in self.prepared.input_layers}
+        trusted = all(declared[name].admits(shape) for name, shape in shapes.items())
+        graph = trace_network(self.prepared if trusted else self.original, scope, shapes, values, optimistic)
+        trace = self._branch_trace()
+        for network in nested_networks(graph):
+            self._rewrite(network, trace)
+        return self._finish(graph, trace)
+
+    def _finish(self, graph: Network, trace: Trace) -> OptimizedNetwork:
         preferred = [backend.id for backend in self._backends.preferred]
         if self._depth < _DEEPEST_DEFERRAL and preferred != ["CpuRef"] and "CpuRef" in preferred:
             defer_unknown_shapes(graph)
@@ -133,6 +179,8 @@ class Optimizer:
         graph.prune()
         assignment = Assignment(graph, backends, self._widener, provisional)
         assignment.assign(graph.layers)
+        if graph.scope:
+            _keep_extents_from_other_backends(assignment)
         if not provisional:
             optimize_subgraphs(assignment)
         assignment.place_constants()

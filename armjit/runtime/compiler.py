@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from armjit.cache.twins import twin_of
 from armjit.optimizer.options import Options
+from armjit.runtime.conditions import Request
 from armjit.runtime.plan import Plan
 from armjit.runtime.plan_store import PlanStore
-from armjit.runtime.selection import Request
 from armjit.runtime.signature import Port, Signature
 from armjit.sources import Source
 from armjit.system.locks import uninterrupted
@@ -67,7 +67,7 @@ class Compiler:
         if not (plan := self._store and self._store.load_plan(request)):
             plan = self.planner.plan(request)
             if self._store:
-                self._store.save_plan(request, plan)
+                self._store.save_plan(plan)
                 if self._source and not self._source.file.in_memory and self.signature.is_static:
                     self._network = self._planner = None  # the plan has the weights, and no other is needed
         return plan

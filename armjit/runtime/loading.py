@@ -11,8 +11,10 @@ from armjit.backends.interface import Workload
 from armjit.backends.registry import BackendSet
 from armjit.backends.subgraph import extract
 from armjit.errors import LayerValidationError
-from armjit.graph import Layer, Tensor
+from armjit.graph import Layer, Network, Tensor
 from armjit.graph.control import Control
+from armjit.graph.tracing.erasing import erase_extents, erased
+from armjit.layers.boundary import Input
 from armjit.optimizer.edges import EdgeStrategy
 from armjit.optimizer.optimize import OptimizedNetwork
 from armjit.runtime.plan import Result, Slot, Task, Transfer, Wiring
@@ -67,15 +69,29 @@ class Loader:
             workload, inputs, outputs = self._load_nested(layers[0]), layers[0].inputs, layers[0].outputs
         else:
             network, inputs, outputs = extract(layers)
-            network.disabled_passes = self._optimized.graph.disabled_passes
+            graph = self._optimized.graph
+            network.scope, network.disabled_passes = graph.scope, graph.disabled_passes
+            if not backend.takes_extents:
+                erase_extents(network)
+            elif graph.scope and graph.scope.origins:
+                self._add_model_inputs(network, inputs)
             # With its ends in the model's order, a lone workload can be called with no plan in between.
             inputs, network.input_layers = _reordered(inputs, network.input_layers, self._ranks)
             outputs, network.output_layers = _reordered(outputs, network.output_layers, self._ranks)
             workload = backend.create_workload(network)
         arguments = [self._slot(tensor) for tensor in inputs]
-        slots = [Slot(next(self._numbers), tensor.info, self._factories[tensor]) for tensor in outputs]
+        slots = [
+            Slot(next(self._numbers), erased(tensor.info), self._factories[tensor]) for tensor in outputs
+        ]
         self._slots.update((tensor, slot.number) for tensor, slot in zip(outputs, slots, strict=True))
         self._tasks.append(Task(backend.id, workload, arguments, slots))
+
+    def _add_model_inputs(self, network: Network, inputs: list[Tensor]) -> None:
+        """Symbols come from the model's inputs, so a subgraph that uses them takes all of those, and first."""
+        for layer in self._optimized.graph.input_layers:
+            if (tensor := layer.outputs[0]) not in inputs:
+                network.attach(Input(), (), [tensor.info], layer.name)
+                inputs.append(tensor)
 
     def _slot(self, tensor: Tensor) -> int:
         """A constant gets its slot, and a bridge its task, when the tensor is first needed."""
@@ -95,9 +111,9 @@ class Loader:
     ) -> int:
         if share and type(source) is type(target) is HostMemory:
             return slot
-        result = Slot(next(self._numbers), tensor.info, target)
+        result = Slot(next(self._numbers), erased(tensor.info), target)
         backend = str(tensor.producer.backend)
-        self._tasks.append(Task(backend, Transfer(source, target, tensor.info, share), [slot], [result]))
+        self._tasks.append(Task(backend, Transfer(source, target, result.info, share), [slot], [result]))
         return result.number
 
     def _hand_over(self) -> Iterator[Result]:

@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack
 import numpy as np
 from numpy import ndarray
 
-from armjit.backends.interface import Placement, Workload
+from armjit.backends.interface import Placement, PlanMissed, Workload
 from armjit.backends.registry import BackendChoice
 from armjit.display import Displayed
 from armjit.errors import DataTypeError, InvalidArgumentError, LayerValidationError
 from armjit.optimizer.options import DEFAULT_BACKENDS, Keywords, Options, check_count, check_options
 from armjit.runtime.compiler import Compiler
+from armjit.runtime.conditions import Request
 from armjit.runtime.plan import Plan, Run, is_plain
-from armjit.runtime.selection import PlanSelector
+from armjit.runtime.selection import PlanSelector, shortcut
 from armjit.runtime.signature import as_input, check_output, check_output_shape
 from armjit.runtime.state import State
 from armjit.sources import ModelSource, Source
@@ -35,7 +36,10 @@ else:  # a model that starts from the cache needs none of these
     probe, profile = LateModule("armjit.runtime.probe"), LateModule("armjit.runtime.profile")
 
 Shortcut: TypeAlias = tuple[Sequence[tuple[Any, Any, Any]], Run]
-"""The key, shape and type of each input in the last call, and what runs such inputs."""
+"""The key, shape and type of each input in the last call, and what runs such inputs.
+
+The shapes are None if that checks them itself.
+"""
 
 _NO_SHORTCUT: Shortcut = ([(None, None, None)], list)
 
@@ -83,14 +87,19 @@ class Model(Displayed):
                 i += 1  # noqa: SIM113 - enumerate and zip cost as much as the checks
                 if not (
                     type(x) is ndarray
-                    and x.shape == shape
+                    and (x.shape == shape or shape is None)
                     and x.dtype == dtype
                     and (flags := x.flags).c_contiguous
                     and flags.aligned
                 ):
                     run = self._run_in_order
                     break
-        results = run(inputs)
+        try:
+            results = run(inputs)
+        except PlanMissed:
+            results = None
+        if results is None:
+            results = self._run_in_order(inputs)
         return results[0] if len(results) == 1 else tuple(results)
 
     def run(self, inputs: Mapping[str, Any], outputs: Mapping[str, Array] | None = None) -> dict[str, Array]:
@@ -102,16 +111,18 @@ class Model(Displayed):
                 x = inputs.get(key)
                 if not (
                     type(x) is ndarray
-                    and x.shape == shape
+                    and (x.shape == shape or shape is None)
                     and x.dtype == dtype
                     and (flags := x.flags).c_contiguous
                     and flags.aligned
                 ):
                     break
                 arrays.append(x)
-        if arrays and len(arrays) == len(expected):
-            results = run(arrays)
-        else:
+        try:
+            results = run(arrays) if arrays and len(arrays) == len(expected) else None
+        except PlanMissed:
+            results = None
+        if results is None:
             keys = self._signature.input_keys(inputs)
             results = self._run_checked(keys, [inputs[key] for key in keys], outputs)
         names = self._output_names
@@ -161,8 +172,10 @@ class Model(Displayed):
     def profile(self, inputs: Mapping[str, Any], runs: int = 20) -> "Profile":
         """Each kernel's time and work for these inputs. The state stays as it is."""
         arrays, runs = self._arrays(inputs), check_count("runs", runs, 1_000_000)
-        plan, self._shortcut = self._selector.select(self._selector.request(arrays)), _NO_SHORTCUT
-        return profile.measure(plan, [*arrays, *self._state.values], runs, self._compiler.backends.options)
+        self._shortcut, options = _NO_SHORTCUT, self._compiler.backends.options
+        return self._selector.attempt(
+            arrays, lambda plan, _: profile.measure(plan, [*arrays, *self._state.values], runs, options)
+        )
 
     def intermediates(
         self, inputs: Mapping[str, Any], names: Iterable[str] | None = None
@@ -227,17 +240,21 @@ class Model(Displayed):
         self, keys: Sequence[str], values: Sequence[Any], outputs: Mapping[str, Array] | None
     ) -> list[Array]:
         selector, arrays = self._selector, list(map(as_input, values, self.inputs))
-        request = selector.request(arrays)
         if self._debug_callback:
             self._debug(arrays, self._debug_callback)
+        self._shortcut = _NO_SHORTCUT  # it may be for another plan, which is no longer the latest
         if outputs is not None:
-            self._shortcut = _NO_SHORTCUT  # it may be for another plan, which is no longer the latest
-            return self._run_into(selector.select(request), arrays, outputs)
-        run = self._with_state(selector.shortcut(request))
-        if not self._debug_callback:
-            expected = [(key, x.shape, x.dtype) for key, x in zip(keys, arrays, strict=True)]
-            self._shortcut = expected, run
-        return run(arrays)
+            return selector.attempt(arrays, lambda plan, _: self._run_into(plan, arrays, outputs))
+
+        def run_and_remember(plan: Plan, request: Request) -> list[Array]:
+            run = self._with_state(shortcut(plan, request))
+            results = run(arrays)
+            if not (request.cautious or self._debug_callback):
+                shapes = [None if plan.checks_shapes else x.shape for x in arrays]
+                self._shortcut = list(zip(keys, shapes, [x.dtype for x in arrays], strict=True)), run
+            return results
+
+        return selector.attempt(arrays, run_and_remember)
 
     def _with_state(self, run: Run) -> Run:
         return partial(self._state.advance, run) if self._state.values else run

@@ -1,4 +1,4 @@
-"""A network made ready for one set of input shapes: workloads, and the slots that connect them."""
+"""A network made ready for the calls that pass its conditions: workloads, and the slots that connect them."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -8,7 +8,8 @@ import numpy as np
 from armjit.backends.handles import Handle, HostMemory, MemorySource, TensorHandleFactory
 from armjit.backends.interface import Placement, Workload
 from armjit.errors import ArmjitError
-from armjit.tensors import Array, TensorInfo
+from armjit.runtime.conditions import Conditions
+from armjit.tensors import Array, Dims, TensorInfo
 
 Run: TypeAlias = Callable[[Sequence[Array]], list[Array]]
 
@@ -49,8 +50,10 @@ class Wiring(NamedTuple):
 class Plan:
     """It keeps nothing of a run, so any number of threads may run it at once."""
 
-    def __init__(self, wiring: Wiring, placement: Sequence[Placement], warning: str = "") -> None:
-        self.wiring, self.warning, self._placement = wiring, warning, placement
+    def __init__(
+        self, wiring: Wiring, conditions: Conditions, placement: Sequence[Placement], warning: str = ""
+    ) -> None:
+        self.wiring, self.conditions, self.warning, self._placement = wiring, conditions, warning, placement
         last_uses = {slot: i for i, task in enumerate(wiring.tasks) for slot in task.inputs}
         for result in wiring.results:
             last_uses.pop(result.slot, None)
@@ -61,6 +64,11 @@ class Plan:
             all(isinstance(s.factory, HostMemory) for s in task.outputs) for task in wiring.tasks
         ]
         self._lone_run = _lone_run(wiring) if self._on_host == [True] else None
+        self.checks_shapes = self._lone_run is not None and wiring.tasks[0].workload.checks_shapes
+        """Whether `fastest_run` may be tried on any inputs of the right types."""
+
+    def latest_shapes(self) -> Sequence[Dims] | None:
+        return self.wiring.tasks[0].workload.latest_shapes() if self.checks_shapes else None
 
     @property
     def placement(self) -> list[Placement]:
@@ -91,6 +99,10 @@ class Plan:
             arguments = [values[slot] for slot in task.inputs]
             if (offered or not on_host) and (outputs := _prepare_outputs(task, offered, on_host)):
                 results = task.workload.run(arguments, outputs)
+            elif offered and on_host:
+                results = task.workload.run_into(
+                    arguments, [offered.get(slot.number) for slot in task.outputs]
+                )
             else:
                 results = task.workload.run(arguments)
             for slot, result in zip(task.outputs, results, strict=True):

@@ -14,15 +14,17 @@ from armjit.backends.registry import BackendSet
 from armjit.cache import entries, twins
 from armjit.errors import ArmjitError
 from armjit.optimizer.options import Options
+from armjit.runtime.conditions import Conditions, Request
 from armjit.runtime.plan import Plan, Result, Slot, Task, Wiring
-from armjit.runtime.selection import Request
+from armjit.runtime.selection import log
 from armjit.runtime.signature import Port, Signature
 from armjit.sources import Source
 from armjit.system.limits import limits
 from armjit.tensors import Array, DataType, Quantization, TensorInfo
 
 _PACKED_BYTES = 4096  # smaller arrays lie in the plan's own entry
-_LATER_PLAN_BYTES = 4 << 20  # the most that a new shape may spend on writing
+_LATER_PLAN_BYTES = 4 << 20  # the most that a further static plan may spend on writing
+_INDEXED_PLANS = 64
 
 
 class PlanStore:
@@ -67,7 +69,9 @@ class PlanStore:
         self._save("models", self._key, record, list(signature.variables.values()))
 
     def load_plan(self, request: Request) -> Plan | None:
-        if (entry := self._load("plans", self._plan_key(request))) is None:
+        known = (Conditions.exactly(request), *self._load_index())
+        conditions = next((each for each in known[1:] if each.objection(request) is None), known[0])
+        if (entry := self._load("plans", self._plan_key(conditions))) is None:
             return None
         record, arrays = entry
         try:
@@ -84,28 +88,40 @@ class PlanStore:
             return None
         constants = dict(zip(record["constants"], arrays, strict=False))
         wiring = Wiring(record["input_count"], constants, tasks, [Result(*r) for r in record["results"]])
-        return Plan(wiring, [Placement(*entry) for entry in record["placement"]], record["warning"])
+        return Plan(
+            wiring, conditions, [Placement(*entry) for entry in record["placement"]], record["warning"]
+        )
 
-    def save_plan(self, request: Request, plan: Plan) -> None:
+    def save_plan(self, plan: Plan) -> None:
         wiring = plan.wiring
         arrays, tasks = list(wiring.constants.values()), []
         for backend, workload, inputs, outputs in wiring.tasks:
             on_host = all(type(slot.factory) is HostMemory for slot in outputs)
             known = on_host and self._backends[backend].fingerprint()
             if not known or (saved := workload.save()) is None:
+                log.debug("the plan is not cached: a %s cannot be saved", type(workload).__name__)
                 return
             slots = [(slot.number, _info_record(slot.info)) for slot in outputs]
             tasks.append([backend, saved[0], len(arrays), len(arrays) + len(saved[1]), inputs, slots])
             arrays += saved[1]
-        if self._has_plan and sum(a.nbytes for a in arrays if not self._find(a)) > _LATER_PLAN_BYTES:
+        one_of_many = self._has_plan and plan.conditions.values is not None
+        if one_of_many and sum(a.nbytes for a in arrays if not self._find(a)) > _LATER_PLAN_BYTES:
             return
         record = wiring._asdict() | {"constants": list(wiring.constants), "tasks": tasks}
         record |= {"placement": plan.placement, "warning": plan.warning}
-        self._save("plans", self._plan_key(request), record, arrays)
+        self._save("plans", self._plan_key(plan.conditions), record, arrays)
         self._has_plan = True
+        if plan.conditions.values is None:
+            others = [each for each in self._load_index() if json.dumps(each) != json.dumps(plan.conditions)]
+            self._save("models", self._plan_key(None), [plan.conditions, *others][:_INDEXED_PLANS], [])
 
-    def _plan_key(self, request: Request) -> str:
-        return repr((self._key, self._external, request))
+    def _load_index(self) -> list[Conditions]:
+        """Those of the symbolic plans. A static plan is found by its shapes alone."""
+        entry = self._load("models", self._plan_key(None))
+        return [Conditions(*fields) for fields in entry[0]] if entry else []
+
+    def _plan_key(self, conditions: Conditions | None) -> str:
+        return repr((self._key, self._external, json.dumps(conditions)))
 
     def _digests(self, locations: Iterable[str]) -> dict[str, str]:
         return {location: self._source.external_file(location).digest for location in locations}

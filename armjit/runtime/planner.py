@@ -2,23 +2,26 @@
 
 import dataclasses
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from armjit.backends.interface import Placement, Workload
 from armjit.backends.registry import BackendSet
 from armjit.errors import ArmjitError, LayerValidationError
+from armjit.extents import UnknownExtentError
+from armjit.extents.scope import Scope
 from armjit.graph import Layer, Network, Tensor
 from armjit.graph.control import Control, If, PreCompiled, While
 from armjit.optimizer.dependence import Dependence
 from armjit.optimizer.optimize import OptimizedNetwork, Optimizer
 from armjit.optimizer.options import Options
+from armjit.runtime.conditions import Conditions, Request
 from armjit.runtime.loading import Loader, is_nested
 from armjit.runtime.placement import computing_layers, fallback_warning, placement_of
 from armjit.runtime.plan import Plan
-from armjit.runtime.selection import PlanSelector, Request
-from armjit.tensors import Array
+from armjit.runtime.selection import PlanSelector, log
+from armjit.tensors import Array, Dims
 
 
 class Planner:
@@ -32,25 +35,71 @@ class Planner:
     def selector(self) -> PlanSelector:
         return PlanSelector(self.optimizer.shape_inputs, self.plan, self._backends)
 
-    def optimize(self, request: Request) -> OptimizedNetwork:
+    def _by_name(self, request: Request) -> tuple[dict[str, Dims], dict[str, Array]]:
         inputs = self.optimizer.prepared.input_layers
         shapes = {layer.name: shape for layer, shape in zip(inputs, request.shapes, strict=False)}
         values = {
             inputs[i].name: np.frombuffer(data, inputs[i].outputs[0].info.dtype).reshape(request.shapes[i])
             for i, data in request.values
         }
+        return shapes, values
+
+    def optimize(self, request: Request) -> OptimizedNetwork:
+        """The static network for exactly this call."""
+        shapes, values = self._by_name(request)
         try:
             return self.optimizer.specialized(shapes, values)
         except LayerValidationError as error:
             if self._depth:
                 raise
-            raise LayerValidationError(f"the model cannot take inputs of shapes {shapes}: {error}") from None
+            named = _named_extents(self.optimizer.prepared, shapes)
+            raise LayerValidationError(
+                f"the model cannot take inputs of shapes {shapes}{named}: {error}"
+            ) from None
 
     def plan(self, request: Request) -> Plan:
-        optimized = self.optimize(request)
+        """The most general plan that can be made.
+
+        If the call has a mistake, the static attempt explains it.
+        """
+        log.debug("planning for shapes %s", request.shapes)
+        scope = Scope()
+        for optimistic in (True, False)[request.cautious :] if self.optimizer.can_trace else ():
+            try:
+                return self._symbolic_plan(request, scope, optimistic)
+            except (ArmjitError, UnknownExtentError) as error:
+                outcome = (
+                    "extents from the data stay unknown"
+                    if optimistic
+                    else "the plan serves only these shapes"
+                )
+                log.debug("%s, since %s", outcome, error)
+                scope.forget_data()
+        return self._load(self.optimize(request), lambda: Conditions.exactly(request))
+
+    def _symbolic_plan(self, request: Request, scope: Scope, optimistic: bool) -> Plan:
+        """It starts again whenever a later stage finds two extents to be equal, so that all stages agree."""
+
+        def conditions() -> Conditions:
+            shapes = [layer.outputs[0].info.dims for layer in optimized.graph.input_layers]
+            return Conditions.of_scope(scope, shapes, request.cautious)
+
+        while True:
+            try:
+                optimized = self.optimizer.traced(scope, *self._by_name(request), optimistic)
+                plan = self._load(optimized, conditions) if scope.is_settled else None
+            except (ArmjitError, UnknownExtentError):
+                if scope.is_settled:
+                    raise
+            else:
+                if plan and scope.is_settled:
+                    return plan
+
+    def _load(self, optimized: OptimizedNetwork, conditions: Callable[[], Conditions]) -> Plan:
+        """The `conditions` are asked for last, since backends add guards."""
         wiring = Loader(optimized, self._backends, self._load_control).load()
         layers = [layer for layer in computing_layers(optimized) if not _only_wraps(layer)]
-        return Plan(wiring, placement_of(optimized, layers), fallback_warning(optimized))
+        return Plan(wiring, conditions(), placement_of(optimized, layers), fallback_warning(optimized))
 
     def expected_placement(self) -> list[Placement]:
         """Before shapes are known: without the layers that they will fold away, and with every branch."""
@@ -130,6 +179,14 @@ def _bound(network: Network, constants: dict[int, Tensor]) -> Network:
             fixed = copy.constant(constants[i].value, info.quantization, constants[i].name, info.data_type)
             copy.replace(layer.outputs[0], fixed)
     return copy
+
+
+def _named_extents(network: Network, shapes: Mapping[str, Dims]) -> str:
+    pairs = (
+        zip(network.declared_shapes.get(name, ()), shape, strict=False) for name, shape in shapes.items()
+    )
+    named = {f"{name}={extent}": None for each in pairs for name, extent in each if isinstance(name, str)}
+    return f" ({', '.join(named)})" if named else ""
 
 
 def _only_wraps(layer: Layer) -> bool:

@@ -70,7 +70,7 @@ class Profile(Displayed):
 def measure(plan: Plan, inputs: Sequence[Array], runs: int, options: BackendOptions) -> Profile:
     rows: list[Row] = []
     tasks = [_Stopwatch(task, runs, options, rows).task() for task in plan.wiring.tasks]
-    Plan(plan.wiring._replace(tasks=tasks), ()).run(inputs)
+    Plan(plan.wiring._replace(tasks=tasks), plan.conditions, ()).run(inputs)
     return Profile(rows, runs, options.threads, options.instruction_set)
 
 

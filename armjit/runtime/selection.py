@@ -1,28 +1,28 @@
 """Find the plan for a call's shapes, and for the values that shapes or branches depend on."""
 
+import contextlib
+import logging
 import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
 from itertools import count
-from typing import NamedTuple
+from typing import TypeVar
 
+from armjit.backends.interface import PlanMissed
 from armjit.backends.registry import BackendSet
-from armjit.errors import FallbackWarning
+from armjit.errors import FallbackWarning, LimitError
 from armjit.optimizer.options import SMALL_ELEMENTS
+from armjit.runtime.conditions import Request
 from armjit.runtime.plan import Plan, Run
 from armjit.system.limits import limits
-from armjit.tensors import Array, Dims
+from armjit.tensors import Array
 
 _PATIENCE = 8  # plans for new values of known shapes, after which the values count as data
-_KEPT_ARENA_BYTES = 1 << 30
+_REMEMBERED_REQUESTS = 64
 
-
-class Request(NamedTuple):
-    """Each input's shape, and the bytes of those whose values matter."""
-
-    shapes: tuple[Dims, ...]
-    values: tuple[tuple[int, bytes], ...] = ()
+T = TypeVar("T")
+log = logging.getLogger("armjit")
 
 
 class PlanSelector:
@@ -36,12 +36,23 @@ class PlanSelector:
     ) -> None:
         self.shape_inputs, self._make, self._backends = shape_inputs, make, backends
         self.latest: Plan | None = None
-        self.latest_request: Request | None = None
-        self._plans: dict[Request, Plan] = {}
+        self._latest_request: Request | None = None
         self._last_uses: dict[Plan, int] = {}
+        """It has every plan.
+
+        It is replaced whole when they change, since threads read it without the lock.
+        """
+        self._answers: dict[Request, Plan] = {}
+        self._planned_shapes: set[object] = set()
         self._clock = count()
         self._new_values = 0
         self._has_warned = False
+
+    @property
+    def latest_request(self) -> Request | None:
+        """A plan that checks its shapes itself has run without a request, and is asked for them."""
+        request, shapes = self._latest_request, self.latest and self.latest.latest_shapes()
+        return request._replace(shapes=tuple(shapes)) if request and shapes else request
 
     def request(self, inputs: Sequence[Array]) -> Request:
         shapes = tuple([array.shape for array in inputs])
@@ -51,48 +62,69 @@ class PlanSelector:
         return Request(shapes, tuple([(i, inputs[i].tobytes()) for i in sorted(set().union(*small))]))
 
     def select(self, request: Request) -> Plan:
-        if (plan := self._plans.get(request)) is None:
+        if (plan := self._answers.get(request) or self._find(request)) is None:
             with self._backends.lock:
-                plan = self._plans.get(request) or self._add(request)
-        self._last_uses[plan], self.latest, self.latest_request = next(self._clock), plan, request
+                plan = self._find(request) or self._add(request)
+        self.latest, self._latest_request = plan, request
+        if plan in (last_uses := self._last_uses):
+            last_uses[plan] = next(self._clock)
         return plan
 
+    def attempt(self, inputs: Sequence[Array], action: Callable[[Plan, Request], T]) -> T:
+        """`action` with the plan for these inputs and, if that misses on their data, with the cautious one."""
+        request = self.request(inputs)
+        for each in (request, request._replace(cautious=True)):
+            with contextlib.suppress(PlanMissed):
+                return action(self.select(each), each)
+        raise LimitError(f"inputs of shapes {request.shapes} lead to an extent that overflows")
+
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        return self.select(self.request(inputs)).fastest_run(inputs)
+        return self.attempt(inputs, lambda plan, _: plan.fastest_run(inputs))
 
-    def shortcut(self, request: Request) -> Run:
-        """What runs further inputs of these shapes. Their deciding values are likely the same too."""
-        plan = self.select(request)
-        run, values = plan.fastest_run, request.values
-
-        def run_by_values(inputs: Sequence[Array]) -> list[Array]:
-            for i, data in values:
-                if inputs[i].tobytes() != data:
-                    return self.run(inputs)
-            self.latest, self.latest_request = plan, request
-            return run(inputs)
-
-        return run_by_values if values else run
+    def _find(self, request: Request) -> Plan | None:
+        for plan in list(self._last_uses):
+            if plan.conditions.objection(request) is None:
+                if len(self._answers) >= _REMEMBERED_REQUESTS:
+                    self._answers = {}
+                self._answers[request] = plan
+                return plan
+        return None
 
     def _add(self, request: Request) -> Plan:
+        for known in self._last_uses if log.isEnabledFor(logging.DEBUG) else ():
+            log.debug(
+                "a plan does not serve shapes %s: %s", request.shapes, known.conditions.objection(request)
+            )
         plan = self._make(request)
         if plan.warning and not self._has_warned:
             warnings.warn(plan.warning, FallbackWarning, stacklevel=_caller_level())
             self._has_warned = True
-        if any(known.shapes == request.shapes for known in self._plans):
-            # A counter or a position would cost a plan for each call. CpuRef takes it as it comes.
+        if request.values and request.shapes in self._planned_shapes:
+            # A counter or a position would cost a plan for each call. It is then read like any other data.
             self._new_values += 1
             if self._new_values >= _PATIENCE and "CpuRef" in self._backends.requested:
                 self.shape_inputs = ()
-        kept, room = {request: plan}, _KEPT_ARENA_BYTES
-        for known, other in sorted(self._plans.items(), key=lambda item: -self._last_uses.get(item[1], 0)):
-            room -= other.arena_bytes
-            if len(kept) < limits.plans and room >= 0:
-                kept[known] = other
-        # Both are replaced whole, since other threads read them without the lock.
-        self._last_uses = {other: self._last_uses.get(other, 0) for other in kept.values()}
-        self._plans = kept
+        if request.values and self.shape_inputs:
+            self._planned_shapes.add(request.shapes)
+        recent = sorted(self._last_uses.items(), key=lambda item: -item[1])[: max(limits.plans - 1, 0)]
+        self._last_uses, self._answers = {plan: 0, **dict(recent)}, {request: plan}
         return plan
+
+
+def shortcut(plan: Plan, request: Request) -> Run:
+    """What runs further inputs like those of `request`.
+
+    It raises PlanMissed if their values need another plan.
+    """
+    run, values = plan.fastest_run, request.values
+
+    def run_by_values(inputs: Sequence[Array]) -> list[Array]:
+        for i, data in values:
+            if inputs[i].tobytes() != data:
+                raise PlanMissed
+        return run(inputs)
+
+    return run_by_values if values and not plan.checks_shapes else run
 
 
 def _caller_level() -> int:

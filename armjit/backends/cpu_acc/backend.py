@@ -26,8 +26,7 @@ class CpuAcc(Backend):
     """Compiles each subgraph to native code for this CPU."""
 
     id = "CpuAcc"
-    has_float16 = True
-    supports_sub_tensors = True
+    has_float16 = supports_sub_tensors = symbolic_shapes = takes_extents = True
 
     def __init__(self, options: BackendOptions | None = None) -> None:
         super().__init__(options)

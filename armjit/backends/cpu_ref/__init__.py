@@ -17,7 +17,7 @@ class CpuRef(Backend):
     """It imports the layers only once it has one to run: most models list it, and few need it."""
 
     id = "CpuRef"
-    has_float16 = True
+    has_float16 = symbolic_shapes = True
 
     def refusal(self, layer: "Layer") -> str | None:
         return None if layer.operation.has_reference else "it only holds a place for another backend's layer"

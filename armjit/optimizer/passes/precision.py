@@ -13,6 +13,7 @@ from armjit.layers.normalization import BatchNormalization
 from armjit.layers.operation import Operation, from_real
 from armjit.layers.reduction import Softmax
 from armjit.layers.reshaping import Shape
+from armjit.layers.symbolic import ReadExtents
 from armjit.optimizer.passes.driver import Context, Replacement, Rewrite, apply, graph_pass, rewrite
 from armjit.optimizer.passes.edit import Declined, Edit, insist
 from armjit.optimizer.passes.matching import data_inputs, made_by
@@ -32,6 +33,7 @@ def _parameter_layers(network: Network) -> set[Layer]:
     found: set[Layer] = set()
     for layer in reversed(network.layers):
         exact = layer in found and not isinstance(layer.operation, Shape)
+        exact |= isinstance(layer.operation, ReadExtents) and _is_single(layer.inputs[0])
         found.update(tensor.producer for tensor in layer.inputs[0 if exact else len(data_inputs(layer)) :])
     return found
 

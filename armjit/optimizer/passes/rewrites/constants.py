@@ -3,6 +3,7 @@
 import numpy as np
 
 from armjit.errors import ArmjitError
+from armjit.extents import is_symbolic
 from armjit.graph import Layer
 from armjit.graph.control import Control
 from armjit.layers.boundary import Source
@@ -34,7 +35,7 @@ _LEFT_TO_OTHERS = (
 
 def _precompute(edit: Edit, layer: Layer) -> Replacement:
     values = [tensor.value for tensor in layer.inputs if tensor.value is not None]
-    if len(values) < len(layer.inputs):
+    if len(values) < len(layer.inputs) or layer.symbolic_fields:
         return None
     given = sum(tensor.info.size for tensor in set(layer.inputs))
     grown = _GROWN_ELEMENTS if isinstance(layer.operation, Contraction) else min(2 * given, _GROWN_ELEMENTS)
@@ -95,7 +96,8 @@ def convert_constants(edit: Edit, layer: Layer, operation: Operation) -> Replace
 def fold_shape(edit: Edit, layer: Layer, shape: Shape) -> Replacement:
     """A known shape or rank becomes a constant."""
     info = layer.inputs[0].info
-    return edit.constant(shape.describe(info.dims), layer.outputs[0].info) if info.is_static else None
+    known = info.is_static and not is_symbolic(info.shape)
+    return edit.constant(shape.describe(info.dims), layer.outputs[0].info) if known else None
 
 
 @rewrite("BindLateParameters", RuntimeParameters)

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from armjit.extents import typical
 from armjit.graph import Layer, Tensor
 from armjit.layers.activation import ElementwiseUnary
 from armjit.layers.arithmetic import ElementwiseBinary
@@ -79,7 +80,11 @@ def convolve_before_resize(edit: Edit, layer: Layer, convolution: Convolution2d)
     if not resize or not _mixes_channels(layer, convolution):
         return None
     above, small = x.producer, x.producer.inputs[0].info
-    if not small.is_static or small.data_type is not DataType.Float32 or small.size >= x.info.size:
+    if (
+        not small.is_static
+        or small.data_type is not DataType.Float32
+        or typical(small.size) >= typical(x.info.size)
+    ):
         return None
     targets = resize.targets(small.dims)
     insist(all(convolution.layout[axis] in "HW" for axis in targets), "more than the image is resized")

@@ -23,7 +23,7 @@ def remove_dead_layers(network: Network, context: Context) -> None:
     """Layers that no output or variable depends on go. Inputs stay."""
     for layer in reversed(network.layers):
         unread = layer.outputs and not any(tensor.consumers for tensor in layer.outputs)
-        if unread and not isinstance(layer.operation, Input | Variable):
+        if unread and not (isinstance(layer.operation, Input | Variable) or layer.operation.defines_extents):
             network.remove(layer)
             context.trace.fire("RemoveDeadLayers", layer, network)
 

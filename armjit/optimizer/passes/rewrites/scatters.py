@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from armjit.extents import is_symbolic
 from armjit.graph import Layer, Tensor
 from armjit.layers.gathering import ScatterNd
 from armjit.layers.reshaping import Reshape
@@ -36,7 +37,7 @@ def scatter_as_concat(edit: Edit, layer: Layer, scatter: ScatterNd) -> Replaceme
     if not (x.info.is_static and x.info.size and updates.info.is_static):
         return None
     shape = x.info.dims
-    if (box := _box(indices.value, shape)) is None:
+    if is_symbolic(shape[: indices.value.shape[-1]]) or (box := _box(indices.value, shape)) is None:
         return None
     insist(keeps_elements(layer) and same_elements(updates.info, x.info), "it changes the quantization")
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from armjit.extents import is_symbolic
 from armjit.graph import Layer, Tensor
 from armjit.layers.activation import Activation
 from armjit.layers.blocks import BatchToSpaceNd, SpaceToBatchNd
@@ -47,7 +48,9 @@ def _own_padding(layer: Layer, window: Convolution | Pooling2d) -> Pairs:
     else:
         weights = _known(layer.inputs[1].shape or (None,))
         slides = window.slides(sizes, tuple(weights[axis] for axis in window.weight_axes()[1:-1]))
-    return tuple((slide.before, slide.after) for slide in slides)
+    pairs = tuple((slide.before, slide.after) for slide in slides)
+    insist(not is_symbolic(pairs), "its own padding depends on an unknown extent")
+    return pairs
 
 
 def _known(extents: tuple[int | None, ...]) -> tuple[int, ...]:

@@ -1,0 +1,1 @@
+"""Specialization for all shapes at once: unknown extents become symbols, and shape arithmetic expressions."""
