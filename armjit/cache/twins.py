@@ -1,7 +1,7 @@
-"""Weights that are mapped from the cache, found again by their content.
+"""Weights that are in memory already, found again by their content.
 
-A model that starts warm reads and packs its weights once more when it meets a new shape. Exchanging each
-result for its mapped twin keeps them in memory once, and shared between processes.
+A model reads and packs its weights once more when it needs another plan. Exchanging each result for its twin
+keeps them in memory once and, where that is mapped from the cache, shared between processes.
 """
 
 import weakref
@@ -24,12 +24,20 @@ def remember(array: Array) -> None:
 
 
 def twin_of(value: T) -> T:
-    """For an array, a mapped one with the same type, shape and bytes. Without one, `value` itself."""
+    """For an array, a remembered one with the same type, shape and bytes. Without one, `value` itself."""
     if _arrays and isinstance(value, np.ndarray) and value.flags.c_contiguous:
         twin = _arrays.get(_key(value))
         if twin is not None and np.array_equal(_bits(twin), _bits(value)):
             return cast(T, twin)
     return value
+
+
+def shared(value: T) -> T:
+    """`twin_of`, where an array without a twin is offered as one from now on. Nobody may write to it."""
+    twin = twin_of(value)
+    if twin is value and isinstance(value, np.ndarray) and value.flags.c_contiguous:
+        remember(value)
+    return twin
 
 
 def _key(array: Array) -> tuple[object, ...]:

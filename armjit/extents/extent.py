@@ -241,7 +241,8 @@ def is_never_negative(value: int, depth: int = _CASES_DEPTH) -> bool:
     """By its bounds, by a guard that says so, or by trying both operands of a minimum or a maximum in it."""
     if not isinstance(value, Extent):
         return value >= 0
-    if value.low >= 0 or value in value.scope.facts:
+    constant = value.terms.get((), 0)
+    if value.low >= 0 or value.scope.facts.get(value - constant, -math.inf) + constant >= 0:
         return True
     if not depth or value.high < 0:
         return False
@@ -275,6 +276,26 @@ def minimum(a: int, b: int) -> int:
 
 def maximum(a: int, b: int) -> int:
     return _extreme(MAXIMUM, a, b)
+
+
+def less(a: int, b: int) -> int:
+    """1 if `a < b`, else 0, without a guard."""
+    return minimum(maximum(b - a, 0), 1)
+
+
+def where(flag: int, yes: int, no: int) -> int:
+    """Chooses in each call, by a `flag` that is 1 or 0."""
+    return no + flag * (yes - no)
+
+
+def known_equal(a: int, b: int) -> bool:
+    """By their forms or by earlier guards. It leaves no new one."""
+    return a == b or (is_never_negative(a - b) and is_never_negative(b - a))
+
+
+def data_symbols(*values: int) -> frozenset[Extent]:
+    """Those in `values` that a run defines."""
+    return frozenset().union(*[value.data for value in values if isinstance(value, Extent)])
 
 
 def _is_nonnegative(value: int) -> bool:

@@ -56,8 +56,8 @@ class Scope:
     def __init__(self) -> None:
         self.origins: dict[Extent, Origin] = {}
         self.guards: dict[Guard, None] = {}
-        self.facts: set[Extent] = set()
-        """The margins of the guards that hold wherever their symbols are known."""
+        self.facts: dict[int, int] = {}
+        """The least value of some expressions, by guards that hold wherever their symbols are known."""
         self.replacements: dict[Extent, int] = {}
         self.settled = 0
         """How many of the replacements the network that is being planned has had from its start."""
@@ -66,6 +66,7 @@ class Scope:
         self._extents: dict[Hashable, Extent] = {}
         self._resolved: dict[Extent, int] = {}
         self._block: Extent | None = None
+        self._fresh: set[Extent] = set()
 
     @property
     def is_settled(self) -> bool:
@@ -98,6 +99,12 @@ class Scope:
             else:
                 self.origins[extent] = origin
         return extent
+
+    def fresh_symbol(self, name: str) -> Extent:
+        """One that a backend defines. It is new in each attempt, so no equality may start another for it."""
+        symbol = self.symbol(object(), name, 0)
+        self._fresh.add(symbol)
+        return symbol
 
     def polynomial(self, terms: Terms) -> int:
         terms = {monomial: n for monomial, n in terms.items() if n}
@@ -148,7 +155,8 @@ class Scope:
         if isinstance(margin, Extent) and not is_never_negative(margin):
             self.guards[Guard(margin, self._block if margin.data else None)] = None
             if self._is_local(margin):
-                self.facts.add(margin)
+                varying = margin - margin.terms.get((), 0)
+                self.facts[varying] = max(self.facts.get(varying, varying - margin), varying - margin)
 
     def _is_local(self, extent: Extent) -> bool:
         """What a branch finds out about data from outside it holds only in that branch."""
@@ -194,7 +202,7 @@ class Scope:
         atom = max(atoms, key=lambda x: (_newest_symbol(x), x.number))
         n = zero.terms.get((atom,))
         alone = n in (1, -1) and sum(atom in monomial for monomial in zero.terms) == 1
-        if n and alone and self._is_local(atom):
+        if n and alone and self._is_local(atom) and self._fresh.isdisjoint(zero.data):
             self.replacements[atom] = atom - zero * n
             self._resolved.clear()
 

@@ -1,4 +1,4 @@
-"""If and While as a traced network has them: every shape inside is an expression, and so is each condition."""
+"""If and While as a traced network has them: each shape inside and each condition is an expression."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -54,6 +54,8 @@ class Loop(Flow, abstract=True, eq=False, type_name="While"):
     final: tuple[Extent, ...]
     carried: int
     starts: tuple[int, ...]
+    may_not_end: bool = True
+    """Whether `limits.loop_turns` holds for it."""
 
 
 def nested_networks(network: Network) -> list[Network]:

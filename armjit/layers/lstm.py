@@ -9,8 +9,8 @@ from armjit.layers.composite import Apply, Wire
 from armjit.layers.conversion import Dequantize, Quantize
 from armjit.layers.normalization import LayerNormalization
 from armjit.layers.operation import Element, Infos, per_tensor, require, require_choice
-from armjit.layers.recurrent import ADD, COMPLEMENT, DENSE, MUL, Recurrent, clipped, entry, parts, stacked
-from armjit.layers.reshaping import BroadcastTo, ExpandDims
+from armjit.layers.recurrent import ADD, COMPLEMENT, DENSE, MUL, Recurrent, clipped, entry, parts
+from armjit.layers.reshaping import BroadcastTo, ExpandDims, Transpose
 from armjit.tensors import Array, DataType, Dims, Quantization, Shape, TensorInfo
 
 CELL_ACTIVATIONS = {
@@ -147,11 +147,13 @@ class Lstm(Recurrent):
         if axis is None:
             h, c = self._step(apply, named, projected, h, c)
             return [h, h, c]
-        outputs = []
-        for step in range(self.steps(x.info.dims)):
-            h, c = self._step(apply, named, entry(apply, projected, step, axis), h, c)
-            outputs.append(h)
-        return [stacked(apply, outputs, axis), h, c]
+
+        def step(index: int, h: Wire, c: Wire) -> list[Wire]:
+            h, c = self._step(apply, named, entry(apply, projected, index, axis), h, c)
+            return [h, h, c]
+
+        outputs, h, c = apply.scan(self.steps(x.info.dims), step, [h, c])
+        return [apply(Transpose((1, 0, 2)), outputs) if axis else outputs, h, c]
 
     def _step(
         self, apply: Apply, named: dict[str, Wire], projected: Wire, h: Wire, c: Wire

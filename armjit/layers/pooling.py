@@ -105,7 +105,7 @@ class Pooling2d(Operation):
             x = np.moveaxis(totals, 0, axis)
         return in_layout(x, self.layout)
 
-    def _counted(self, s: Slide) -> tuple[int, int]:
+    def counted(self, s: Slide) -> tuple[int, int]:
         """The indices, from and up to, that count in a mean."""
         if self.count_overhang:
             return -s.before, s.reach
@@ -113,7 +113,7 @@ class Pooling2d(Operation):
 
     def divisors(self, sizes: Dims) -> Array:
         """How many elements each window's mean is over, as float32 of the output's spatial shape."""
-        counts = [s.counts_within(*self._counted(s)) for s in self.slides(sizes)]
+        counts = [s.counts_within(*self.counted(s)) for s in self.slides(sizes)]
         return np.asarray(np.maximum(reduce(np.multiply.outer, counts), 1), np.float32)
 
     def _divisors_like(self, x: Array) -> Array:

@@ -11,16 +11,18 @@ from armjit.layers.arithmetic import Comparison, ElementwiseBinary, Select
 from armjit.layers.composite import Apply, Composite, Wire
 from armjit.layers.contraction import FullyConnected
 from armjit.layers.conversion import Cast
+from armjit.layers.counting import Range
 from armjit.layers.operation import Element, Infos, require, require_choice, require_same_kind
-from armjit.layers.reshaping import Reshape
-from armjit.layers.slicing import Concat, Slice
-from armjit.tensors import Dims, Shape, TensorInfo
+from armjit.layers.reshaping import BroadcastTo, Reshape
+from armjit.layers.slicing import Slice
+from armjit.tensors import DataType, Dims, Shape, TensorInfo
 
 T = TypeVar("T")
 Cell = Callable[..., list[Wire]]
 
 ADD, MUL, SUB = (ElementwiseBinary(function) for function in ("Add", "Mul", "Sub"))
 DENSE = FullyConnected(transpose_weights=True, keep_dims=True)
+_TIMES = TensorInfo(None, DataType.Signed64)
 COMPLEMENT = Activation("Linear", -1.0, 1.0)
 
 
@@ -41,12 +43,6 @@ def entry(apply: Apply, x: Wire, index: int, axis: int = 0) -> Wire:
     """One index of an axis, which is dropped."""
     dims = x.info.dims
     return apply(Reshape((*dims[:axis], *dims[axis + 1 :])), part(apply, x, axis, index, 1))
-
-
-def stacked(apply: Apply, items: Sequence[Wire], axis: int) -> Wire:
-    dims = items[0].info.dims
-    raised = [apply(Reshape((*dims[:axis], 1, *dims[axis:])), item) for item in items]
-    return apply(Concat(axis), *raised) if len(raised) > 1 else raised[0]
 
 
 def clipped(apply: Apply, x: Wire, bound: float) -> Wire:
@@ -169,7 +165,7 @@ class RnnSequence(Recurrent):
             self._run(apply, x, {name: entry(apply, t, side) for name, t in named.items()}, lengths, side)
             for side in range(self.directions)
         ]
-        results = [stacked(apply, sides, int(i == 0)) for i, sides in enumerate(zip(*runs, strict=True))]
+        results = [apply.stack(sides, int(i == 0)) for i, sides in enumerate(zip(*runs, strict=True))]
         return [apply(Cast(), result, like=element) for result in results] if narrow else results
 
     def _run(
@@ -178,30 +174,29 @@ class RnnSequence(Recurrent):
         """One direction's outputs at every step, and its last state."""
         (steps, batch, _), (rows, hidden) = x.info.dims, own["recurrent_weights"].info.dims
         dtype = x.info.dtype
-        zeros = apply(Reshape((batch, hidden)), np.zeros((batch, hidden), dtype))
+        zeros = apply(BroadcastTo((batch, hidden)), np.zeros((), dtype))
         bias, own["recurrent_bias"] = parts(
             apply, own.get("bias") or apply(Reshape((2 * rows,)), np.zeros(2 * rows, dtype)), 2
         )
         projected = apply(DENSE, x, own["weights"], bias)
         cell = self.cell(apply, own, self.functions(side))
-        state, outputs = [own.get(name, zeros) for name in self.states], [zeros] * steps
-
-        def running(step: int) -> Wire:
-            assert lengths is not None
-            column = apply(Reshape((batch, 1)), lengths)
-            return apply(Comparison("Greater"), column, np.array(step).astype(lengths.info.dtype))
-
+        state, running = [own.get(name, zeros) for name in self.states], None
         if lengths is not None:
-            state = [old if old is zeros else apply(Select(), running(0), old, zeros) for old in state]
-        for step in reversed(range(steps)) if side or self.direction == "Reverse" else range(steps):
-            new = cell(entry(apply, projected, step), *state)
-            outputs[step] = new[0]
-            if lengths is not None:
-                goes_on = running(step)
-                outputs[step] = apply(Select(), goes_on, new[0], zeros)
-                new = [apply(Select(), goes_on, *pair) for pair in zip(new, state, strict=True)]
-            state = new
-        return [stacked(apply, outputs, 0), *state]
+            times = apply(Reshape((steps, 1, 1)), apply(Range(0, steps), like=_TIMES))
+            ends = apply(Reshape((batch, 1)), apply(Cast(), lengths, like=_TIMES))
+            running = apply(Comparison("Greater"), ends, times)
+            state = [x if x is zeros else apply(Select(), entry(apply, running, 0), x, zeros) for x in state]
+
+        def step(index: int, *old: Wire) -> list[Wire]:
+            new = cell(entry(apply, projected, index), *old)
+            if running is None:
+                return [new[0], *new]
+            goes_on = entry(apply, running, index)
+            return [
+                apply(Select(), goes_on, *pair) for pair in zip((new[0], *new), (zeros, *old), strict=True)
+            ]
+
+        return apply.scan(steps, step, state, reverse=bool(side) or self.direction == "Reverse")
 
     def cell(self, apply: Apply, own: dict[str, Wire], functions: list[Activation]) -> Cell:
         """A function from one step's projected input and the state to the next state."""

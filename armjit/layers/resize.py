@@ -33,7 +33,7 @@ COORDINATES = (
 ROUNDINGS = ("Floor", "Ceil", "HalfUp", "HalfDown", "CeilIfShrinking")
 ARITHMETICS = ("Exact", "OnnxRuntime", "LiteRT", "LiteRTFixedPoint")
 _EXACT_IN_FLOAT32 = 2**24
-_NEARLY_HALF = 1e-6
+NEARLY_HALF = 1e-6
 """ONNX Runtime takes a place that is this close to a half for a tie."""
 
 
@@ -46,7 +46,7 @@ def nearest(places: Array, scale: float, rounding: str, arithmetic: str) -> Arra
         rounding = "Ceil" if scale < 1 else "Floor"
     if rounding in ("Floor", "Ceil"):
         return np.asarray(np.floor(places) if rounding == "Floor" else np.ceil(places))
-    half = 0.5 + _NEARLY_HALF * (arithmetic == "OnnxRuntime")
+    half = 0.5 + NEARLY_HALF * (arithmetic == "OnnxRuntime")
     return np.asarray(np.floor(places + half) if rounding == "HalfUp" else np.ceil(places - half))
 
 

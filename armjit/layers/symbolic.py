@@ -30,7 +30,7 @@ class ExtentValues(Traced, abstract=True):
 
 
 class Defining(Traced, abstract=True, eq=False):
-    """Such layers run by their `order`, and each as early as it can: a guard on its symbols is checked there."""
+    """Such layers run by their `order`, each as early as it can. Guards on its symbols are checked there."""
 
     defines_extents = True
     order: int

@@ -12,6 +12,7 @@ from armjit.errors import DataTypeError, InvalidArgumentError
 from armjit.extents import UnknownExtentError
 from armjit.extents.scope import Scope
 from armjit.graph import Layer, Network
+from armjit.graph.control import If, While
 from armjit.graph.dot import to_dot
 from armjit.graph.flow import nested_networks
 from armjit.graph.specialize import specialize
@@ -138,7 +139,8 @@ class Optimizer:
     def can_trace(self) -> bool:
         """Whether anything varies, and the backends can serve all of its values with one plan."""
         layers, preferred = self.prepared.layers, self._backends.preferred
-        if all(tensor.info.is_static for layer in layers for tensor in layer.outputs) and not self._depth:
+        is_static = all(tensor.info.is_static for layer in layers for tensor in layer.outputs)
+        if is_static and not self._depth and not any(isinstance(x.operation, If | While) for x in layers):
             return False
         hinted = [backend for layer in layers if layer.hint and (backend := self._backends.find(layer.hint))]
         willing = all(backend.symbolic_shapes for backend in (*preferred, *hinted))

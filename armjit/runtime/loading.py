@@ -87,7 +87,7 @@ class Loader:
         self._tasks.append(Task(backend.id, workload, arguments, slots))
 
     def _add_model_inputs(self, network: Network, inputs: list[Tensor]) -> None:
-        """Symbols come from the model's inputs, so a subgraph that uses them takes all of those, and first."""
+        """Symbols come from the model's inputs, so a subgraph that uses them takes all of those, first."""
         for layer in self._optimized.graph.input_layers:
             if (tensor := layer.outputs[0]) not in inputs:
                 network.attach(Input(), (), [tensor.info], layer.name)

@@ -52,7 +52,9 @@ class PlanSelector:
     def latest_request(self) -> Request | None:
         """A plan that checks its shapes itself has run without a request, and is asked for them."""
         request, shapes = self._latest_request, self.latest and self.latest.latest_shapes()
-        return request._replace(shapes=tuple(shapes)) if request and shapes else request
+        return (
+            request._replace(shapes=tuple(shapes[: len(request.shapes)])) if request and shapes else request
+        )
 
     def request(self, inputs: Sequence[Array]) -> Request:
         shapes = tuple([array.shape for array in inputs])
@@ -71,7 +73,7 @@ class PlanSelector:
         return plan
 
     def attempt(self, inputs: Sequence[Array], action: Callable[[Plan, Request], T]) -> T:
-        """`action` with the plan for these inputs and, if that misses on their data, with the cautious one."""
+        """`action` with the plan for these inputs and, if that misses on the data, with the cautious one."""
         request = self.request(inputs)
         for each in (request, request._replace(cautious=True)):
             with contextlib.suppress(PlanMissed):

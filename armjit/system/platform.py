@@ -1,5 +1,6 @@
 """All that differs between Linux, macOS and Windows. No other module asks which one it runs on."""
 
+import contextlib
 import ctypes
 import mmap
 import os
@@ -151,6 +152,13 @@ def new_pages(size: int) -> memoryview:
     if not (address := allocate(None, ctypes.c_size_t(size), commit_and_reserve, read_write)):
         raise _last_error()
     return _owning_view(address, size, _function("VirtualFree"), ctypes.c_size_t(0), release)
+
+
+def prefer_huge_pages(pages: memoryview) -> None:
+    """A hint, for what `new_pages` gave. Only Linux takes it, and only if it is built with them."""
+    if sys.platform == "linux" and isinstance(pages.obj, mmap.mmap):
+        with contextlib.suppress(OSError):
+            pages.obj.madvise(mmap.MADV_HUGEPAGE)
 
 
 def make_executable(address: int, size: int) -> None:

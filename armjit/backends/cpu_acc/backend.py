@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from armjit.backends.cpu_acc import host
 from armjit.backends.cpu_acc.native import loader
+from armjit.backends.cpu_acc.native.arena import Arena
 from armjit.backends.cpu_acc.native.checking import CheckedWorkload
 from armjit.backends.cpu_acc.native.executable import Executable
 from armjit.backends.cpu_acc.native.workload import NativeWorkload
@@ -31,6 +32,8 @@ class CpuAcc(Backend):
     def __init__(self, options: BackendOptions | None = None) -> None:
         super().__init__(options)
         self._isa = host.select(self.options.instruction_set)
+        self._arenas: list[Arena] = []
+        """Those that no caller is using. All of a model's executables share them."""
 
     @classmethod
     def is_available(cls) -> bool:
@@ -62,8 +65,16 @@ class CpuAcc(Backend):
         return compiler.methods.choose_method(self.settings, layer)
 
     def create_workload(self, subgraph: "Network") -> NativeWorkload:
-        executable = compiler.compile_subgraph(subgraph, self, self.settings)
-        return CheckedWorkload(executable) if self.options.checking else NativeWorkload(executable)
+        configuration = compiler.configured(subgraph, self, self.settings)
+        executable = compiler.executable_of(configuration, self.settings)
+        if self.options.checking:
+            return CheckedWorkload(
+                executable, compiler.executable_of(configuration, self.settings, apart=True)
+            )
+        return NativeWorkload(executable, self._arenas)
 
     def restore(self, record: Any, arrays: Sequence[Array]) -> NativeWorkload:
-        return NativeWorkload(Executable.restore(record, arrays))
+        return NativeWorkload(Executable.restore(record, arrays), self._arenas)
+
+    def release(self) -> None:
+        self._arenas.clear()

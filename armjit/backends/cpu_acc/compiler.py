@@ -8,7 +8,7 @@ docs/kernels.md follows one convolution through them.
 import numpy as np
 
 from armjit.backends.cpu_acc import methods, registry
-from armjit.backends.cpu_acc.bind import bind
+from armjit.backends.cpu_acc.bind.stage import bind
 from armjit.backends.cpu_acc.configure.stage import configure
 from armjit.backends.cpu_acc.decompose.stage import decompose
 from armjit.backends.cpu_acc.ir.calls import Configuration
@@ -20,7 +20,7 @@ from armjit.backends.cpu_acc.settings import Settings
 from armjit.backends.interface import Backend
 from armjit.graph import Network
 
-__all__ = ["Settings", "compile_subgraph", "methods", "registry"]
+__all__ = ["Settings", "configured", "executable_of", "methods", "registry"]
 
 
 def configured(subgraph: Network, backend: Backend, settings: Settings) -> Configuration:
@@ -28,5 +28,5 @@ def configured(subgraph: Network, backend: Backend, settings: Settings) -> Confi
         return configure(lay_out(schedule(decompose(subgraph, backend), settings), settings), settings)
 
 
-def compile_subgraph(subgraph: Network, backend: Backend, settings: Settings) -> Executable:
-    return bind(plan_memory(configured(subgraph, backend, settings)), settings)
+def executable_of(configuration: Configuration, settings: Settings, apart: bool = False) -> Executable:
+    return bind(plan_memory(configuration, apart), settings)

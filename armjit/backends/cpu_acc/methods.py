@@ -13,6 +13,7 @@ from armjit.backends.cpu_acc.kernels.winograd import TRANSFORMS
 from armjit.backends.cpu_acc.rounding import ceil_div, round_up
 from armjit.backends.cpu_acc.settings import Settings
 from armjit.backends.cpu_acc.staging.dot import DOUBLES, FLOATS, DotInstruction, for_bytes, for_words
+from armjit.extents import typical
 from armjit.graph import Layer
 from armjit.layers.convolution import Convolution2d
 from armjit.tensors import TensorInfo
@@ -64,7 +65,7 @@ def choose_method(settings: Settings, layer: Layer) -> str:
         return "Direct"
     shape = Geometry.of(layer)
     dot = choose_dot(settings, x, Weights.of_convolution(settings.weights, layer, 1))
-    size = _quickest_size(settings, layer, limit=_cycles(settings, shape, dot, 9, shape.pixels))
+    size = _quickest_size(settings, layer, limit=_cycles(settings, shape, dot, 9, typical(shape.pixels)))
     return "Winograd" if size else "Direct"
 
 
@@ -81,7 +82,10 @@ def _quickest_size(settings: Settings, layer: Layer, limit: float) -> int | None
         return None
     dot, costs = winograd_dot(settings, layer), {}
     for size in TRANSFORMS:
-        patches, points = math.prod([ceil_div(slide.count, size) for slide in shape.slides]), (size + 2) ** 2
+        patches, points = (
+            math.prod([ceil_div(typical(slide.count), size) for slide in shape.slides]),
+            (size + 2) ** 2,
+        )
         vectors = ceil_div(shape.depth * dot.data.size, 4 * lanes) + ceil_div(shape.channels, lanes)
         transforms = patches * points * (3.5 * vectors + 3)
         costs[size] = _cycles(settings, shape, dot, points, round_up(patches, 2)) + transforms

@@ -9,73 +9,148 @@ the caches. A call that may overwrite its operand gives both buffers one block, 
            ├───┴──┬───┬──┴────┐
            │  a   │   │   c   │
            └──────┴───┴───────┴──▶ calls
+
+Blocks whose sizes become known at the same step form a region. Where those sizes are symbolic, only the order
+of taking and giving back is planned here, and the binder finds the offsets. The first region is known from
+the inputs' shapes. A further one follows each step that gets extents from the data, so that the arena can
+grow in the middle of a run without moving anything.
 """
 
-from bisect import insort
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
+from armjit.backends.cpu_acc import gaps
 from armjit.backends.cpu_acc.ir.buffers import Address, Buffer
-from armjit.backends.cpu_acc.ir.calls import Configuration
+from armjit.backends.cpu_acc.ir.calls import Call, Configuration
+from armjit.backends.cpu_acc.ir.control import Control, Jump, Label, Read
+from armjit.backends.cpu_acc.native import abi
 from armjit.backends.cpu_acc.rounding import round_up
-from armjit.backends.interface import Block
+from armjit.extents import data_symbols, is_symbolic, maximum
 
-_ALIGNMENT = 64
+BEFORE_THE_RUN = -1
+
+
+@dataclass(eq=False)
+class PlannedBlock:
+    """It is in use from step `first` to step `last`."""
+
+    name: str
+    size: int
+    first: int
+    last: int
+    offset: int | None = None
+    """In its region. None if only the binder can tell."""
+
+    def __str__(self) -> str:
+        place = "" if self.offset is None else f" at {self.offset}"
+        return f"{self.name}: {self.size} bytes{place}, from call {self.first} to {self.last}"
+
+
+@dataclass(eq=False)
+class Region:
+    """One piece of the arena: its blocks, and then each thread's scratch memory."""
+
+    step: int
+    """The one that defines the last symbol in its sizes."""
+    blocks: list[PlannedBlock] = field(default_factory=list)
+    top: int | None = None
+    """Where its blocks end, if they have their offsets."""
+    scratch: int = 0
+
+    def events(self) -> Iterator[tuple[PlannedBlock, bool]]:
+        """Each block with True as its life begins, and with False before a later one needs its memory."""
+        ending, now = defaultdict[int, list[PlannedBlock]](list), 0
+        for block in self.blocks:
+            yield from ((ended, False) for step in range(now, block.first) for ended in ending.pop(step, ()))
+            yield block, True
+            ending[block.last].append(block)
+            now = block.first
 
 
 class MemoryPlan(NamedTuple):
     configuration: Configuration
-    blocks: list[Block]
-    homes: dict[Buffer, int]
-    """The block of each buffer."""
+    regions: list[Region]
+    homes: dict[Buffer, PlannedBlock]
+    scratch_regions: dict[Call[Any], Region]
 
     def __str__(self) -> str:
-        return "\n".join(
-            f"{name}: {size} bytes at {offset}, from call {first} to {last}"
-            for name, offset, size, first, last in self.blocks
-        )
+        return "\n".join(str(block) for region in self.regions for block in region.blocks)
 
 
-def plan_memory(configuration: Configuration) -> MemoryPlan:
-    calls, lives = configuration.calls, dict[Buffer, list[int]]()
-    for number, call in enumerate(calls):
-        for word in call.flattened[0]:
+def plan_memory(configuration: Configuration, apart: bool = False) -> MemoryPlan:
+    """With `apart`, each block has a region of its own, which the checking mode puts between guard pages."""
+    steps = configuration.steps
+    defined = {x: i for i, step in enumerate(steps) if not isinstance(step, Call) for x in step.symbols}
+    regions: dict[object, Region] = {}
+
+    def region_for(size: int, owner: object = None) -> Region:
+        step = max(map(defined.__getitem__, data_symbols(size)), default=BEFORE_THE_RUN)
+        return regions.setdefault((step, owner), Region(step))
+
+    homes, scratch_regions = _blocks(steps, _lives(configuration)), {}
+    for block in sorted(dict.fromkeys(homes.values()), key=lambda block: block.first):
+        region_for(block.size, block if apart else None).blocks.append(block)
+    for call in (call for call in configuration.calls if call.scratch):
+        region = scratch_regions[call] = region_for(call.scratch)
+        region.scratch = maximum(region.scratch, round_up(call.scratch, abi.LINE))
+    for region in regions.values():
+        if apart and region.blocks:
+            region.blocks[0].offset, region.top = 0, region.blocks[0].size
+        elif not any(is_symbolic(block.size) for block in region.blocks):
+            _place(region)
+    in_order = sorted(regions.values(), key=lambda region: region.step)
+    return MemoryPlan(configuration, in_order, homes, scratch_regions)
+
+
+def _lives(configuration: Configuration) -> dict[Buffer, list[int]]:
+    """Each buffer's first and last step. One that lives into or out of a loop lives through all of it."""
+    steps, lives = configuration.steps, dict[Buffer, list[int]]()
+    uses = [*map(_words, steps), [result.address for result in configuration.interface.outputs]]
+    for number, words in enumerate(uses):
+        for word in words:
             if isinstance(word, Address) and word.buffer.in_arena:
                 lives.setdefault(word.buffer, [number, number])[1] = number
-    blocks: list[Block] = []
-    homes: dict[Buffer, int] = {}
+    starts: dict[Label, int] = {}
+    for end, step in enumerate(steps):
+        if isinstance(step, Label):
+            starts[step] = end
+        elif isinstance(step, Jump) and (start := starts.get(step.label)) is not None:
+            for life in lives.values():
+                if (start < life[0] < end) != (start < life[1] < end):
+                    life[:] = min(life[0], start), max(life[1], end)
+    return lives
+
+
+def _words(step: Call[Any] | Control) -> Sequence[object]:
+    if isinstance(step, Call):
+        return step.flattened[0]
+    return [step.source.address] if isinstance(step, Read) else []
+
+
+def _blocks(
+    steps: Sequence[Call[Any] | Control], lives: dict[Buffer, list[int]]
+) -> dict[Buffer, PlannedBlock]:
+    homes: dict[Buffer, PlannedBlock] = {}
     for buffer, (first, last) in lives.items():
-        source, target = calls[first].overwrites or (None, None)
-        if target is buffer and source in homes and blocks[homes[source]].last == first:
-            block = blocks[homes[source]]
-            homes[buffer] = homes[source]
-            blocks[homes[source]] = block._replace(size=max(block.size, buffer.size), last=last)
+        writer = steps[first] if first < len(steps) else None
+        source, target = (isinstance(writer, Call) and writer.overwrites) or (None, None)
+        block = homes.get(source) if source and target is buffer else None
+        if block and block.last == first and data_symbols(buffer.size) <= data_symbols(block.size):
+            block.size, block.last = maximum(block.size, buffer.size), last
+            homes[buffer] = block
         else:
-            homes[buffer] = len(blocks)
-            blocks.append(Block(buffer.name, 0, buffer.size, first, last))
-    return MemoryPlan(configuration, _placed(blocks), homes)
+            homes[buffer] = PlannedBlock(buffer.name, buffer.size, first, last)
+    return homes
 
 
-def _placed(blocks: list[Block]) -> list[Block]:
-    """Each block, as its life begins, takes the lowest gap that fits: it is likeliest to be cached."""
-    gaps: list[tuple[int, int]] = [(0, 1 << 62)]
-    ending: dict[int, list[tuple[int, int]]] = {}
-    placed, now = [], 0
-    for block in blocks:
-        for call in range(now, block.first):
-            for span in ending.pop(call, ()):
-                _free(gaps, span)
-        now, size = block.first, round_up(block.size, _ALIGNMENT) or _ALIGNMENT
-        index = next(i for i, (start, stop) in enumerate(gaps) if stop - start >= size)
-        start, stop = gaps[index]
-        gaps[index : index + 1] = [(start + size, stop)] if start + size < stop else []
-        ending.setdefault(block.last, []).append((start, start + size))
-        placed.append(block._replace(offset=start))
-    return placed
-
-
-def _free(gaps: list[tuple[int, int]], span: tuple[int, int]) -> None:
-    insort(gaps, span)
-    index = gaps.index(span)
-    for left in (index, index - 1):
-        if 0 <= left < len(gaps) - 1 and gaps[left][1] == gaps[left + 1][0]:
-            gaps[left : left + 2] = [(gaps[left][0], gaps[left + 1][1])]
+def _place(region: Region) -> None:
+    free = [0] * gaps.words_needed(len(region.blocks))
+    gaps.start_empty(free, 0)
+    for block, begins in region.events():
+        if begins:
+            block.offset = gaps.take(free, 0, block.size)
+        else:
+            gaps.give_back(free, 0, block.offset or 0, block.size)
+    region.top = free[gaps.TOP]

@@ -8,11 +8,13 @@ import math
 import numpy as np
 
 from armjit.backends.cpu_acc.lay_out.elementwise import BINARY, UNARY
+from armjit.extents import Extent, is_symbolic, ordered
 from armjit.graph import Layer
 from armjit.layers.activation import Activation, ElementwiseUnary
 from armjit.layers.arithmetic import ElementwiseBinary
 from armjit.layers.contraction import Contraction
 from armjit.layers.convolution import Convolution, TransposeConvolution2d
+from armjit.layers.counting import Range
 from armjit.layers.normalization import Normalization
 from armjit.layers.operation import Operation
 from armjit.layers.pooling import Pooling2d
@@ -21,8 +23,9 @@ from armjit.layers.resize import Resize
 from armjit.layers.slicing import Pad
 from armjit.layers.spectral import Rfft
 from armjit.layers.window import pad_pair, split_layout
-from armjit.tensors import TensorInfo
+from armjit.tensors import DataType, TensorInfo
 
+FROM_NOTHING = "it makes something of an empty tensor"
 _MOST_PHASES = 1024
 """A transposed convolution is one step for each."""
 _FREE_PADDING = 1 << 18
@@ -36,6 +39,13 @@ def no_kernel(layer: Layer, operation: Operation) -> str:
     if not layer.inputs:
         return "it has no kernel"
     return f"there is no kernel for {layer.type} of {layer.inputs[0].info.data_type}"
+
+
+def of_empty(layer: Layer) -> str | None:
+    """A guard sends the calls in which an input is empty, and a result may not be, to another plan."""
+    given = (n for tensor in layer.inputs for n in tensor.shape or () if isinstance(n, Extent))
+    lost = [n for n in given if any(n not in (y.shape or ()) for y in layer.outputs)]
+    return None if all(ordered(1, n) for n in lost) else FROM_NOTHING
 
 
 def activation_of(operation: Activation, x: TensorInfo) -> str | None:
@@ -86,9 +96,13 @@ def window(layer: Layer, operation: Convolution | Pooling2d) -> str | None:
 
 
 def _is_mostly_padding(layer: Layer, operation: Convolution | Pooling2d) -> bool:
-    """An extent that is not known yet counts as 1."""
+    """An extent that is not known yet counts as 1, and so does a symbolic one."""
     axes, shape = operation.spatial_axes, layer.inputs[0].shape
-    sizes = [n or 1 for n in split_layout(shape, operation.layout)[1]] if shape else [1] * axes
+    sizes = (
+        [1 if is_symbolic(n) else n or 1 for n in split_layout(shape, operation.layout)[1]]
+        if shape
+        else [1] * axes
+    )
     if isinstance(operation, Pooling2d):
         kernel, overhangs = operation.size, operation.ceiling or operation.overhang
     else:
@@ -128,12 +142,15 @@ def pooling(layer: Layer, operation: Pooling2d) -> str | None:
 def reduce(layer: Layer, operation: Reduce) -> str | None:
     x = layer.inputs[0].info
     exact = x.data_type.is_float or operation.function != ("Prod" if x.quantization else "Mean")
-    return None if exact else f"there is no kernel for {operation.function} of {x.data_type}"
+    if not exact:
+        return f"there is no kernel for {operation.function} of {x.data_type}"
+    starts_right = x.data_type.is_float or (operation.function in ("Sum", "Prod") and not x.quantization)
+    return None if starts_right else of_empty(layer)
 
 
 def arg_min_max(layer: Layer, operation: ArgMinMax) -> str | None:
     shape = layer.inputs[0].shape
-    too_long = shape and (shape[operation.axis] or 0) > _MOST_POSITIONS
+    too_long = shape and not ordered(shape[operation.axis] or 0, _MOST_POSITIONS)
     return f"its axis has more than {_MOST_POSITIONS:,} elements" if too_long else None
 
 
@@ -141,12 +158,19 @@ def softmax(layer: Layer, operation: Softmax) -> str | None:
     return "beta is negative" if layer.inputs[0].info.quantization and operation.beta < 0 else None
 
 
-def layer_normalization(layer: Layer, operation: Operation) -> str | None:
-    quantized = any(tensor.info.quantization for tensor in (*layer.inputs, *layer.outputs))
-    return "quantized results could differ from the reference's" if quantized else None
+def progression(layer: Layer, operation: Range) -> str | None:
+    is_narrow = operation.running_sum and layer.outputs[0].info.data_type is DataType.Float16
+    return "it does not round each sum to Float16" if is_narrow else None
+
+
+def suppression(layer: Layer, operation: Operation) -> str | None:
+    integers = any(x.info.dtype.kind != "f" and not x.info.quantization for x in layer.inputs[:2])
+    return "its boxes and scores must be real values" if integers else None
 
 
 def normalization(layer: Layer, operation: Normalization) -> str | None:
+    if operation.method != "LocalBrightness":
+        return no_kernel(layer, operation)
     return None if operation.size % 2 else f"the normalization size must be odd, not {operation.size}"
 
 

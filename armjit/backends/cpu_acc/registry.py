@@ -9,16 +9,21 @@ from typing import Any, NamedTuple
 
 from armjit.backends.cpu_acc import refusals
 from armjit.backends.cpu_acc.decompose import movement as rearranging
+from armjit.backends.cpu_acc.decompose import plain as retyping
 from armjit.backends.cpu_acc.decompose import recurrent, sampling, statistics
 from armjit.backends.cpu_acc.decompose import windows as volumes
 from armjit.backends.cpu_acc.decompose.parts import Decomposition, Parts, floats, movable
 from armjit.backends.cpu_acc.instruction_sets import InstructionSet
 from armjit.backends.cpu_acc.ir.groups import Group
+from armjit.backends.cpu_acc.ir.operations import ExactLayerNormalization, ResampleTaps
 from armjit.backends.cpu_acc.ir.terms import Term
 from armjit.backends.cpu_acc.lay_out import (
     convolutions,
     elementwise,
+    flow,
     movement,
+    normalizations,
+    plain,
     products,
     reductions,
     spectra,
@@ -31,6 +36,7 @@ from armjit.backends.interface import FusionRole
 from armjit.backends.subgraph import extract
 from armjit.errors import ArmjitError
 from armjit.graph import Layer
+from armjit.graph.flow import Branch, Flow, Loop
 from armjit.layers import (
     activation,
     arithmetic,
@@ -39,9 +45,12 @@ from armjit.layers import (
     contraction,
     conversion,
     convolution,
+    counting,
+    detection,
     elements,
     gathering,
     lstm,
+    noise,
     normalization,
     pooling,
     reduction,
@@ -49,9 +58,11 @@ from armjit.layers import (
     resampling,
     reshaping,
     resize,
+    searching,
     slicing,
     special,
     spectral,
+    symbolic,
 )
 from armjit.layers.composite import Composite
 from armjit.layers.operation import Infos, Operation
@@ -86,6 +97,8 @@ class Entry(NamedTuple):
     """Whether its constants, after the first input, are packed, and so may have any type and scales."""
     takes_empty_parts: bool = False
     """Whether it can make a result from inputs of which some are empty."""
+    needs_elements: bool = False
+    """Whether a symbolic extent that its results lack must not be 0 either."""
 
 
 def _anchor(lay_out: LayOut, kernel_refusal: Check | None = None, **others: Any) -> Entry:
@@ -94,6 +107,15 @@ def _anchor(lay_out: LayOut, kernel_refusal: Check | None = None, **others: Any)
 
 def _decomposed(applies: Callable[[Layer], bool], build: Callable[..., Any], **others: Any) -> Entry:
     return Entry(decomposition=Decomposition(applies, build), **others)
+
+
+def _normalizing(lay_out: LayOut, applies: Callable[[Layer], bool], build: Callable[..., Any]) -> Entry:
+    """Floats are decomposed, and quantized tensors get a plain kernel."""
+    return _anchor(lay_out, decomposition=Decomposition(applies, build))
+
+
+def _plain(lay_out: LayOut) -> Entry:
+    return Entry(lay_out, decomposition=Decomposition(retyping.has_narrow_values, retyping.on_real_values))
 
 
 def _has_constant_matrix(layer: Layer) -> bool:
@@ -116,9 +138,10 @@ _CONVOLUTION = _anchor(
     takes_producer=windows.convolution_takes,
     refusal=refusals.window,
     packs=lambda layer: True,
+    needs_elements=True,
 )
 _PRODUCT = _anchor(products.lay_out_product, refusals.contraction, packs=_has_constant_matrix)
-_RECURRENT = _decomposed(recurrent.unrolls, recurrent.wire)
+_RECURRENT = _decomposed(lambda layer: True, recurrent.wire, needs_elements=True)
 _FOURIER = Entry(
     spectra.lay_out_rfft, kernel_refusal=refusals.rfft, also_takes=frozenset({DataType.Complex64})
 )
@@ -154,7 +177,11 @@ _TABLE: list[tuple[Sequence[type[Operation]], Entry]] = [
     (
         [convolution.Convolution3d],
         _decomposed(
-            volumes.packable, volumes.convolution3d, refusal=refusals.window, packs=lambda layer: True
+            volumes.packable,
+            volumes.convolution3d,
+            refusal=refusals.window,
+            needs_elements=True,
+            packs=lambda layer: True,
         ),
     ),
     ([contraction.FullyConnected, contraction.BatchMatMul], _PRODUCT),
@@ -166,10 +193,14 @@ _TABLE: list[tuple[Sequence[type[Operation]], Entry]] = [
             refusals.pooling,
             takes_producer=windows.pooling_takes,
             decomposition=Decomposition(volumes.float_l2, volumes.pooling2d),
+            needs_elements=True,
             refusal=refusals.window,
         ),
     ),
-    ([pooling.Pooling3d], _decomposed(volumes.separable, volumes.pooling3d, refusal=refusals.window)),
+    (
+        [pooling.Pooling3d],
+        _decomposed(volumes.separable, volumes.pooling3d, refusal=refusals.window, needs_elements=True),
+    ),
     ([RnnSequence, GruSequence, LstmSequence], _RECURRENT),
     (
         [lstm.Lstm, lstm.QLstm, lstm.QuantizedLstm, lstm.UnidirectionalSequenceLstm],
@@ -179,17 +210,30 @@ _TABLE: list[tuple[Sequence[type[Operation]], Entry]] = [
     ([reduction.Reduce, reduction.Mean], _anchor(reductions.lay_out_reduce, refusals.reduce)),
     ([reduction.ArgMinMax], _anchor(reductions.lay_out_arg_min_max, refusals.arg_min_max)),
     ([reduction.Softmax], _anchor(reductions.lay_out_softmax, refusals.softmax)),
-    ([reduction.LogSoftmax], _decomposed(floats, statistics.log_softmax)),
     (
-        [normalization.LayerNormalization],
-        _anchor(reductions.lay_out_layer_normalization, refusals.layer_normalization),
+        [reduction.LogSoftmax],
+        _normalizing(normalizations.lay_out_log_softmax, floats, statistics.log_softmax),
     ),
-    ([normalization.BatchNormalization], _decomposed(floats, statistics.batch_normalization)),
-    ([normalization.InstanceNormalization], _decomposed(floats, statistics.instance_normalization)),
-    ([normalization.L2Normalization], _decomposed(floats, statistics.l2_normalization)),
+    (
+        [normalization.LayerNormalization, ExactLayerNormalization],
+        _anchor(normalizations.lay_out_layer_normalization),
+    ),
+    ([normalization.BatchNormalization], _decomposed(movable, statistics.batch_normalization)),
+    (
+        [normalization.InstanceNormalization],
+        _normalizing(
+            normalizations.lay_out_instance_normalization, floats, statistics.instance_normalization
+        ),
+    ),
+    (
+        [normalization.L2Normalization],
+        _normalizing(normalizations.lay_out_l2_normalization, floats, statistics.l2_normalization),
+    ),
     (
         [normalization.Normalization],
-        _decomposed(statistics.odd_brightness, statistics.normalization, refusal=refusals.normalization),
+        _normalizing(
+            normalizations.lay_out_local_normalization, statistics.odd_brightness, statistics.normalization
+        )._replace(refusal=refusals.normalization),
     ),
     ([conversion.DynamicQuantize], Entry(reductions.lay_out_dynamic_quantize)),
     ([spectral.Rfft, spectral.Rfft2d], _FOURIER),
@@ -220,19 +264,43 @@ _TABLE: list[tuple[Sequence[type[Operation]], Entry]] = [
     ([repeating.Fill], _decomposed(movable, rearranging.fill)),
     ([gathering.Gather, gathering.GatherNd], _anchor(movement.lay_out_gather)),
     (
-        [elements.GatherElements],
-        _decomposed(lambda layer: movable(layer) and sampling.countable(layer), sampling.gather_elements),
-    ),
-    (
         [resize.Resize],
         _anchor(
             movement.lay_out_resize,
             refusals.resize,
             decomposition=Decomposition(sampling.resizes_a_volume, sampling.resize),
+            needs_elements=True,
         ),
     ),
-    ([resampling.Resample], _decomposed(sampling.has_few_taps, sampling.resample)),
-    ([GridSample], _decomposed(sampling.is_bilinear, sampling.grid_sample)),
+    ([resampling.Resample], _decomposed(sampling.has_few_taps, sampling.resample, needs_elements=True)),
+    ([GridSample], _decomposed(sampling.is_bilinear, sampling.grid_sample, needs_elements=True)),
+    ([ResampleTaps], Entry(movement.lay_out_resample_taps)),
+    # Layers that count, search and scatter
+    ([counting.Range], _plain(plain.lay_out_range)._replace(refusal=refusals.progression)),
+    ([counting.CumSum, counting.CumProd], _plain(plain.lay_out_cumulative)),
+    ([counting.OneHot], _decomposed(lambda layer: not layer.inputs[0].info.quantization, retyping.one_hot)),
+    ([noise.Noise], _plain(plain.lay_out_noise)),
+    ([searching.TopK], _plain(plain.lay_out_top_k)),
+    ([gathering.ScatterNd], _plain(plain.lay_out_scatter_nd)._replace(takes_empty_parts=True)),
+    ([elements.ScatterElements], _plain(plain.lay_out_scatter_elements)._replace(takes_empty_parts=True)),
+    (
+        [elements.GatherElements],
+        Entry(
+            plain.lay_out_gather_elements,
+            decomposition=Decomposition(retyping.requantizes, retyping.gather_elements),
+        ),
+    ),
+    ([detection.DetectionPostProcess], Entry(plain.lay_out_detection)),
+    # Layers of a traced network
+    ([symbolic.CountedNonZero], Entry(plain.lay_out_non_zero, takes_empty_parts=True)),
+    (
+        [symbolic.PaddedSuppression],
+        Entry(plain.lay_out_suppression, refusal=refusals.suppression, takes_empty_parts=True),
+    ),
+    ([symbolic.ExtentValues], Entry(movement.lay_out_extent_values)),
+    ([symbolic.ReadExtents], Entry(flow.lay_out_read)),
+    ([Branch], Entry(flow.lay_out_branch, packs=lambda layer: True, takes_empty_parts=True)),
+    ([Loop], Entry(flow.lay_out_loop, packs=lambda layer: True, takes_empty_parts=True)),
 ]
 ENTRIES = {kind: entry for kinds, entry in _TABLE for kind in kinds}
 _UNKNOWN = Entry()
@@ -291,9 +359,13 @@ def refusal(layer: Layer, isa: InstructionSet) -> str | None:
     has_empty_input = any(tensor.info.is_static and not tensor.info.size for tensor in layer.inputs)
     filled = any(tensor.info.is_static and tensor.info.size for tensor in layer.outputs)
     if has_empty_input and (filled or decomposition) and not entry.takes_empty_parts:
-        return "it makes something of an empty tensor"
-    if reason := _type_refusal(layer, entry, isa):
+        return refusals.FROM_NOTHING
+    if reason := _type_refusal(layer, entry, isa) or (
+        refusals.of_empty(layer) if entry.needs_elements else None
+    ):
         return reason
+    if isinstance(operation, Flow):
+        return _first_refusal([part for block in operation.blocks for part in block.network.layers], isa)
     if entry is _COMPOSITE:
         return _refusal_of_parts(layer, isa)
     return entry.kernel_refusal(layer, operation) if entry.kernel_refusal and not decomposition else None
@@ -327,5 +399,9 @@ def _refusal_of_parts(layer: Layer, isa: InstructionSet) -> str | None:
         Parts(network, twin).rebuild(_COMPOSITE.decomposition)
     except ArmjitError as error:
         return f"its parts are no valid layers: {error}"
-    reasons = ((part, refusal(part, isa)) for part in network.layers if part is not twin)
+    return _first_refusal([part for part in network.layers if part is not twin], isa)
+
+
+def _first_refusal(parts: Sequence[Layer], isa: InstructionSet) -> str | None:
+    reasons = ((part, refusal(part, isa)) for part in parts)
     return next((f"its part {part.type} is refused: {reason}" for part, reason in reasons if reason), None)

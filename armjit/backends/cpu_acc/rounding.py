@@ -1,4 +1,4 @@
-"""Division that rounds up, for counting tiles, vectors and cache lines."""
+"""Integer arithmetic for counting tiles, vectors, cache lines and cycles. It takes symbolic extents too."""
 
 
 def ceil_div(n: int, divisor: int) -> int:
@@ -7,3 +7,8 @@ def ceil_div(n: int, divisor: int) -> int:
 
 def round_up(n: int, multiple: int) -> int:
     return -(-n // multiple) * multiple
+
+
+def scaled(n: int, factor: float) -> int:
+    """About `n * factor`, for estimates. An extent that met a float would be fixed at this call's value."""
+    return n * round(factor * 64) // 64

@@ -14,7 +14,9 @@ from armjit.backends.cpu_acc.ir.groups import Group, Schedule
 from armjit.backends.cpu_acc.settings import Settings
 from armjit.backends.interface import FusionRole
 from armjit.graph import Layer, Network
+from armjit.graph.flow import Flow
 from armjit.layers.boundary import Source
+from armjit.layers.symbolic import Defining
 
 
 def schedule(network: Network, settings: Settings) -> Schedule:
@@ -32,7 +34,23 @@ def schedule(network: Network, settings: Settings) -> Schedule:
         if producer and _takes(group, producer, settings):
             group.producer = producer
             del groups[producer]
-    return Schedule(network, list(groups))
+        if isinstance(flow := group.first.operation, Flow):
+            group.blocks = [schedule(block.network, settings) for block in flow.blocks]
+    return Schedule(network, _in_running_order(list(groups)))
+
+
+def _in_running_order(groups: list[Group]) -> list[Group]:
+    """The network's order, but for the groups that define symbols: each goes as early as its inputs allow."""
+    turns = {group: x.order for group in groups if isinstance(x := group.first.operation, Defining)}
+    makers = {tensor: group for group in groups for tensor in group.members[-1].outputs} if turns else {}
+    rounds: dict[Group, int] = {}
+    for number, defining in enumerate(sorted(turns, key=turns.__getitem__)):
+        stack = [defining]
+        while stack:
+            if (group := stack.pop()) not in rounds:
+                rounds[group] = number
+                stack += [makers[x] for layer in group.layers for x in layer.inputs if x in makers]
+    return sorted(groups, key=lambda group: rounds.get(group, len(turns)))
 
 
 def _readers_group(layer: Layer, group_of: dict[Layer, Group]) -> Group | None:

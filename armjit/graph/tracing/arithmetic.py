@@ -7,11 +7,21 @@ Such a tensor is a NumPy array of objects: integers and extents, 0 and 1 for Boo
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from armjit.extents import Extent, exact_quotient, is_symbolic, maximum, minimum, operations, ordered
+from armjit.extents import (
+    Extent,
+    exact_quotient,
+    is_symbolic,
+    less,
+    maximum,
+    minimum,
+    operations,
+    ordered,
+    where,
+)
 from armjit.extents.real import as_real, real_result, truncated
 from armjit.graph.layer import Layer, Tensor
 from armjit.layers.activation import ElementwiseUnary
@@ -36,10 +46,6 @@ def is_true(n: int) -> int:
     return minimum(abs(n), 1)
 
 
-def _less(a: int, b: int) -> int:
-    return minimum(maximum(b - a, 0), 1)
-
-
 def _floor_divide(a: int, b: int) -> int:
     exact = exact_quotient(a, b) if isinstance(b, Extent) and not b.data else None
     return exact if exact is not None and ordered(1, b) else a // b if b else 0
@@ -57,7 +63,7 @@ def _divide(a: int, b: int) -> int:
 def _select(condition: int, yes: int, no: int) -> int:
     """A condition on the inputs' shapes is decided, which keeps the result simple."""
     if isinstance(condition, Extent) and condition.data:
-        return no + condition * (yes - no)
+        return where(condition, yes, no)
     return yes if condition > 0 else no
 
 
@@ -73,10 +79,10 @@ _ON_INTEGERS: dict[str, Callable[..., Any]] = {
     "FloorMod": lambda a, b: (a - _floor_divide(a, b) * b) * is_true(b),
     "TruncMod": lambda a, b: (a - _divide(a, b) * b) * is_true(b),
     "Equal": lambda a, b: 1 - is_true(a - b),
-    "Less": _less,
-    "Greater": lambda a, b: _less(b, a),
-    "LessOrEqual": lambda a, b: _less(a, b + 1),
-    "GreaterOrEqual": lambda a, b: _less(b, a + 1),
+    "Less": less,
+    "Greater": lambda a, b: less(b, a),
+    "LessOrEqual": lambda a, b: less(a, b + 1),
+    "GreaterOrEqual": lambda a, b: less(b, a + 1),
     "Neg": operator.neg,
     "Abs": abs,
     "LogicalNot": lambda a: 1 - a,
@@ -126,16 +132,20 @@ def function_of(layer: Layer) -> Callable[..., Any] | None:
         layer.outputs[0].info.data_type if layer.outputs else None,
     )
     if isinstance(operation, Select) and result is not DataType.Float32:
-        return np.frompyfunc(_select, 3, 1)
+        return _for_each(_select, 3)
     if isinstance(operation, Cast) and (convert := _conversion(takes_reals, result)):
-        return np.frompyfunc(convert, 1, 1)
+        return _for_each(convert, 1)
     if isinstance(operation, ElementwiseBinary | ElementwiseUnary | Comparison | LogicalBinary):
         function = (_ON_REALS if takes_reals else _ON_INTEGERS).get(operation.function)
-        return np.frompyfunc(function, len(layer.inputs), 1) if function else None
+        return function and _for_each(function, len(layer.inputs))
     if isinstance(operation, Reduce) and not takes_reals and layer.inputs[0].info.size:
         function = _ON_INTEGERS.get(operation.function)
         return partial(_reduce, function, operation.axes, layer.outputs[0].info.size) if function else None
     return None
+
+
+def _for_each(function: Callable[..., Any], operands: int) -> Callable[..., Any]:
+    return cast("Callable[..., Any]", np.frompyfunc(function, operands, 1))
 
 
 def _mover(operation: Movement, others: Sequence[Tensor]) -> Callable[..., Any] | None:

@@ -1,7 +1,6 @@
 """For backends that take any shapes, but know nothing of symbolic extents."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from armjit.extents.operations import real_of
 from armjit.extents.real import Real, to_bits
 from armjit.graph.layer import Layer
 from armjit.graph.network import Network
+from armjit.layers.parameters import conformed
 from armjit.layers.runtime_parameters import RuntimeParameters
 from armjit.layers.symbolic import ExtentValues
 from armjit.tensors import DataType, TensorInfo
@@ -37,7 +37,7 @@ def pass_parameters_as_tensors(network: Network, layers: Iterable[Layer]) -> lis
         if not (values := {name: getattr(layer.operation, name) for name in layer.symbolic_fields}):
             continue
         sources = [_source(network, np.array(value, object), layer.name) for value in values.values()]
-        stand_in = replace(layer.operation, **{name: _typical(value) for name, value in values.items()})
+        stand_in = conformed(layer.operation, **{name: _typical(value) for name, value in values.items()})
         layer.operation = RuntimeParameters(stand_in, tuple(values))
         network.connect(layer, [*layer.inputs, *(source.outputs[0] for source in sources)])
         added += sources

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -19,6 +18,7 @@ from armjit.graph.specialize import Path, Specializer
 from armjit.graph.tracing import arithmetic, control
 from armjit.layers.conversion import Cast
 from armjit.layers.operation import Operation
+from armjit.layers.parameters import conformed
 from armjit.layers.reduction import Reduce
 from armjit.layers.reshaping import Rank, Reshape, Shape
 from armjit.layers.runtime_parameters import RuntimeParameters
@@ -148,7 +148,7 @@ class Tracer(Specializer):
         for tensor in layer.inputs:
             tensor.info = tensor.info.with_shape(pinned(tensor.shape))
         fields = {name: pinned(getattr(layer.operation, name)) for name in layer.symbolic_fields}
-        layer.operation = replace(layer.operation, **fields) if fields else layer.operation
+        layer.operation = conformed(layer.operation, **fields) if fields else layer.operation
         super().infer(layer)
 
     def add(self, layer: Layer, operation: Operation, inputs: list[Tensor], path: Path) -> list[Tensor]:

@@ -33,7 +33,7 @@ def _access(view: View, element: ElementType) -> tuple[Access, Operand]:
     even where they are unused, so that a layer with longer outer axes can share the code.
     """
     *outer, lane = view.strides
-    varies = any(stride and extent > 1 for stride, extent in zip(outer, view.shape, strict=False))
+    varies = any(stride and extent != 1 for stride, extent in zip(outer, view.shape, strict=False))
     moves = varies or view.address.buffer.array is None
     pattern = "contiguous" if view.is_contiguous_along(-1) else "strided" if lane else "broadcast"
     operand = Operand(address=view.address)

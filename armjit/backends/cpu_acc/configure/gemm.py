@@ -3,8 +3,6 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from armjit.backends.cpu_acc.configure.expressions import express, traffic_of
 from armjit.backends.cpu_acc.configure.packing import pack
 from armjit.backends.cpu_acc.configure.threads import share_out, tiles_for
@@ -12,20 +10,25 @@ from armjit.backends.cpu_acc.configure.tiles import (
     cycles_for,
     microkernel_for,
     prefetch_step,
+    row_panels,
     unpacked_microkernel,
 )
-from armjit.backends.cpu_acc.ir.buffers import Address, constant
+from armjit.backends.cpu_acc.ir.buffers import Address, constant, words_of
 from armjit.backends.cpu_acc.ir.calls import Call
 from armjit.backends.cpu_acc.ir.dispatches import GemmDispatch, GemmOperands
-from armjit.backends.cpu_acc.ir.views import View, offsets_of
+from armjit.backends.cpu_acc.ir.views import View, mergeable_groups, padded_groups
 from armjit.backends.cpu_acc.kernels.gemm import BATCH_AXES, Gemm, GemmArguments
 from armjit.backends.cpu_acc.kernels.microkernel import Microkernel, MicrokernelArguments
-from armjit.backends.cpu_acc.rounding import ceil_div, round_up
+from armjit.backends.cpu_acc.kernels.rows import RowAxes
+from armjit.backends.cpu_acc.rounding import ceil_div, round_up, scaled
 from armjit.backends.cpu_acc.settings import Settings
+from armjit.extents import is_symbolic, less, maximum, minimum, typical, where
 from armjit.tensors import Dims
 
 _CHUNK_BYTES = 96 << 10
 """Of weights. Two chunks, the one in use and the next, leave most of a second-level cache to the data."""
+_ROW_AXES = 3
+"""At least so many, so that matrices, images and batches of images meet the same code."""
 _CACHE_BYTES_PER_CYCLE = 32
 """How fast weights arrive at best, which bounds a product of few rows."""
 
@@ -35,6 +38,7 @@ class PreparedGemm(NamedTuple):
 
     microkernel: Microkernel
     arguments: MicrokernelArguments
+    row_axes: RowAxes
     weights: Address
     weight_strides: Dims
     """Along the batch axes."""
@@ -44,40 +48,45 @@ class PreparedGemm(NamedTuple):
     """The terms in each sum."""
 
 
+def _row_axes(start: View) -> RowAxes:
+    groups = padded_groups(mergeable_groups([start], range(BATCH_AXES, len(start.shape))), _ROW_AXES)
+    extents = [math.prod([start.shape[axis] for axis in group]) for group in groups]
+    return RowAxes(
+        extents=extents[1:], strides=[start.strides[group[-1]] if group else 0 for group in groups]
+    )
+
+
 def prepare_gemm(settings: Settings, work: GemmOperands) -> PreparedGemm:
     isa, dot, (start, taps, run), weights = settings.isa, work.dot, work.data, work.weights
     arguments, depth = MicrokernelArguments(run=run * dot.data.size), len(taps) * run
     if isinstance(weights, View):
         microkernel, arguments.weight_stride = unpacked_microkernel(isa, dot), weights.strides[BATCH_AXES]
-        where = weights.address, weights.strides[:BATCH_AXES], dot.group * dot.weights.size, 0
+        placed = weights.address, weights.strides[:BATCH_AXES], dot.group * dot.weights.size, 0
     else:
         microkernel = microkernel_for(isa, dot, work.tile_rows, work.channels, run, len(taps), biased=True)
         width = microkernel.vectors * isa.lanes
         panels, bias = pack(weights, dot, width, len(taps), start.encoding.zero)
         arguments.bias = constant(bias)
-        where = constant(panels), (0, 0, panels[0].nbytes), panels[0, 0].nbytes // width, bias.shape[1]
-    offsets = offsets_of(start.shape[BATCH_AXES:], start.strides[BATCH_AXES:])
-    arguments.row_offsets = constant(np.concatenate([offsets, np.full(microkernel.rows, offsets[-1])]))
+        placed = constant(panels), (0, 0, panels[0].nbytes), panels[0, 0].nbytes // width, bias.shape[1]
     if microkernel.windowed:
-        arguments.taps, arguments.tap_count = constant(np.array(taps, np.int64)), len(taps)
-    return PreparedGemm(microkernel, arguments, *where, depth)
+        arguments.taps, arguments.tap_count = words_of(taps), len(taps)
+    return PreparedGemm(microkernel, arguments, _row_axes(start), *placed, depth)
 
 
-def _block_sizes(settings: Settings, product: PreparedGemm, shape: Dims, cycles: float) -> tuple[int, int]:
+def _block_sizes(settings: Settings, product: PreparedGemm, shape: Dims, cycles: int) -> tuple[int, int]:
     """The rows in a block and the channels in a chunk."""
     *batch, rows, channels = shape
     microkernel, planes, tiles = product.microkernel, math.prod(batch), tiles_for(settings.threads, cycles)
     width = microkernel.vectors * settings.isa.lanes
     panels, row_tiles = ceil_div(channels, width), ceil_div(rows, microkernel.rows)
     panel_bytes = width * product.depth * microkernel.dot.weights.size
-    chunks = ceil_div(panels, max(_CHUNK_BYTES // panel_bytes, 1))
+    chunks = ceil_div(panels, maximum(_CHUNK_BYTES // panel_bytes, 1))
     # Threads divide the rows, and so keep their data from layer to layer, unless the weights are far larger.
-    if rows * 4 >= channels:
-        blocks, more_chunks = share_out(tiles, planes * chunks, row_tiles)
-        chunks *= more_chunks
-    else:
-        wanted, blocks = share_out(tiles, planes, panels)
-        chunks = max(chunks, wanted)
+    row_parts, more_chunks = share_out(tiles, planes * chunks, row_tiles)
+    channel_parts, more_blocks = share_out(tiles, planes, panels)
+    by_channels = less(rows * 4, channels)
+    blocks = where(by_channels, more_blocks, row_parts)
+    chunks = where(by_channels, maximum(chunks, channel_parts), chunks * more_chunks)
     return ceil_div(row_tiles, blocks) * microkernel.rows, ceil_div(panels, chunks) * width
 
 
@@ -89,9 +98,13 @@ def configure_gemm(settings: Settings, dispatch: GemmDispatch) -> Call[GemmArgum
 
     planes, bytes_per_channel = math.prod(batch), product.depth * dot.weights.size
     tiled_rows, weight_bytes = round_up(rows, microkernel.rows), channels * bytes_per_channel
+    panels_for_a_row = 0
+    if dispatch.operands.counts_items and microkernel.rows > 1 and (rows == 1 or is_symbolic(rows)):
+        panels_for_a_row = row_panels(isa, microkernel, max(typical(channels), 1))
+        tiled_rows = where(less(1, rows), tiled_rows, 1)
     sums = planes * tiled_rows * round_up(channels, isa.lanes)
-    cycles = cycles_for(isa, dot, sums * product.depth) + sums * epilogue.cycles / isa.lanes
-    cycles = max(cycles, weight_bytes / _CACHE_BYTES_PER_CYCLE)
+    cycles = cycles_for(isa, dot, sums * product.depth) + scaled(sums // isa.lanes, epilogue.cycles)
+    cycles = maximum(cycles, weight_bytes // _CACHE_BYTES_PER_CYCLE)
     block_rows, chunk_channels = _block_sizes(settings, product, dispatch.target.shape, cycles)
     blocks, chunks = ceil_div(rows, block_rows), ceil_div(channels, chunk_channels)
 
@@ -99,6 +112,7 @@ def configure_gemm(settings: Settings, dispatch: GemmDispatch) -> Call[GemmArgum
         product.arguments.prefetch_step = prefetch_step(isa, microkernel, tiled_rows)
     arguments = GemmArguments(
         data=data.address,
+        row_axes=product.row_axes,
         weights=product.weights,
         channel_bytes=product.channel_bytes,
         microkernel=product.arguments,
@@ -117,7 +131,12 @@ def configure_gemm(settings: Settings, dispatch: GemmDispatch) -> Call[GemmArgum
     )
     terms = planes * rows * product.depth
     traffic = (
-        traffic_of([dispatch.epilogue]) + weight_bytes + min(data.address.buffer.size, terms * dot.data.size)
+        traffic_of([dispatch.epilogue])
+        + weight_bytes
+        + minimum(data.address.buffer.size, terms * dot.data.size)
     )
-    kernel, tiles = Gemm(microkernel, epilogue), planes * chunks * blocks
+    kernel = Gemm(
+        microkernel, epilogue, panels_for_a_row, only_single_rows=rows == 1 and panels_for_a_row > 0
+    )
+    tiles = planes * chunks * blocks
     return Call(kernel, arguments, tiles, cycles, traffic, terms * channels, integer=not dot.sums.is_float)

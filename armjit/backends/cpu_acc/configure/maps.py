@@ -11,8 +11,9 @@ from armjit.backends.cpu_acc.ir.dispatches import MapDispatch
 from armjit.backends.cpu_acc.ir.views import OUTER_AXES, Space, View, mergeable_groups, padded_groups
 from armjit.backends.cpu_acc.kernels.expression import Access, Expression
 from armjit.backends.cpu_acc.kernels.mapping import Map, MapArguments, Transposition
-from armjit.backends.cpu_acc.rounding import ceil_div, round_up
+from armjit.backends.cpu_acc.rounding import ceil_div, round_up, scaled
 from armjit.backends.cpu_acc.settings import Settings
+from armjit.extents import is_symbolic, minimum, typical
 from armjit.tensors import Dims
 
 _MOST_INTERLEAVED = 4
@@ -51,6 +52,15 @@ class MapAxes(NamedTuple):
         )
 
 
+def _extent(view: View, group: Sequence[int]) -> int:
+    return math.prod([view.shape[axis] for axis in group])
+
+
+def _is_below(extent: int, bound: int) -> bool:
+    """For an extent that would be baked into the code, and so must be a number."""
+    return not is_symbolic(extent) and extent < bound
+
+
 def _contiguous_in_operands(views: Sequence[View], groups: Sequence[list[int]]) -> list[int] | None:
     """The outer axes to read vectors along, if the operands would otherwise be read lane by lane."""
     target, *operands = views
@@ -64,7 +74,7 @@ def _contiguous_in_operands(views: Sequence[View], groups: Sequence[list[int]]) 
         or not any(is_strided(v, groups[-1]) for v in operands)
     ):
         return None
-    long = [group for group in groups if math.prod([target.shape[axis] for axis in group]) >= _SQUARE_SIDE]
+    long = [group for group in groups if typical(_extent(target, group)) >= _SQUARE_SIDE]
     if groups[-1] not in long:
         return None
     return next((group for group in long if not any(is_strided(view, group) for view in operands)), None)
@@ -72,12 +82,12 @@ def _contiguous_in_operands(views: Sequence[View], groups: Sequence[list[int]]) 
 
 def _interleave(target: View, groups: Sequence[Sequence[int]], lanes: int) -> int:
     """The innermost extent if it is too short for a vector and the next one can take its place, else 0."""
-    if len(groups) < 2 or target.size <= _FEW_ELEMENTS:
+    if len(groups) < 2 or typical(target.size) <= _FEW_ELEMENTS:
         return 0
-    long, short = (math.prod([target.shape[axis] for axis in group]) for group in groups[-2:])
+    long, short = (_extent(target, group) for group in groups[-2:])
     strides = [target.strides[group[-1]] for group in groups[-2:]]
     dense = strides == [target.itemsize * short, target.itemsize]
-    return short if dense and short <= _MOST_INTERLEAVED and long >= lanes else 0
+    return short if dense and _is_below(short, _MOST_INTERLEAVED + 1) and typical(long) >= lanes else 0
 
 
 def _strided_accesses(epilogue: Expression) -> int:
@@ -94,20 +104,24 @@ def configure_map(settings: Settings, dispatch: MapDispatch) -> Call[MapArgument
         term.with_views(lambda view: view.transposed(space.order).regrouped(space.dims))
     )
     strided = _strided_accesses(epilogue)
-    cycles = dispatch.target.size * (epilogue.cycles / lanes + strided)
+    cycles = scaled(dispatch.target.size, epilogue.cycles + strided * lanes) // lanes
 
     row_parts, column_parts = share_out(tiles_for(settings.threads, cycles), planes, rows)
     width = lanes if strided else (4 if epilogue.is_long else 2) * lanes
-    short = not axes.transposes and columns < 4 * lanes and dispatch.target.size > _MANY_ELEMENTS
+    short = (
+        not axes.transposes
+        and _is_below(columns, 4 * lanes)
+        and typical(dispatch.target.size) > _MANY_ELEMENTS
+    )
     block_rows = ceil_div(rows, row_parts)
     block_columns = columns if short else round_up(ceil_div(columns, column_parts), width)
-    if strided and rows > 1:
-        block_columns = min(block_columns, _STRIDED_COLUMNS)
+    if strided and rows != 1:
+        block_columns = minimum(block_columns, _STRIDED_COLUMNS)
     kernel: Map | Transposition
     if axes.transposes:
         kernel = Transposition(epilogue, len(axes.outer), min(lanes, _SQUARE_SIDE))
         block_rows = round_up(block_rows, 2 * _SQUARE_SIDE)
-        block_columns = min(block_columns, _TRANSPOSED_COLUMNS)
+        block_columns = minimum(block_columns, _TRANSPOSED_COLUMNS)
     else:
         kernel = Map(epilogue, len(axes.outer), width, columns if short else None, axes.interleave)
     row_blocks, column_blocks = ceil_div(rows, block_rows), ceil_div(columns, block_columns)

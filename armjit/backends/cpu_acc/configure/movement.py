@@ -2,20 +2,21 @@
 
 from armjit.backends.cpu_acc.configure.expressions import express, traffic_of
 from armjit.backends.cpu_acc.configure.threads import tiles_for
-from armjit.backends.cpu_acc.ir.buffers import FAULT, constant
+from armjit.backends.cpu_acc.ir.buffers import FAULT
 from armjit.backends.cpu_acc.ir.calls import Call
 from armjit.backends.cpu_acc.ir.dispatches import GatherDispatch, ResizeDispatch
 from armjit.backends.cpu_acc.kernels.mapping import Gather, GatherArguments, Resize, ResizeArguments
-from armjit.backends.cpu_acc.rounding import ceil_div
+from armjit.backends.cpu_acc.rounding import ceil_div, scaled
 from armjit.backends.cpu_acc.settings import Settings
+from armjit.extents import is_symbolic, maximum
 
 
 def configure_gather(settings: Settings, dispatch: GatherDispatch) -> Call[GatherArguments]:
     lanes, (batch, outer, positions, columns) = settings.isa.lanes, dispatch.target.shape
     (indices, index_operands), (source, source_operands) = express(dispatch.indices), express(dispatch.source)
     (epilogue, operands), extents = express(dispatch.epilogue), dispatch.source.views()[0].shape[2:-1]
-    cycles = batch * outer * positions * (6 + columns / lanes * epilogue.cycles)
-    tiles = max(tiles_for(settings.threads, cycles), batch * outer)
+    cycles = batch * outer * positions * (6 + scaled(columns, epilogue.cycles) // lanes)
+    tiles = maximum(tiles_for(settings.threads, cycles), batch * outer)
     block_positions = ceil_div(positions * batch * outer, tiles)
     blocks = ceil_div(positions, block_positions)
     arguments = GatherArguments(
@@ -29,7 +30,6 @@ def configure_gather(settings: Settings, dispatch: GatherDispatch) -> Call[Gathe
         block_positions=block_positions,
         blocks=blocks,
         fault=FAULT,
-        call_number=dispatch.number,
     )
     kernel = Gather(indices, source, epilogue, len(extents), width=2 * lanes)
     traffic = traffic_of([dispatch.indices, dispatch.epilogue]) + dispatch.target.distinct_bytes
@@ -42,11 +42,14 @@ def configure_resize(settings: Settings, dispatch: ResizeDispatch) -> Call[Resiz
     arguments = ResizeArguments(
         source=source_operands,
         epilogue=operands,
-        tables=[constant(table) for table in dispatch.tables],
+        tables=dispatch.tables,
         rows=rows,
         columns=columns,
         channels=channels,
     )
-    kernel = Resize(source, epilogue, dispatch.blends, 2 * lanes, channels if channels < 4 * lanes else None)
-    cycles = batch * rows * columns * ceil_div(channels, lanes) * (epilogue.cycles + 2 * sum(dispatch.blends))
+    is_narrow = not is_symbolic(channels) and channels < 4 * lanes
+    kernel = Resize(source, epilogue, dispatch.blends, 2 * lanes, channels if is_narrow else None)
+    cycles = scaled(
+        batch * rows * columns * ceil_div(channels, lanes), epilogue.cycles + 2 * sum(dispatch.blends)
+    )
     return Call(kernel, arguments, batch * rows, cycles, traffic_of([dispatch.source, dispatch.epilogue]))

@@ -12,7 +12,7 @@ import numpy as np
 from armjit.backends.cpu_acc.ir.terms import dtype_of
 from armjit.backends.cpu_acc.ir.weights import Weights, aligned_copy
 from armjit.backends.cpu_acc.staging.dot import DotInstruction
-from armjit.cache.twins import twin_of
+from armjit.cache.twins import shared
 from armjit.tensors import Array
 
 
@@ -46,6 +46,6 @@ def pack(weights: Weights, dot: DotInstruction, width: int, taps: int, zero: int
         if zero:
             bias = bias - zero * values.sum((2, 3), dtype=np.int64)
         flat = aligned_copy(padded(bias, 1, width), dtype_of(dot.sums))
-        return Packed(twin_of(panels(values, dot, width)), twin_of(flat))
+        return Packed(shared(panels(values, dot, width)), shared(flat))
 
     return weights.derive((dot, width, taps, zero), make)

@@ -9,9 +9,10 @@ from armjit.backends.cpu_acc.ir.calls import Call
 from armjit.backends.cpu_acc.ir.dispatches import ReductionDispatch
 from armjit.backends.cpu_acc.kernels.arguments import Scalar
 from armjit.backends.cpu_acc.kernels.reduction import Reduction, ReductionArguments
-from armjit.backends.cpu_acc.rounding import ceil_div, round_up
+from armjit.backends.cpu_acc.rounding import ceil_div, round_up, scaled
 from armjit.backends.cpu_acc.settings import Settings
 from armjit.backends.cpu_acc.staging import F32
+from armjit.extents import maximum
 
 _CYCLES_PER_VECTOR = {"Softmax": 12, "Normalize": 4, "NormalizeRms": 3}
 
@@ -23,8 +24,8 @@ def configure_reduction(settings: Settings, dispatch: ReductionDispatch) -> Call
     if across:
         lines, length = length, lines
     planes, per_vector = math.prod(outer), source.cycles + _CYCLES_PER_VECTOR.get(dispatch.function, 0)
-    cycles = data.size / lanes * per_vector + dispatch.target.size / lanes * epilogue.cycles
-    tiles = max(tiles_for(settings.threads, cycles), planes)
+    cycles = (scaled(data.size, per_vector) + scaled(dispatch.target.size, epilogue.cycles)) // lanes
+    tiles = maximum(tiles_for(settings.threads, cycles), planes)
     block_lines = round_up(ceil_div(lines * planes, tiles), across or 1)
     blocks = ceil_div(lines, block_lines)
     arguments = ReductionArguments(

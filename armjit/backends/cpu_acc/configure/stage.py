@@ -3,19 +3,30 @@
 It takes a `Layout` and gives a `Configuration`. For each dispatch it chooses the kernel's form (the tile of
 sums in registers, the unrolling), cuts the work into tiles for the caches and the threads, packs the weights
 and fills in the arguments. None of that changes what is computed or where it lies, so this is the stage in
-which speed is tuned.
+which speed is tuned. A kernel's form is the same for all shapes, while its tiles are formulas of them.
 """
 
 from collections.abc import Callable
 from typing import Any
 
-from armjit.backends.cpu_acc.configure import gemm, maps, movement, reductions, spectra, windows, winograd
+from armjit.backends.cpu_acc.configure import (
+    gemm,
+    maps,
+    movement,
+    plain,
+    reductions,
+    spectra,
+    windows,
+    winograd,
+)
 from armjit.backends.cpu_acc.configure.threads import is_worth_sharing
 from armjit.backends.cpu_acc.ir import dispatches
 from armjit.backends.cpu_acc.ir.calls import Call, Configuration
+from armjit.backends.cpu_acc.ir.control import Control
 from armjit.backends.cpu_acc.settings import Settings
+from armjit.extents import minimum
 
-_BY_DISPATCH: dict[type[dispatches.Dispatch], Callable[[Settings, Any], Call[Any]]] = {
+_BY_DISPATCH: dict[type, Callable[[Settings, Any], Call[Any]]] = {
     dispatches.MapDispatch: maps.configure_map,
     dispatches.GemmDispatch: gemm.configure_gemm,
     dispatches.WinogradDispatch: winograd.configure_winograd,
@@ -24,16 +35,21 @@ _BY_DISPATCH: dict[type[dispatches.Dispatch], Callable[[Settings, Any], Call[Any
     dispatches.GatherDispatch: movement.configure_gather,
     dispatches.ResizeDispatch: movement.configure_resize,
     dispatches.FourierDispatch: spectra.configure_fourier,
+    dispatches.PlainDispatch: plain.configure_plain,
 }
 
 
 def configure(layout: dispatches.Layout, settings: Settings) -> Configuration:
-    calls = []
-    for dispatch in layout.dispatches:
-        call = _BY_DISPATCH[type(dispatch)](settings, dispatch)
-        call.layers = dispatch.layers
-        call.shared = call.tiles > 1 and is_worth_sharing(settings.threads, call.cycles)
+    steps = [step if isinstance(step, Control) else _call_for(step, settings) for step in layout.steps]
+    return Configuration(steps, layout.interface)
+
+
+def _call_for(dispatch: dispatches.Dispatch | dispatches.PlainDispatch, settings: Settings) -> Call[Any]:
+    call = _BY_DISPATCH[type(dispatch)](settings, dispatch)
+    if isinstance(dispatch, dispatches.Dispatch):
+        call.tiles *= minimum(dispatch.target.size, 1)  # kernels rely on every tile having work
         if dispatch.overwrites:
             call.overwrites = dispatch.overwrites, dispatch.target.address.buffer
-        calls.append(call)
-    return Configuration(calls, layout.outputs)
+    call.layers, call.culprit = [layer.name for layer in dispatch.layers], str(dispatch.layers[0])
+    call.shared = is_worth_sharing(settings.threads, call.cycles, call.tiles)
+    return call

@@ -6,6 +6,7 @@ from armjit.backends.cpu_acc.instruction_sets import InstructionSet
 from armjit.backends.cpu_acc.kernels.microkernel import Microkernel
 from armjit.backends.cpu_acc.rounding import ceil_div
 from armjit.backends.cpu_acc.staging.dot import DotInstruction
+from armjit.extents import minimum
 
 CACHE_LINE = 64
 _MOST_ROWS = 10
@@ -53,6 +54,12 @@ def unpacked_microkernel(isa: InstructionSet, dot: DotInstruction) -> Microkerne
     return Microkernel(dot, height, vectors, unroll=4, remainder=None, packed=False)
 
 
+def row_panels(isa: InstructionSet, microkernel: Microkernel, channels: int) -> int:
+    """How many of a taller tile's panels one row takes at once: together, the width of its own tile."""
+    own_vectors = choose_tile(isa, microkernel.dot, 1, channels)[1]
+    return max(own_vectors // microkernel.vectors, 1)
+
+
 def choose_unroll(steps: int) -> int:
     return next((n for n in (4, 3, 2, 5, 7) if steps % n == 0), 1)
 
@@ -71,9 +78,14 @@ def microkernel_for(
     return Microkernel(dot, height, vectors, unroll, channels % width, channels >= width, taps > 1, biased)
 
 
-def cycles_for(isa: InstructionSet, dot: DotInstruction, macs: float) -> float:
+def in_odd_lines(size: int) -> int:
+    """At least so many bytes. Rows that lie an odd number of lines apart never crowd one set of the cache."""
+    return (ceil_div(size, CACHE_LINE) // 2 * 2 + 1) * CACHE_LINE
+
+
+def cycles_for(isa: InstructionSet, dot: DotInstruction, macs: int) -> int:
     """On two multipliers that never wait."""
-    return macs / (2 * isa.lanes * dot.group)
+    return macs // (2 * isa.lanes * dot.group)
 
 
 def prefetch_step(isa: InstructionSet, microkernel: Microkernel, rows: int, rounded_up: bool = True) -> int:
@@ -81,4 +93,4 @@ def prefetch_step(isa: InstructionSet, microkernel: Microkernel, rows: int, roun
     dot = microkernel.dot
     turn_bytes = microkernel.unroll * dot.group * dot.weights.size * microkernel.vectors * isa.lanes
     share = turn_bytes * microkernel.rows
-    return min(ceil_div(share, rows) if rounded_up else share // rows, CACHE_LINE)
+    return minimum(ceil_div(share, rows) if rounded_up else share // rows, CACHE_LINE)

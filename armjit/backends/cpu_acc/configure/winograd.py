@@ -5,14 +5,20 @@ import numpy as np
 from armjit.backends.cpu_acc.configure import packing
 from armjit.backends.cpu_acc.configure.expressions import express, traffic_of
 from armjit.backends.cpu_acc.configure.threads import share_out, tiles_for
-from armjit.backends.cpu_acc.configure.tiles import CACHE_LINE, cycles_for, microkernel_for, prefetch_step
+from armjit.backends.cpu_acc.configure.tiles import (
+    cycles_for,
+    in_odd_lines,
+    microkernel_for,
+    prefetch_step,
+)
 from armjit.backends.cpu_acc.ir.buffers import constant
 from armjit.backends.cpu_acc.ir.calls import Call
 from armjit.backends.cpu_acc.ir.dispatches import WinogradDispatch
 from armjit.backends.cpu_acc.kernels.microkernel import MicrokernelArguments
 from armjit.backends.cpu_acc.kernels.winograd import TRANSFORMS, Winograd, WinogradArguments
-from armjit.backends.cpu_acc.rounding import ceil_div, round_up
+from armjit.backends.cpu_acc.rounding import ceil_div, round_up, scaled
 from armjit.backends.cpu_acc.settings import Settings
+from armjit.extents import is_symbolic, less, maximum, where
 from armjit.tensors import Array
 
 _BLOCK_BYTES = 256 << 10
@@ -30,16 +36,16 @@ def _transformed(values: Array, size: int) -> Array:
 
 
 def _blocks_and_parts(
-    threads: int, panels: Array, row_tiles: int, tile_bytes: int, data_bytes: int, cycles: float
+    threads: int, panels: Array, row_tiles: int, tile_bytes: int, data_bytes: int, cycles: int
 ) -> tuple[int, int]:
     """Into how many blocks the patches are cut, and into how many parts the channels."""
     # Each block passes over all the weights, so large weights call for large blocks.
     budget = max(_BLOCK_BYTES if panels.nbytes > _BLOCK_BYTES // 2 else _BLOCK_BYTES // 8, panels.nbytes // 2)
     blocks, tiles = ceil_div(row_tiles, max(budget // tile_bytes, 1)), tiles_for(threads, cycles)
-    if panels.nbytes > data_bytes:
-        return blocks, share_out(tiles, blocks, min(panels.shape[1], threads))[0]
+    channel_parts = share_out(tiles, blocks, min(panels.shape[1], threads))[0]
     wanted, parts = share_out(tiles, 1, row_tiles)
-    return max(blocks, wanted), parts
+    by_channels = less(data_bytes, panels.nbytes)
+    return where(by_channels, blocks, maximum(blocks, wanted)), where(by_channels, channel_parts, parts)
 
 
 def configure_winograd(settings: Settings, dispatch: WinogradDispatch) -> Call[WinogradArguments]:
@@ -52,14 +58,19 @@ def configure_winograd(settings: Settings, dispatch: WinogradDispatch) -> Call[W
     )
     (batch, _, _, depth), channels, points = data.shape, dispatch.target.shape[3], (size + 2) ** 2
     patch_rows, patch_columns = ceil_div(down.count, size), ceil_div(across.count, size)
-    microkernel = microkernel_for(isa, dot, max(patch_rows * patch_columns, 2), channels, depth)
-    patches, width = batch * patch_rows * patch_columns, microkernel.vectors * isa.lanes
+    in_image = patch_rows * patch_columns
+    microkernel = microkernel_for(
+        isa, dot, None if is_symbolic(in_image) else max(in_image, 2), channels, depth
+    )
+    patches, width = batch * in_image, microkernel.vectors * isa.lanes
     panels = dispatch.weights.derive(
         ("winograd", size, dot, width),
         lambda: packing.panels(_transformed(dispatch.weights.values()[0], size)[None], dot, width),
     )
 
-    cycles = _WITH_TRANSFORMS * cycles_for(isa, dot, patches * points * depth * round_up(channels, width))
+    cycles = scaled(
+        cycles_for(isa, dot, patches * points * depth * round_up(channels, width)), _WITH_TRANSFORMS
+    )
     run, row_tiles = round_up(depth, dot.group) * dot.data.size, ceil_div(patches, microkernel.rows)
     blocks, parts = _blocks_and_parts(
         settings.threads, panels, row_tiles, points * run * microkernel.rows, points * run * patches, cycles
@@ -67,8 +78,8 @@ def configure_winograd(settings: Settings, dispatch: WinogradDispatch) -> Call[W
     block_patches = ceil_div(row_tiles, blocks) * microkernel.rows
     part_channels = ceil_div(panels.shape[1], parts) * width
     parts = ceil_div(channels, part_channels)
-    # Room for a last vector to spill, and an odd number of lines, so that points share no set of the cache.
-    point_bytes = round_up(block_patches * run + 4 * isa.lanes, CACHE_LINE) | CACHE_LINE
+    # With room for a last vector to spill.
+    point_bytes = in_odd_lines(block_patches * run + 4 * isa.lanes)
 
     epilogue, operands = express(dispatch.epilogue)
     prefetch = prefetch_step(isa, microkernel, block_patches, rounded_up=False)

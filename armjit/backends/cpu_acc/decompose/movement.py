@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from armjit.backends.cpu_acc.decompose.parts import Parts, movable
+from armjit.extents import maximum, ordered
 from armjit.graph import Layer, Tensor
 from armjit.layers.blocks import BatchToSpaceNd, Shuffling, SpaceToBatchNd
 from armjit.layers.operation import from_real
@@ -22,10 +23,10 @@ def _bordered(parts: Parts, border: Pad, x: Tensor) -> Tensor:
     """Constant padding, with its cropping as slices."""
     pairs = border.pairs(len(x.info.dims))
     for axis, pair in enumerate(pairs):
-        before, after = (max(-n, 0) for n in pair)
+        before, after = (maximum(-n, 0) for n in pair)
         if before or after:
             x = parts.take(x, axis, before, x.info.dims[axis] - before - after)
-    grown = tuple((max(before, 0), max(after, 0)) for before, after in pairs)
+    grown = tuple((maximum(before, 0), maximum(after, 0)) for before, after in pairs)
     return parts.add(Pad(grown), x) if border.mode == "Constant" and any(map(any, grown)) else x
 
 
@@ -62,7 +63,7 @@ def fill(parts: Parts, operation: Fill) -> Tensor:
 def _margin(parts: Parts, mode: str, x: Tensor, axis: int, width: int, after: bool) -> Tensor:
     """The `width` elements that lie before or after `x` along `axis`."""
     shape, extent = x.info.dims, x.info.dims[axis]
-    if mode == "Edge" or extent == 1:
+    if mode == "Edge" or (mode == "Reflect" and not ordered(2, extent)):
         edge = parts.take(x, axis, extent - 1 if after else 0, 1)
         return parts.add(BroadcastTo((*shape[:axis], width, *shape[axis + 1 :])), edge)
     # The other modes repeat a period. Here it is the one that touches `x` on this side.
@@ -72,9 +73,9 @@ def _margin(parts: Parts, mode: str, x: Tensor, axis: int, width: int, after: bo
         if mode == "Reflect":
             mirror = parts.take(mirror, axis, int(after), extent - 1)
             x = parts.take(x, axis, int(after), extent - 1)
-        short = width <= mirror.info.dims[axis]
+        short = ordered(width, mirror.info.dims[axis])
         period = mirror if short else parts.add(Concat(axis), *((mirror, x) if after else (x, mirror)))
-    times = -(-width // period.info.dims[axis])
+    times = 1 if ordered(width, period.info.dims[axis]) else -(-width // period.info.dims[axis])
     run = tile(parts, Tile(tuple(times if i == axis else 1 for i in range(len(shape)))), period)
     return parts.take(run, axis, 0 if after else run.info.dims[axis] - width, width)
 

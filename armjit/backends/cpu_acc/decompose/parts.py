@@ -1,15 +1,18 @@
 """What decompositions are written with."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from armjit.extents import is_symbolic
+from armjit.extents.real import to_bits
 from armjit.graph import Layer, Network, Tensor
 from armjit.layers import Operation
 from armjit.layers.activation import ElementwiseUnary
 from armjit.layers.arithmetic import ElementwiseBinary
 from armjit.layers.conversion import Cast, Quantize
 from armjit.layers.reshaping import Reshape
-from armjit.layers.slicing import StridedSlice
+from armjit.layers.slicing import Slice, StridedSlice
+from armjit.layers.symbolic import ExtentValues
 from armjit.tensors import DataType, TensorInfo
 
 _FLOAT32 = TensorInfo(None, DataType.Float32)
@@ -30,7 +33,10 @@ class Parts:
         y = self.network.add(operation, *inputs, like=like, name=self.layer.name)
         step = y.producer
         values = [tensor.value for tensor in step.inputs if tensor.value is not None]
-        if len(values) < len(inputs) or y.info.size > max(value.size for value in values):
+        is_fixed = (
+            values and len(values) == len(inputs) and not (step.symbolic_fields or is_symbolic(y.shape))
+        )
+        if not is_fixed or y.info.size > max(value.size for value in values):
             return y
         self.network.remove(step)
         return self.network.constant(
@@ -45,6 +51,19 @@ class Parts:
         results = [self.convert(y, old.info) for y, old in pairs]
         return [self.add(layer.activation, y) for y in results] if layer.activation else results
 
+    def add_all(
+        self, operation: Operation, inputs: Sequence[Tensor], outputs: Sequence[TensorInfo]
+    ) -> list[Tensor]:
+        """A layer with several outputs, or with parameters that only a traced network has."""
+        return self.network.attach(operation, inputs, outputs, self.layer.name).outputs
+
+    def scalar(self, value: Any, data_type: DataType = DataType.Float32) -> Tensor:
+        """A number, an extent or a `Real`."""
+        if not is_symbolic(value):
+            return self.network.constant(value, data_type=data_type)
+        word = to_bits(value) if data_type.is_float else value
+        return self.add_all(ExtentValues((word,), ()), (), [TensorInfo((), data_type)])[0]
+
     def unary(self, function: str, x: Tensor) -> Tensor:
         return self.add(ElementwiseUnary(function), x)
 
@@ -55,12 +74,20 @@ class Parts:
         return x if x.shape == tuple(shape) else self.add(Reshape(tuple(shape)), x)
 
     def take(self, x: Tensor, axis: int, first: int, count: int, stride: int = 1) -> Tensor:
+        if stride == 1:
+            begin, size = [0] * len(x.info.dims), list(x.info.dims)
+            begin[axis], size[axis] = first, count
+            return self.add(Slice(tuple(begin), tuple(size)), x)
         return self.add(StridedSlice((first,), (first + count * stride,), (stride,), (axis,)), x)
 
     def convert(self, x: Tensor, like: TensorInfo) -> Tensor:
         if (x.info.data_type, x.info.quantization) == (like.data_type, like.quantization):
             return x
         return self.add(Quantize() if like.quantization else Cast(), x, like=like)
+
+    def real(self, x: Tensor) -> Tensor:
+        """Quantized and narrow tensors as Float32, as a reference's `evaluate` gets them."""
+        return self.convert(x, _FLOAT32) if x.info.quantization else self.widen(x)
 
     def widen(self, x: Tensor) -> Tensor:
         """Float16 as Float32: a reference rounds only its result."""
@@ -71,7 +98,8 @@ class Decomposition(NamedTuple):
     """How to rebuild a layer. Unless the results are floats, they must have the reference's bits.
 
     `applies` may change its answer once shapes are known. `build` takes the `Parts`, the operation and the
-    inputs, which are static. Its results are then converted to the types of the layer's outputs.
+    inputs, whose shapes are numbers or extents. Its results are then converted to the types of the layer's
+    outputs.
     """
 
     applies: Callable[[Layer], bool]

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial, reduce
 
-import numpy as np
-
 from armjit.backends.cpu_acc.decompose.parts import Parts, floats
+from armjit.backends.cpu_acc.ir.operations import ResampleTaps
+from armjit.extents import is_symbolic, ordered
+from armjit.extents.real import as_real
 from armjit.graph import Layer, Tensor
 from armjit.layers.arithmetic import Comparison, Select
-from armjit.layers.elements import GatherElements
+from armjit.layers.counting import Range
 from armjit.layers.gathering import Gather
 from armjit.layers.resampling import Resample
 from armjit.layers.reshaping import Transpose
@@ -29,18 +30,7 @@ def _total(parts: Parts, terms: list[Tensor]) -> Tensor:
 def countable(layer: Layer) -> bool:
     """Whether 32 bits can index the elements of the first input."""
     x = layer.inputs[0].info
-    return not x.is_static or x.size < 2**31
-
-
-def gather_elements(parts: Parts, operation: GatherElements, x: Tensor, indices: Tensor) -> Tensor:
-    shape, constant = x.info.dims, parts.network.constant
-    axis, strides = operation.axis % len(shape), [math.prod(shape[i + 1 :]) for i in range(len(shape))]
-    # Looking the offsets up checks each index, and counts the negative ones from the end.
-    along = parts.add(Gather(), constant(np.arange(shape[axis], dtype=np.int32) * strides[axis]), indices)
-    strides[axis] = 0
-    places = np.indices(indices.info.dims, np.int32, sparse=True)
-    across = [constant(place * stride) for place, stride in zip(places, strides, strict=True) if stride]
-    return parts.add(Gather(), parts.reshape(x, (x.info.size,)), _total(parts, [along, *across]))
+    return not x.is_static or ordered(x.size, 2**31 - 1)
 
 
 def _neighbours(
@@ -50,10 +40,12 @@ def _neighbours(
 
     def clamped(places: Tensor) -> Tensor:
         positive = parts.add(Comparison("Greater"), places, 0.0)  # which NaN is not
-        return parts.binary("Minimum", parts.add(Select(), positive, places, 0.0), extent - 1.0)
+        return parts.binary(
+            "Minimum", parts.add(Select(), positive, places, 0.0), parts.scalar(as_real(extent - 1))
+        )
 
     span = extent - 1 if operation.align_corners else extent
-    places = parts.binary("Mul", parts.binary("Add", shares, 1.0), span / 2)
+    places = parts.binary("Mul", parts.binary("Add", shares, 1.0), parts.scalar(as_real(span) / 2))
     places = places if operation.align_corners else parts.binary("Sub", places, 0.5)
     places = clamped(places) if operation.padding == "Border" else places
     first = parts.unary("Floor", places)
@@ -75,11 +67,13 @@ def grid_sample(parts: Parts, operation: GridSample, x: Tensor, grid: Tensor) ->
         _neighbours(parts, operation, parts.reshape(parts.take(grid, 2, rank - 3 - i, 1), (batch, count)), n)
         for i, n in enumerate(extents)
     ]
-    images, terms = parts.network.constant(np.arange(batch, dtype=np.int32)[:, None]), []
+    images, terms = parts.reshape(parts.add(Range(0, batch)), (batch, 1)), []
     for corner in itertools.product(*axes):
         rows = images
         for (indices, _), extent in zip(corner, extents, strict=True):
-            rows = parts.binary("Add", parts.binary("Mul", rows, extent), indices)
+            rows = parts.binary(
+                "Add", parts.binary("Mul", rows, parts.scalar(extent, DataType.Signed32)), indices
+            )
         weights = reduce(partial(parts.binary, "Mul"), [weight for _, weight in corner])
         seen = parts.add(Gather(), pixels, rows)
         terms.append(parts.binary("Mul", seen, parts.reshape(weights, (batch, count, 1))))
@@ -97,15 +91,33 @@ def resample(parts: Parts, operation: Resample, x: Tensor) -> Tensor:
     """One axis at a time, the last first: picking single elements costs most, so it sees the least."""
     x = parts.widen(x)
     for axis, (new, scale) in sorted(operation.targets(x.info.dims).items(), reverse=True):
-        old, after = x.info.dims[axis], [1] * (len(x.info.dims) - 1 - axis)
-        indices, weights = operation.taps(operation.places(old, new, scale), old, scale)
-        terms = []
-        for tap, weight in zip(indices.T, weights.T, strict=True):
-            seen = parts.add(Gather(axis), x, parts.network.constant(tap.astype(np.int32)))
-            shares = parts.network.constant(weight.astype(np.float32).reshape(new, *after))
-            terms.append(parts.binary("Mul", seen, shares))
+        shape = new, *[1] * (len(x.info.dims) - 1 - axis)
+        terms = [
+            parts.binary("Mul", parts.add(Gather(axis), x, indices), parts.reshape(weights, shape))
+            for indices, weights in _taps(parts, operation, x.info.dims[axis], new, scale)
+        ]
         x = _total(parts, terms)
     return x
+
+
+def _taps(parts: Parts, operation: Resample, old: int, new: int, scale: float) -> list[list[Tensor]]:
+    """For each tap, the index and the weight that it has in each output."""
+    if is_symbolic((old, new, scale)):
+        taps = ResampleTaps(operation, old, new, scale)
+        infos = [
+            TensorInfo(shape, *element)
+            for shape, element in zip(taps.shapes(), taps.elements(()), strict=True)
+        ]
+        tables = parts.add_all(taps, (), infos)
+    else:
+        indices, weights = operation.taps(operation.places(old, new, scale), old, scale)
+        tables = [
+            parts.network.constant(x.T.astype(dtype)) for x, dtype in ((indices, "i4"), (weights, "f4"))
+        ]
+    return [
+        [parts.reshape(parts.take(x, 0, tap, 1), (new,)) for x in tables]
+        for tap in range(tables[0].info.dims[0])
+    ]
 
 
 def has_few_taps(layer: Layer) -> bool:

@@ -5,24 +5,39 @@ a Tile or an instance normalization, is rebuilt from layers that have. That keep
 the parts fuse with their neighbours.
 """
 
+from dataclasses import replace
+
 from armjit.backends.annotations import annotate
 from armjit.backends.cpu_acc import registry
 from armjit.backends.cpu_acc.decompose.parts import Parts
 from armjit.backends.interface import Backend
 from armjit.graph import Network
+from armjit.graph.flow import Flow
 
 
 def decompose(subgraph: Network, backend: Backend) -> Network:
     """The optimizer has not seen the parts, so its backend passes run again on a network that has any."""
     annotated = subgraph.disabled_passes is not None
-    if annotated and not any(map(registry.decomposition_of, subgraph.layers)):
+    if annotated and not any(
+        registry.decomposition_of(x) or isinstance(x.operation, Flow) for x in subgraph.layers
+    ):
         return subgraph
-    network = subgraph.copy()
+    return _rebuilt(subgraph.copy(), backend)
+
+
+def _rebuilt(network: Network, backend: Backend) -> Network:
     # A user's Composite may be wired from layers that have no kernel either.
     while found := [(layer, rule) for layer in network.layers if (rule := registry.decomposition_of(layer))]:
         for layer, decomposition in found:
             for old, new in zip(layer.outputs, Parts(network, layer).rebuild(decomposition), strict=True):
                 network.replace(old, new)
         network.prune()
+    for layer in network.layers:
+        if isinstance(flow := layer.operation, Flow):
+            first, second = (block._replace(network=block.network.copy()) for block in flow.blocks)
+            for nested in (first.network, second.network):
+                nested.disabled_passes = network.disabled_passes
+                _rebuilt(nested, backend)
+            layer.operation = replace(flow, blocks=(first, second))
     annotate(network, backend)
     return network

@@ -24,9 +24,14 @@ def batch_normalization(
 ) -> Tensor:
     shape = [1] * len(x.info.dims)
     shape[operation.channel_axis] = x.info.dims[operation.channel_axis]
-    mean, variance, beta, gamma = (parts.reshape(parts.widen(each), shape) for each in statistics)
-    scale = parts.binary("Div", gamma, parts.unary("Sqrt", parts.binary("Add", variance, operation.epsilon)))
-    return parts.binary("Add", parts.binary("Mul", parts.binary("Sub", parts.widen(x), mean), scale), beta)
+    mean, variance, beta, gamma = (parts.reshape(parts.real(each), shape) for each in statistics)
+    x, deviation = (
+        parts.binary("Sub", parts.real(x), mean),
+        parts.unary("Sqrt", parts.binary("Add", variance, operation.epsilon)),
+    )
+    if parts.result.quantization:  # in the reference's order, for its bits
+        return parts.binary("Add", parts.binary("Mul", parts.binary("Div", x, deviation), gamma), beta)
+    return parts.binary("Add", parts.binary("Mul", x, parts.binary("Div", gamma, deviation)), beta)
 
 
 def instance_normalization(parts: Parts, operation: InstanceNormalization, x: Tensor) -> Tensor:

@@ -1,25 +1,34 @@
 """Memory, before anybody knows where it will lie."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from armjit.backends.cpu_acc.native import abi
+from armjit.extents import Extent, is_symbolic
 from armjit.tensors import Array
 
 
 @dataclass(eq=False, slots=True)
 class Buffer:
-    """A constant if it has an array, an array of the caller's if it has a position, else in the arena."""
+    """It lies in the arena, unless one of the optional fields says where else."""
 
     name: str
     size: int
     array: Array | None = None
+    """A constant's values."""
     position: int | None = None
+    """The number of one of the caller's arrays."""
+    words: Sequence[int] | None = None
+    """64-bit numbers, of which some are extents. Binding writes them into the caller's table."""
+    base: Extent | None = None
+    """The symbol for its address, which a `Reserve` step defines."""
 
     @property
     def in_arena(self) -> bool:
-        return self.array is None and self.position is None
+        return self.array is None and self.position is None and self.words is None and self.base is None
 
 
 class Address(NamedTuple):
@@ -27,15 +36,26 @@ class Address(NamedTuple):
     offset: int = 0
 
     def __str__(self) -> str:
-        return (self.buffer.name or "_") + (f"{self.offset:+}" if self.offset else "")
+        sign = "" if str(self.offset).startswith("-") else "+"
+        return (self.buffer.name or "_") + (f"{sign}{self.offset}" if self.offset else "")
 
     def plus(self, offset: int) -> "Address":
         return Address(self.buffer, self.offset + offset)
 
 
-FAULT = Address(Buffer("fault", 24, position=-1))
-"""The three words in which a kernel reports a bad index: its call's number, the index and the extent."""
+HEADER = Buffer("header", 8 * abi.HEADER_WORDS, position=-1)
+"""The start of the caller's table."""
+SEED = Address(HEADER, 8 * abi.SEED)
+FAULT = Address(HEADER, 8 * abi.STATUS)
+"""The three words in which a kernel reports a bad index: the run's status, the index and the extent."""
 
 
 def constant(array: Array) -> Address:
     return Address(Buffer("constant", array.nbytes, np.require(array, requirements=["C", "A"])))
+
+
+def words_of(values: Sequence[int]) -> Address:
+    """The address of these numbers or extents, as int64."""
+    if not is_symbolic(tuple(values)):
+        return constant(np.array(values, np.int64))
+    return Address(Buffer("extents", 8 * len(values), words=values))

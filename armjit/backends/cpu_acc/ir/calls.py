@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import Any, Generic, NamedTuple
 
 from armjit.backends.cpu_acc.ir.buffers import Buffer
+from armjit.backends.cpu_acc.ir.control import Control, Interface
 from armjit.backends.cpu_acc.kernels.arguments import A, Word, flatten
 from armjit.backends.cpu_acc.kernels.kernel import Kernel
-from armjit.tensors import TensorInfo
 
 
 @dataclass(eq=False)
@@ -17,7 +17,7 @@ class Call(Generic[A]):
     arguments: A
     tiles: int
     """The pieces into which threads can divide it."""
-    cycles: float
+    cycles: int
     """A rough estimate of its time on one core."""
     traffic: int
     """The bytes that it reads and writes, each counted once."""
@@ -28,14 +28,16 @@ class Call(Generic[A]):
     """The bytes that each thread needs for itself."""
 
     # The stage fills in the rest.
-    shared: bool = False
-    """Whether it is worth the help of other threads."""
+    shared: int = 0
+    """1 if it is worth the help of other threads."""
+    culprit: str = ""
+    """The layer to blame for a bad index."""
     layers: Sequence[str] = ()
     overwrites: tuple[Buffer, Buffer] | None = None
     """An input and the output that could be one buffer."""
 
     def __str__(self) -> str:
-        tiles = f"{self.tiles} {'shared ' * self.shared}tile(s)"
+        tiles = f"{self.tiles} {'shared ' * bool(self.shared)}tile(s)"
         return f"{self.kernel.name} in {tiles}, with {self.scratch} bytes of scratch\n  {self.arguments}"
 
     @cached_property
@@ -46,8 +48,12 @@ class Call(Generic[A]):
 
 
 class Configuration(NamedTuple):
-    calls: list[Call[Any]]
-    outputs: list[TensorInfo]
+    steps: list[Call[Any] | Control]
+    interface: Interface
 
     def __str__(self) -> str:
-        return "\n".join(map(str, self.calls))
+        return "\n".join(map(str, self.steps))
+
+    @property
+    def calls(self) -> list[Call[Any]]:
+        return [step for step in self.steps if isinstance(step, Call)]

@@ -3,25 +3,28 @@
 A dispatch says what is computed from which memory. It knows nothing of tiles, threads or packed weights.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from armjit.backends.cpu_acc.ir.buffers import Address, Buffer
+from armjit.backends.cpu_acc.ir.control import Control, Interface
 from armjit.backends.cpu_acc.ir.terms import Term
 from armjit.backends.cpu_acc.ir.views import View
 from armjit.backends.cpu_acc.ir.weights import Weights
+from armjit.backends.cpu_acc.kernels.arguments import Scalar
 from armjit.backends.cpu_acc.staging import ElementType
 from armjit.backends.cpu_acc.staging.dot import DotInstruction
+from armjit.graph import Layer
 from armjit.layers.window import Slide
-from armjit.tensors import Array, Dims, TensorInfo
+from armjit.tensors import Array, Dims
 
 
 @dataclass(kw_only=True, eq=False)
 class Dispatch:
     epilogue: Term
     """It ends in the store of the result. Its views have the kernel's axes, with the vector axis last."""
-    layers: Sequence[str] = ()
+    layers: Sequence[Layer] = ()
     overwrites: Buffer | None = None
     """An operand of the epilogue whose memory the result may take, if no later dispatch reads it."""
 
@@ -29,7 +32,7 @@ class Dispatch:
         own = [field.name for field in fields(self)[len(fields(Dispatch)) :]]
         values = {name: getattr(self, name) for name in (*own, "epilogue")}
         details = "".join(f"\n  {name}: {value}" for name, value in values.items() if value is not None)
-        return f"{type(self).__name__} for {', '.join(dict.fromkeys(self.layers))}{details}"
+        return f"{type(self).__name__} for {_names(self.layers)}{details}"
 
     @property
     def target(self) -> View:
@@ -73,6 +76,8 @@ class GemmOperands(NamedTuple):
     channels: int
     tile_rows: int | None
     """The number of rows to choose the microkernel's tile for. None if that should suit any number."""
+    counts_items: bool = False
+    """Whether the rows are a batch's items or tokens, of which there is often just one, and not pixels."""
 
     def __str__(self) -> str:
         return f"{self.data}, times {self.weights}, in {self.dot.data}"
@@ -152,8 +157,6 @@ class GatherDispatch(Dispatch):
     """On batch, position and the indexed axes."""
     source: Term
     """On batch, outer, each of the indexed axes and column."""
-    number: int
-    """Its place among the dispatches, from 1, by which a bad index is reported."""
 
     def sources(self) -> list[Address]:
         return _loaded(self.indices) + _loaded(self.source)
@@ -164,7 +167,7 @@ class ResizeDispatch(Dispatch):
     """The axes are batch, row, column and channel."""
 
     source: Term
-    tables: Sequence[Array]
+    tables: Sequence[Address]
     """For each output row, and column: its two neighbours and the bits of the second one's share."""
     blends: tuple[bool, bool]
 
@@ -188,9 +191,32 @@ def _loaded(term: Term) -> list[Address]:
     return [view.address for view in term.views()]
 
 
-class Layout(NamedTuple):
-    dispatches: list[Dispatch]
-    outputs: list[TensorInfo]
+@dataclass(eq=False)
+class PlainDispatch:
+    """A call of a plain Numba function. Dense views become its arrays, and integers stay as they are."""
+
+    function: Callable[..., None]
+    operands: Sequence[View | Scalar | int]
+    cycles: int
+    divided: int = 0
+    """Threads may each take a part of the first axis of so many leading operands."""
+    layers: Sequence[Layer] = ()
 
     def __str__(self) -> str:
-        return "\n".join(map(str, self.dispatches))
+        operands = ", ".join(str(x.value if isinstance(x, Scalar) else x) for x in self.operands)
+        return f"PlainDispatch for {_names(self.layers)}\n  {self.function.__name__}({operands})"
+
+
+def _names(layers: Sequence[Layer]) -> str:
+    return ", ".join(dict.fromkeys(layer.name for layer in layers))
+
+
+Step: TypeAlias = Dispatch | PlainDispatch | Control
+
+
+class Layout(NamedTuple):
+    steps: list[Step]
+    interface: Interface
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.steps))

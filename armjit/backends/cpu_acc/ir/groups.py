@@ -1,6 +1,7 @@
 """What the schedule stage gives: the layers in groups, each of which is laid out as a whole."""
 
 from dataclasses import dataclass, field
+from textwrap import indent
 from typing import NamedTuple
 
 from armjit.graph import Layer, Network, Tensor
@@ -22,16 +23,24 @@ class Group:
     """What makes the anchor's first input, if that is computed straight into the form that the anchor reads.
     """
 
+    blocks: "list[Schedule]" = field(default_factory=list)
+    """Those of a loop or a branch."""
+
     def __str__(self) -> str:
         parts = [f"({self.producer})"] if self.producer else []
         for layer in self.members:
             fused = f"+{layer.activation.function}" if layer.activation else ""
             parts.append(f"{layer.type}{fused} {layer.name!r}")
-        return " > ".join(parts)
+        return "\n".join([" > ".join(parts), *(indent(str(block), "    ") for block in self.blocks)])
 
     @property
     def members(self) -> list[Layer]:
         return [self.anchor, *self.epilogue] if self.anchor else self.epilogue
+
+    @property
+    def layers(self) -> list[Layer]:
+        """The producer's, and its own."""
+        return [*(self.producer.layers if self.producer else ()), *self.members]
 
     @property
     def first(self) -> Layer:

@@ -23,9 +23,10 @@ from armjit.backends.cpu_acc.staging.values import (
     POINTER,
     ElementType,
 )
+from armjit.extents.real import Real
 from armjit.tensors import TensorInfo
 
-Operand: TypeAlias = "Term | float | np.floating[Any]"
+Operand: TypeAlias = "Term | float | np.floating[Any] | Real"
 
 _INTEGERS = {1: I8, 2: I16, 4: I32, 8: I64}
 _FLOATS = {2: F16, 4: F32, 8: F64}

@@ -5,6 +5,9 @@ A view gives each axis a stride in bytes, as a NumPy array does. An NCHW tensor 
 
     | c0 c1 c2 | c0 c1 c2 | c0 c1 c2 | c0 c1 c2 |
       y0 x0      y0 x1      y1 x0      y1 x1
+
+Extents, strides and offsets may be symbolic. Nothing here leaves a guard: `==` compares their forms, so a
+view that is only sometimes contiguous counts as one that is not.
 """
 
 import math
@@ -13,8 +16,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from armjit.backends.cpu_acc.ir.buffers import Address, Buffer, constant
-from armjit.layers.slicing import Index
+from armjit.backends.cpu_acc.ir.buffers import Address, Buffer, constant, words_of
+from armjit.extents import Extent, exact_quotient, known_equal, less, minimum, typical
+from armjit.layers.slicing import Index, slice_range
 from armjit.tensors import Array, Dims
 
 
@@ -45,6 +49,12 @@ class View(NamedTuple):
     @staticmethod
     def of_constant(array: Array, zero: int = 0) -> "View":
         return View.dense(constant(array).buffer, Encoding(array.dtype, zero), array.shape)
+
+    @staticmethod
+    def of_words(values: Sequence[int], shape: Dims | None = None) -> "View":
+        """Numbers or extents, as int64."""
+        encoding = Encoding(np.dtype(np.int64))
+        return View.dense(words_of(values).buffer, encoding, (len(values),) if shape is None else shape)
 
     @staticmethod
     def allocate(
@@ -80,10 +90,16 @@ class View(NamedTuple):
     @property
     def order(self) -> Dims:
         """The axes from the outermost in memory to the innermost."""
-        return tuple(sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis])))
+        return tuple(sorted(range(len(self.shape)), key=lambda axis: -abs(typical(self.strides[axis]))))
 
     def is_contiguous_along(self, axis: int) -> bool:
         return self.shape[axis] == 1 or self.strides[axis] == self.itemsize
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether it lies in C order, without gaps."""
+        flat = self.reshaped((self.size,))
+        return flat is not None and flat.is_contiguous_along(0)
 
     def coincides(self, other: "View") -> bool:
         """Whether both have each element at the same address."""
@@ -97,10 +113,9 @@ class View(NamedTuple):
     def broadcast(self, shape: Dims) -> "View":
         if shape == self.shape:
             return self
-        strides = [
-            0 if extent == 1 else stride for extent, stride in zip(self.shape, self.strides, strict=True)
-        ]
-        return View(self.address, self.encoding, shape, (0,) * (len(shape) - len(strides)) + tuple(strides))
+        added = len(shape) - len(self.shape)
+        strides = map(_broadcast_stride, self.shape, shape[added:], self.strides)
+        return View(self.address, self.encoding, shape, (0,) * added + tuple(strides))
 
     def indexed(self, index: Index) -> "View":
         """Axes that the index leaves out at the end stay whole."""
@@ -111,18 +126,21 @@ class View(NamedTuple):
                 continue
             extent, stride = next(axes)
             if isinstance(entry, slice):
-                chosen = range(extent)[entry]
-                kept.append((len(chosen), stride * chosen.step if len(chosen) > 1 else stride))
-                offset += stride * chosen.start if chosen else 0
+                start, count, step = slice_range(entry, extent)
+                kept.append((count, stride if count in (0, 1) else stride * step))
+                offset += stride * start if count else 0
             else:
-                offset += stride * (entry % extent)
+                offset += stride * (entry + extent * less(entry, 0))
         kept += axes
         shape, strides = tuple([n for n, _ in kept]), tuple([stride for _, stride in kept])
         return View(self.address.plus(offset), self.encoding, shape, strides)
 
     def interior(self, margins: Sequence[tuple[int, int]]) -> "View":
         """Without so many elements before and after, on each axis."""
-        return self.indexed(tuple(slice(a, n - b) for n, (a, b) in zip(self.shape, margins, strict=True)))
+        view = self
+        for axis, (before, after) in enumerate(margins):
+            view = view.sliced(axis, before, self.shape[axis] - after) if before or after else view
+        return view
 
     def borders(self, margins: Sequence[tuple[int, int]]) -> list["View"]:
         """Views that together cover all but the interior."""
@@ -134,24 +152,35 @@ class View(NamedTuple):
         return found
 
     def sliced(self, axis: int, start: int, stop: int) -> "View":
-        return self.indexed((*[slice(None)] * axis, slice(start, stop)))
+        return self.taken(axis, start, stop - start)
+
+    def taken(self, axis: int, start: int, count: int, step: int = 1) -> "View":
+        """So many elements along one axis, which has them all."""
+        shape, strides = list(self.shape), list(self.strides)
+        shape[axis], strides[axis] = count, strides[axis] * (1 if count == 1 else step)
+        return View(
+            self.address.plus(self.strides[axis] * start), self.encoding, tuple(shape), tuple(strides)
+        )
 
     def reshaped(self, shape: Dims) -> "View | None":
         """The same elements in the same order, if strides can express that."""
         if shape == self.shape:
             return self
-        runs = [(n, stride) for n, stride in zip(self.shape, self.strides, strict=True) if n != 1]
+        groups = mergeable_groups([self], range(len(self.shape)))
+        runs = [
+            (math.prod([self.shape[axis] for axis in group]), self.strides[group[-1]]) for group in groups
+        ]
         strides, left, stride = [], 1, self.itemsize
         for extent in reversed(shape):
-            if left == 1 and extent != 1:
+            if left == 1 and extent != 1 and runs:
                 left, stride = runs.pop()
-            while left % extent:
-                more, outer_stride = runs.pop()
-                if outer_stride != left * stride:
+            # The outermost run holds all that is left, however the two products are written.
+            if runs and extent != 1:
+                if (rest := exact_quotient(left, extent)) is None:
                     return None
-                left *= more
+                left = rest
             strides.append(stride)
-            left, stride = left // extent, stride * extent
+            stride *= extent
         return View(self.address, self.encoding, shape, tuple(reversed(strides)))
 
     def regrouped(self, shape: Dims) -> "View":
@@ -159,6 +188,12 @@ class View(NamedTuple):
         view = self.reshaped(shape)
         assert view is not None
         return view
+
+
+def _broadcast_stride(extent: int, wanted: int, stride: int) -> int:
+    if isinstance(extent, Extent) and not known_equal(extent, wanted):
+        return stride * minimum(extent - 1, 1)
+    return 0 if extent == 1 else stride
 
 
 class Space(NamedTuple):
@@ -195,14 +230,6 @@ def image_order(layout: str) -> Dims:
     return (0, 2, 3, 1) if layout == "NCHW" else (0, 1, 2, 3)
 
 
-def offsets_of(shape: Dims, strides: Dims) -> Array:
-    """The offset of each element of a grid, in C order."""
-    offsets = np.zeros((), np.int64)
-    for extent, stride in zip(shape, strides, strict=True):
-        offsets = np.add.outer(offsets, np.arange(extent, dtype=np.int64) * stride)
-    return offsets.ravel()
-
-
 def mergeable_groups(views: Sequence[View], axes: Sequence[int]) -> list[list[int]]:
     """`axes` in their order, without those of extent 1, in groups that every view can see as one axis."""
     shape, groups = views[0].shape, list[list[int]]()
@@ -231,11 +258,12 @@ def order_for_reshape(view: View, shape: Dims) -> Dims:
         groups[-1].append(axis)
 
     def least_stride(group: list[int]) -> float:
-        return min(
-            [abs(view.strides[axis]) or math.inf for axis in group if view.shape[axis] > 1], default=math.inf
-        )
+        strides = [abs(typical(view.strides[axis])) or math.inf for axis in group if view.shape[axis] != 1]
+        return min(strides, default=math.inf)
 
-    return tuple(axis for group in sorted(groups, key=least_stride, reverse=True) for axis in group)
+    order = tuple(axis for group in sorted(groups, key=least_stride, reverse=True) for axis in group)
+    fits = View.dense(view.address.buffer, view.encoding, view.shape, order).reshaped(shape)
+    return order if fits else tuple(range(len(order)))
 
 
 OUTER_AXES = 3

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from armjit.backends.cpu_acc.native.memory import aligned
-from armjit.cache.twins import twin_of
+from armjit.cache.twins import shared
 from armjit.graph import Layer, Tensor
 from armjit.layers.convolution import Convolution
 from armjit.tensors import Array, Dims
@@ -29,7 +29,7 @@ class WeightCache:
             derived[identity] = weakref.ref(constant.value, lambda _: derived.pop(identity, None)), {}
         entries, key = derived[identity][1], (key, constant.info.quantization)
         if key not in entries:
-            entries[key] = twin_of(make())
+            entries[key] = shared(make())
         found: T = entries[key]
         return found
 

@@ -19,6 +19,8 @@ import numpy as np
 
 from armjit.backends.cpu_acc.ir.buffers import Address
 from armjit.backends.cpu_acc.staging import F32, F64, I64, POINTER, ElementType, Value
+from armjit.extents import Extent
+from armjit.extents.real import to_bits
 
 Given = TypeVar("Given")
 Staged = TypeVar("Staged")
@@ -41,7 +43,8 @@ class Field(Generic[Given, Staged]):
 class Scalar(NamedTuple):
     """A number of any element type. The kernel gets its address, to load it where it is needed."""
 
-    value: float
+    value: Any
+    """A Python or NumPy number, an extent or a `Real`."""
     element: ElementType
 
     @property
@@ -50,8 +53,8 @@ class Scalar(NamedTuple):
             return int(struct.unpack("<q", struct.pack("<d", self.value))[0])
         if self.element is F32:
             with np.errstate(over="ignore"):
-                return int(np.float32(self.value).view(np.uint32))
-        return int(self.value)
+                return to_bits(self.value)
+        return self.value if isinstance(self.value, Extent) else int(self.value)
 
 
 Integer: TypeAlias = Field[int, Value]

@@ -8,14 +8,19 @@ those rows stay in the first-level cache and the chunk's weights in the second:
             | panel | panel | | panel | panel |
     block 0 |    tile 0     | |    tile 2     |
     block 1 |    tile 1     | |    tile 3     |
+
+Where the number of rows varies, a last one or two are taken singly. So one kernel and one copy of the weights
+serve both a decoder's prompt and its single tokens.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from armjit.backends.cpu_acc.kernels.arguments import Arguments, Integer, Integers, Pointer
 from armjit.backends.cpu_acc.kernels.expression import Cursor, Expression, Operands, evaluate, lanes_for
 from armjit.backends.cpu_acc.kernels.kernel import block, sweep, unravel
-from armjit.backends.cpu_acc.kernels.microkernel import Microkernel, MicrokernelArguments
+from armjit.backends.cpu_acc.kernels.microkernel import Microkernel, MicrokernelArguments, Panel
+from armjit.backends.cpu_acc.kernels.rows import RowAxes, RowWalker
 from armjit.backends.cpu_acc.staging import Code, Value, Variable
 
 BATCH_AXES = 3
@@ -23,6 +28,7 @@ BATCH_AXES = 3
 
 class GemmArguments(Arguments):
     data: Pointer
+    row_axes: RowAxes
     weights: Pointer
     channel_bytes: Integer
     """How far the weights move on for each channel."""
@@ -44,76 +50,124 @@ class GemmArguments(Arguments):
     """Each block of rows prefetches so many bytes of the next chunk's weights."""
 
 
+class _Tile(NamedTuple):
+    """What is the same for all rows of a tile."""
+
+    walker: RowWalker
+    weights: Value
+    first_bias: Value
+    channels: tuple[Value, Value]
+    plane: Cursor
+    ahead: Variable
+
+
 @dataclass(frozen=True)
 class Gemm:
     """Rows times weights, for each index of the batch axes. It prefetches the next chunk's weights."""
 
     microkernel: Microkernel
     epilogue: Expression
+    row_panels: int = 0
+    """How many panels a single row takes at once. With 0, no row is taken singly."""
+    only_single_rows: bool = False
 
     @property
     def name(self) -> str:
         return f"gemm_{self.microkernel.name}"
 
     def emit(self, code: Code, arguments: GemmArguments, first: Value, last: Value, scratch: Value) -> None:
-        microkernel = self.microkernel
-        extents = arguments.outer_extents[1:]
-        with code.loop(first, last) as tile:
-            *batch, chunk, row_block = unravel(tile, [*extents, arguments.chunks, arguments.blocks])
+        height, extents = self.microkernel.rows, arguments.outer_extents[1:]
+        with code.loop(first, last) as number:
+            *batch, chunk, row_block = unravel(number, [*extents, arguments.chunks, arguments.blocks])
             data, weights = arguments.data, arguments.weights
             for axis, index in enumerate(batch):
                 data += index * arguments.data_strides[axis]
                 weights += index * arguments.weight_strides[axis]
-            first_bias = batch[-1] * arguments.group_channels
-            plane = self.epilogue.cursor(code, arguments.epilogue, batch)
             channels = block(chunk, arguments.chunk_channels, arguments.channels)
-            rows = block(row_block, arguments.block_rows, arguments.rows)
-            ahead = Variable(
-                weights + channels[1] * arguments.channel_bytes + row_block * arguments.block_prefetch
+            start, stop = block(row_block, arguments.block_rows, arguments.rows)
+            ahead = weights + channels[1] * arguments.channel_bytes + row_block * arguments.block_prefetch
+            tile = _Tile(
+                RowWalker(arguments.row_axes, data, start),
+                weights,
+                batch[-1] * arguments.group_channels,
+                channels,
+                self.epilogue.cursor(code, arguments.epilogue, batch),
+                Variable(ahead),
             )
-            with code.loop(*rows, microkernel.rows, never_empty=True) as row:
-                addresses, lines = (
-                    microkernel.rows_from(arguments.microkernel, data, row),
-                    plane.moved(BATCH_AXES, row),
+            first_single = start if self.only_single_rows else stop
+            if not self.only_single_rows:
+                if self.row_panels:
+                    rest = (stop - start) % height
+                    first_single = (rest <= max(height // 3, 1)).where(stop - rest, stop)
+                with code.loop(start, first_single, height, never_empty=not self.row_panels) as row:
+                    self._multiply_rows(arguments, tile, row, stop - row)
+            if self.row_panels:
+                with code.loop(first_single, stop) as row:
+                    self._multiply_row(arguments, tile, row, stop - row)
+
+    def _multiply_rows(self, arguments: GemmArguments, tile: _Tile, row: Value, rows_left: Value) -> None:
+        code, microkernel = row.code, self.microkernel
+        addresses, lines = (
+            tile.walker.addresses(microkernel.rows, rows_left),
+            tile.plane.moved(BATCH_AXES, row),
+        )
+        with code.loop(*tile.channels, microkernel.width(code), never_empty=True) as channel:
+            panel = Panel(tile.weights + channel * arguments.channel_bytes, tile.first_bias + channel)
+            left = tile.channels[1] - channel
+
+            def multiply(count: int) -> None:
+                sums = microkernel.sums(arguments.microkernel, addresses, [panel], count, tile.ahead)
+                first_line = lines.reloaded()
+
+                def finish(rows: list[Value], places: list[Value]) -> None:
+                    cursors = [first_line.moved(BATCH_AXES, each) for each in rows]
+                    self._finish(cursors, places, channel, left, count)
+
+                together = self.epilogue.places_at_once(code, count, microkernel.rows)
+                microkernel.drain(sums, rows_left, together, finish)
+
+            microkernel.for_panel(left, multiply)
+
+    def _multiply_row(self, arguments: GemmArguments, tile: _Tile, row: Value, rows_left: Value) -> None:
+        """Where a chunk has too few panels, the last one is multiplied again, and that result dropped."""
+        code, dot, width = row.code, self.microkernel.dot, self.microkernel.width(row.code)
+        microkernel, stop = replace(self.microkernel, rows=dot.row_multiple), tile.channels[1]
+        addresses, line = (
+            tile.walker.addresses(1, rows_left) * dot.row_multiple,
+            tile.plane.moved(BATCH_AXES, row),
+        )
+        stack, last_panel = code.stack(self.row_panels * width * dot.sums.size), (stop - 1) // width * width
+        with code.loop(*tile.channels, self.row_panels * width, never_empty=True) as first:
+            channels = [(first + i * width).min(last_panel) for i in range(self.row_panels)]
+            panels = [
+                Panel(tile.weights + c * arguments.channel_bytes, tile.first_bias + c) for c in channels
+            ]
+            lanes = width if microkernel.has_whole_panels else microkernel.remainder or width
+            sums = microkernel.sums(arguments.microkernel, addresses, panels, lanes, tile.ahead)
+            for i, value in enumerate(sums[:: dot.row_multiple]):
+                (stack + i * width * dot.sums.size).store(value)
+            cursor = line.reloaded()
+            with code.loop(first, channels[-1] + 1, width, never_empty=True) as channel:
+                place, left = stack + (channel - first) * dot.sums.size, stop - channel
+                microkernel.for_panel(
+                    left, lambda count: self._finish([cursor], [place], channel, left, count)
                 )
-                with code.loop(*channels, microkernel.width(code), never_empty=True) as channel:
-                    panel, left = weights + channel * arguments.channel_bytes, channels[1] - channel
-
-                    def multiply(count: int) -> None:
-                        sums = microkernel.sums(
-                            arguments.microkernel, addresses, panel, first_bias + channel, count, ahead
-                        )
-                        self._finish(lines.reloaded(), sums, rows[1] - row, channel, left, count)
-
-                    microkernel.for_panel(left, multiply)
 
     def _finish(
-        self, lines: Cursor, sums: list[Value], rows_left: Value, channel: Value, left: Value, count: int
+        self, lines: list[Cursor], sums: list[Value], channel: Value, left: Value, count: int
     ) -> None:
-        code, microkernel, element = channel.code, self.microkernel, sums[0].element
+        """The epilogue of some rows, whose sums for one panel lie at these addresses."""
+        code, element = channel.code, self.microkernel.dot.sums
 
-        def finish(rows: list[Value], addresses: list[Value]) -> None:
-            cursors = [lines.moved(BATCH_AXES, row) for row in rows]
+        def write(start: Value, n: int) -> None:
+            anchors = [(address + start * element.size).load(element, lanes_for(code, n)) for address in sums]
+            for line, value in zip(lines, evaluate(lines, channel + start, n, anchors), strict=True):
+                line.store(channel + start, n, value)
 
-            def write(start: Value, n: int) -> None:
-                anchors = [
-                    (address + start * element.size).load(element, lanes_for(code, n))
-                    for address in addresses
-                ]
-                for cursor, value in zip(
-                    cursors, evaluate(cursors, channel + start, n, anchors), strict=True
-                ):
-                    cursor.store(channel + start, n, value)
+        def write_rest() -> None:
+            sweep(code, 0, left, (code.isa.lanes, 1), write)
 
-            if microkernel.remainder is None:
-                code.either(
-                    left >= count,
-                    lambda: write(code.constant(0), count),
-                    lambda: sweep(code, 0, left, (1,), write),
-                )
-            else:
-                sweep(code, 0, count, (4 * code.isa.lanes,), write)
-
-        microkernel.drain(
-            sums, rows_left, self.epilogue.places_at_once(code, count, microkernel.rows), finish
-        )
+        if self.microkernel.remainder is None:
+            code.either(left >= count, lambda: write(code.constant(0), count), write_rest)
+        else:
+            sweep(code, 0, count, (4 * code.isa.lanes,), write)

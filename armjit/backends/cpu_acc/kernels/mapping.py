@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from armjit.backends.cpu_acc.kernels.arguments import Arguments, Integer, Integers, Pointer, Pointers
 from armjit.backends.cpu_acc.kernels.expression import Cursor, Expression, Operands
 from armjit.backends.cpu_acc.kernels.kernel import block, sweep, unravel
+from armjit.backends.cpu_acc.native import abi
 from armjit.backends.cpu_acc.staging import F32, I64, Code, Value
-from armjit.backends.cpu_acc.staging.values import joined, transposed
+from armjit.backends.cpu_acc.staging.values import BOOL, joined, transposed
 from armjit.backends.cpu_acc.staging.vectors import store_first
 
 
@@ -119,12 +120,11 @@ class GatherArguments(Arguments):
     block_positions: Integer
     blocks: Integer
     fault: Pointer
-    call_number: Integer
 
 
 @dataclass(frozen=True)
 class Gather:
-    """Copies rows that `depth` indices select. A bad index is reported, and reads row 0 instead.
+    """Copies rows that `depth` indices select. A bad index is reported, and ends the run.
 
     The epilogue's outer axes are batch, outer and position; the source's are batch, outer and the `depth`
     indexed ones; the indices' are batch and position.
@@ -144,19 +144,20 @@ class Gather:
             with code.loop(*block(part, arguments.block_positions, arguments.positions)) as position:
                 indices = self.indices.cursor(code, arguments.indices, [batch, position])
                 source = self.source.cursor(code, arguments.source, [batch, outer])
+                all_inside = code.constant(1, BOOL)
                 for axis in range(self.depth):
                     given = indices.read(code.constant(axis), 1).lane(0)
                     extent = arguments.indexed_extents[axis]
                     index = (given < 0).where(given + extent, given)
                     with code.when(~index.within(extent)):
-                        for i, word in enumerate((arguments.call_number, given, extent)):
+                        for i, word in enumerate((code.constant(abi.BAD_INDEX), given, extent)):
                             (arguments.fault + 8 * i).store(word)
-                    source = source.moved(2 + axis, index.within(extent).where(index, 0))
+                    source, all_inside = source.moved(2 + axis, index), all_inside & index.within(extent)
                 epilogue = self.epilogue.cursor(code, arguments.epilogue, [batch, outer, position])
                 sweep(
                     code,
                     0,
-                    arguments.columns,
+                    all_inside.where(arguments.columns, 0),
                     (self.width, 1),
                     lambda column, count: epilogue.write(column, count, source.read(column, count)),
                 )

@@ -14,6 +14,7 @@ in the image, and a list of offsets from there to the window's taps.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from armjit.backends.cpu_acc.kernels.arguments import UNUSED, Arguments, Integer, Pointer
 from armjit.backends.cpu_acc.kernels.kernel import sweep, whole_or_rest
@@ -29,14 +30,18 @@ _STREAM_AHEAD = 3072
 class MicrokernelArguments(Arguments):
     run: Integer
     """The bytes of data at each tap."""
-    row_offsets: Pointer = UNUSED
-    """Of each row's data. The table repeats its last entry to fill a tile."""
     taps: Pointer = UNUSED
     tap_count: Integer = UNUSED
     bias: Pointer = UNUSED
     weight_stride: Integer = UNUSED
     """Between the steps of weights that are not packed."""
     prefetch_step: Integer = UNUSED
+
+
+class Panel(NamedTuple):
+    weights: Value
+    channel: Value
+    """That of its first bias."""
 
 
 @dataclass(frozen=True)
@@ -72,50 +77,54 @@ class Microkernel:
         else:
             whole_or_rest(left.code, left, self.width(left.code), self.remainder, body)
 
-    def rows_from(self, arguments: MicrokernelArguments, data: Value, first: Value) -> list[Value]:
-        """The addresses of a tile's rows."""
-        entries = arguments.row_offsets + first * 8
-        return [data + (entries + 8 * row).load(I64) for row in range(self.rows)]
-
     def sums(
         self,
         arguments: MicrokernelArguments,
         rows: Sequence[Value],
-        panel: Value,
-        channel: Value,
+        panels: Sequence[Panel],
         count: int,
         ahead: Variable,
     ) -> list[Value]:
-        """One wide vector for each row. Meanwhile the weights at `ahead` are fetched, bit by bit."""
-        code, dot = panel.code, self.dot
-        lanes, element = code.isa.lanes, dot.sums
-        starts = [code.constant(0, element, lanes)] * ceil_div(count, lanes)
-        if self.biased:
-            bias = arguments.bias + channel * element.size
-            starts = [(bias + i * lanes * element.size).load(element, lanes) for i in range(len(starts))]
-        tile, weights = dot.start(self.rows, starts), Variable(panel)
+        """One wide vector for each panel and row. Meanwhile the weights at `ahead` are fetched, bit by bit.
+
+        A tile of one row takes several panels at once, to have enough independent sums.
+        """
+        code, dot = rows[0].code, self.dot
+        tiles = [dot.start(self.rows, self._biases(arguments, panel.channel, count)) for panel in panels]
+        cursors = [Variable(panel.weights) for panel in panels]
         data_step = dot.group * dot.data.size
         packed_step = self.width(code) * dot.group * dot.weights.size
         weight_step = packed_step if self.packed else arguments.weight_stride
+
         with code.loop(0, arguments.tap_count if self.windowed else 1, never_empty=True) as tap:
             start = (arguments.taps + tap * 8).load(I64) if self.windowed else code.constant(0)
 
             def multiply(offset: Value, size: int) -> None:
                 here, steps = [row + offset for row in rows], size // data_step
                 for i in range(steps):
-                    dot.step(tile, [row + i * data_step for row in here], weights.value + weight_step * i)
-                weights.value += weight_step * steps
+                    for tile, weights in zip(tiles, cursors, strict=True):
+                        dot.step(tile, [row + i * data_step for row in here], weights.value + weight_step * i)
+                for weights in cursors:
+                    weights.value += weight_step * steps
 
             if self.packed:
                 with code.loop(
                     start, start + arguments.run, self.unroll * data_step, never_empty=True
                 ) as offset:
                     multiply(offset, self.unroll * data_step)
-                    self._prefetch(arguments, ahead, weights.value, self.unroll * packed_step)
+                    for weights in cursors:
+                        self._prefetch(arguments, ahead, weights.value, self.unroll * packed_step)
             else:
                 whole_steps = (arguments.run + (data_step - 1)) & -data_step
                 sweep(code, 0, whole_steps, (self.unroll * data_step, data_step), multiply)
-        return [joined(row) for row in dot.finish(tile)]
+        return [joined(row) for tile in tiles for row in dot.finish(tile)]
+
+    def _biases(self, arguments: MicrokernelArguments, channel: Value, count: int) -> list[Value]:
+        element, lanes = self.dot.sums, channel.code.isa.lanes
+        if not self.biased:
+            return [channel.code.constant(0, element, lanes)] * ceil_div(count, lanes)
+        bias = arguments.bias + channel * element.size
+        return [(bias + lane * element.size).load(element, lanes) for lane in range(0, count, lanes)]
 
     def _prefetch(self, arguments: MicrokernelArguments, ahead: Variable, weights: Value, used: int) -> None:
         if self.rows > 1:

@@ -17,8 +17,9 @@ from typing import NamedTuple
 from armjit.backends.cpu_acc.kernels.arguments import Arguments, Field, Integer, Pointer
 from armjit.backends.cpu_acc.kernels.expression import Cursor, Expression, Operands, evaluate, maximum
 from armjit.backends.cpu_acc.kernels.kernel import block, unravel, whole_or_rest
-from armjit.backends.cpu_acc.kernels.microkernel import Microkernel, MicrokernelArguments
-from armjit.backends.cpu_acc.staging import I64, Code, ElementType, Value, Variable
+from armjit.backends.cpu_acc.kernels.microkernel import Microkernel, MicrokernelArguments, Panel
+from armjit.backends.cpu_acc.kernels.rows import RowAxes, RowWalker
+from armjit.backends.cpu_acc.staging import POINTER, Code, ElementType, Value, Variable
 
 _COMBINE: dict[str, Callable[[Value, Value], Value]] = {
     "sum": Value.__add__,
@@ -35,6 +36,9 @@ class ProducerArguments(Arguments):
     data: Pointer
     data_stride: Integer
     """Between images."""
+    row_axes: RowAxes
+    place_axes: RowAxes
+    """Along which its pixels lie in scratch memory."""
     weights: Pointer
     channel_bytes: Integer
     microkernel: MicrokernelArguments
@@ -45,8 +49,6 @@ class WindowArguments(Arguments):
     epilogue: Operands
     weights: Pointer
     producer: Field[ProducerArguments | None, ProducerArguments]
-    places: Pointer
-    """With a producer: the offset of each of its pixels in scratch memory."""
     height: Integer
     width: Integer
     channels: Integer
@@ -158,26 +160,21 @@ class Window:
         data = given.data + batch * given.data_stride
         panel = given.weights + channel * given.channel_bytes
         image = self.source.cursor(code, arguments.source, [batch])
-        ahead, stop = (
-            Variable(panel + given.channel_bytes * microkernel.width(code)),
-            rows[1] * arguments.width,
-        )
-        with code.loop(rows[0] * arguments.width, stop, microkernel.rows) as pixel:
-            sums = microkernel.sums(
-                given.microkernel,
-                microkernel.rows_from(given.microkernel, data, pixel),
-                panel,
-                channel,
-                count,
-                ahead,
-            )
+        ahead = Variable(panel + given.channel_bytes * microkernel.width(code))
+        start, stop = (row * arguments.width for row in rows)
+        walker = RowWalker(given.row_axes, data, start)
+        places = RowWalker(given.place_axes, origin + arguments.pad_left * self._pixel_bytes(code), start)
+        with code.loop(start, stop, microkernel.rows) as pixel:
+            targets = places.table(microkernel.rows, stop - pixel)
+            addresses = walker.addresses(microkernel.rows, stop - pixel)
+            sums = microkernel.sums(given.microkernel, addresses, [Panel(panel, channel)], count, ahead)
             epilogue = image.reloaded()
 
             def finish(indices: list[Value], addresses: list[Value]) -> None:
                 cursors = [epilogue.moved(1, pixel + index) for index in indices]
                 anchors = [address.load(sums[0].element, sums[0].lanes) for address in addresses]
                 for index, value in zip(indices, evaluate(cursors, channel, count, anchors), strict=True):
-                    (origin + (arguments.places + (pixel + index) * 8).load(I64)).store(value)
+                    (targets + index * 8).load(POINTER).store(value)
 
             microkernel.drain(
                 sums, stop - pixel, self.source.places_at_once(code, count, microkernel.rows), finish

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from armjit.backends.cpu_acc.kernels.arguments import Arguments, Integer, Pointer
 from armjit.backends.cpu_acc.kernels.expression import Expression, Operands
 from armjit.backends.cpu_acc.kernels.kernel import block, sweep, unravel, whole_or_rest
-from armjit.backends.cpu_acc.kernels.microkernel import Microkernel, MicrokernelArguments
+from armjit.backends.cpu_acc.kernels.microkernel import Microkernel, MicrokernelArguments, Panel
 from armjit.backends.cpu_acc.rounding import round_up
 from armjit.backends.cpu_acc.staging import POINTER, Code, Value, Variable
 
@@ -208,7 +208,7 @@ class Winograd:
                 rows = [start + arguments.microkernel.run * i for i in range(microkernel.rows)]
                 target = sums + (patch * points + point) * row_bytes
                 for i, value in enumerate(
-                    microkernel.sums(arguments.microkernel, rows, weights, channel, count, ahead)
+                    microkernel.sums(arguments.microkernel, rows, [Panel(weights, channel)], count, ahead)
                 ):
                     (target + i * points * row_bytes).store(value)
 

@@ -1,36 +1,51 @@
 """What the functions that lay layers out are written with."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from armjit.backends.cpu_acc.ir import terms
-from armjit.backends.cpu_acc.ir.dispatches import Dispatch, MapDispatch
+from armjit.backends.cpu_acc.ir.control import Control
+from armjit.backends.cpu_acc.ir.dispatches import MapDispatch, Step
 from armjit.backends.cpu_acc.ir.groups import Group
 from armjit.backends.cpu_acc.ir.terms import Term
 from armjit.backends.cpu_acc.ir.views import Encoding, Space, View
 from armjit.backends.cpu_acc.lay_out.placement import Destinations, same_elements
 from armjit.backends.cpu_acc.settings import Settings
+from armjit.extents.scope import Scope
 from armjit.graph import Tensor
 from armjit.layers.contraction import MatMulInteger
 from armjit.layers.operation import Infos, Operation
 from armjit.tensors import Array, TensorInfo
 
+_SMALL_WEIGHTS = 1 << 18
+
 ElementwiseRule = Callable[[Operation, Sequence[Term], Infos, TensorInfo], Term]
 """From an operation, its operands, their infos and the result's, to the result's term."""
+
+
+class Rules(NamedTuple):
+    """What the registry knows. It imports the modules that use a builder, so they cannot import it."""
+
+    term_of: ElementwiseRule
+    lay_out_group: Callable[["Builder", Group], None]
 
 
 class Builder:
     """Knows where each tensor lies, and collects the dispatches. The first half of its methods adds none."""
 
-    def __init__(self, settings: Settings, byte_type: np.dtype[np.integer], term_of: ElementwiseRule) -> None:
-        self.settings, self.isa, self._term_of = settings, settings.isa, term_of
+    def __init__(
+        self, settings: Settings, scope: Scope, byte_type: np.dtype[np.integer], rules: Rules
+    ) -> None:
+        self.settings, self.isa, self.scope = settings, settings.isa, scope
+        self._term_of, self._lay_out_group = rules
         self._byte_type = byte_type
         """What 8-bit tensors are stored as between kernels: the type that this CPU's dot instruction reads.
         """
         self.views: dict[Tensor, View] = {}
         self.destinations = Destinations(self.allocate)
-        self.dispatches: list[Dispatch] = []
+        self.steps: list[Step] = []
 
     def view(self, tensor: Tensor) -> View:
         """Where a constant, or a tensor that has been computed, lies."""
@@ -60,6 +75,10 @@ class Builder:
             known[output] = term
         return term
 
+    def is_one_row(self, rows: int, weights: Tensor) -> bool:
+        """Whether to pack weights for a single row. Where shapes vary, large ones have one layout for all."""
+        return rows == 1 and not (self.scope.origins and weights.info.size > _SMALL_WEIGHTS)
+
     def allocate(self, tensor: Tensor, order: Sequence[int] | None = None) -> View:
         info, encoding = tensor.info, terms.natural_encoding(tensor.info)
         multiplied = any(isinstance(layer.operation, MatMulInteger) for layer in tensor.consumers)
@@ -75,10 +94,34 @@ class Builder:
         self.views[tensor] = view
         return view
 
+    def place_dense(self, tensor: Tensor) -> View:
+        """`place`, in C order and in the tensor's own type."""
+        encoding, dims = terms.natural_encoding(tensor.info), tensor.info.dims
+        view = self.destinations.final_place(tensor, tuple(range(len(dims))))
+        if view is None or view.encoding != encoding or not view.is_dense:
+            view = View.allocate(tensor.name, encoding, dims)
+        self.views[tensor] = view
+        return view
+
     # These may add dispatches.
 
-    def add(self, dispatch: Dispatch) -> None:
-        self.dispatches.append(dispatch)
+    def add(self, step: Step) -> None:
+        self.steps.append(step)
+        if isinstance(step, Control):
+            self.destinations.known_symbols.update(step.symbols)
+
+    def lay_out_groups(self, groups: Sequence[Group]) -> None:
+        for group in groups:
+            self._lay_out_group(self, group)
+
+    def dense(self, tensor: Tensor) -> View:
+        """`tensor` as the caller's arrays have it: in C order, and in its own type."""
+        view, encoding = self.view(tensor), terms.natural_encoding(tensor.info)
+        if view.encoding == encoding and view.is_dense:
+            return view
+        copy = View.allocate(tensor.name, encoding, view.shape)
+        self.copy(view, copy, tensor.info, tensor.info)
+        return copy
 
     def assign(self, bits: Term, target: View) -> None:
         """Evaluate a term that gives stored values, for each element of `target`."""

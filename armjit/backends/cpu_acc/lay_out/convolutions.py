@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +14,14 @@ from armjit.backends.cpu_acc.ir.dispatches import GemmDispatch, GemmOperands, Ro
 from armjit.backends.cpu_acc.ir.geometry import Geometry
 from armjit.backends.cpu_acc.ir.groups import Group
 from armjit.backends.cpu_acc.ir.terms import Term
-from armjit.backends.cpu_acc.ir.views import Space, View, offsets_of
+from armjit.backends.cpu_acc.ir.views import Space, View
 from armjit.backends.cpu_acc.ir.weights import Weights
 from armjit.backends.cpu_acc.lay_out import operands
 from armjit.backends.cpu_acc.lay_out.builder import Builder
 from armjit.backends.cpu_acc.methods import choose_dot, winograd_dot, winograd_size
+from armjit.backends.cpu_acc.rounding import ceil_div
 from armjit.backends.cpu_acc.staging.dot import DotInstruction
+from armjit.extents import is_symbolic, maximum, minimum, ordered
 from armjit.layers.convolution import Convolution
 from armjit.layers.window import Slide
 
@@ -43,10 +46,9 @@ def _windows(data: View, shape: Geometry, batch_axes: int) -> Rows:
     """
     (down, across), (image, row, pixel, _) = shape.slides, data.strides
     row_step, column_step = row * down.dilation, pixel * across.dilation
-    if column_step == shape.depth * data.itemsize:  # a row of the window is one run
-        taps, run = offsets_of((down.kernel,), (row_step,)), across.kernel * shape.depth
-    else:
-        taps, run = offsets_of((down.kernel, across.kernel), (row_step, column_step)), shape.depth
+    taps, run = tuple(row_step * i for i in range(down.kernel)), across.kernel * shape.depth
+    if column_step != shape.depth * data.itemsize:  # else a row of the window is one run
+        taps, run = tuple(tap + column_step * i for tap in taps for i in range(across.kernel)), shape.depth
     extents, strides = (
         (shape.batch, down.count, across.count),
         (image, row * down.stride, pixel * across.stride),
@@ -55,7 +57,7 @@ def _windows(data: View, shape: Geometry, batch_axes: int) -> Rows:
         shape=(*(*extents[:batch_axes], 1, 1)[:2], shape.groups, *extents[batch_axes:]),
         strides=(*strides[:2], shape.depth * data.itemsize, *strides[batch_axes:]),
     )
-    return Rows(start, tuple(taps.tolist()), run)
+    return Rows(start, taps, run)
 
 
 def _direct_operands(
@@ -63,15 +65,19 @@ def _direct_operands(
 ) -> tuple[View, Weights, DotInstruction]:
     weights = Weights.of_convolution(builder.settings.weights, group.first, shape.groups)
     dot = choose_dot(builder.settings, group.first.inputs[0].info, weights, one_row)
-    pairs = [(s.before, max(s.reach - s.before - s.size, 0)) for s in shape.slides]
+    pairs = [(s.before, minimum(s.after, maximum(s.reach - s.before - s.size, 0))) for s in shape.slides]
     return _padded_input(builder, group, shape, dot, pairs), weights, dot
+
+
+def _known(rows: int) -> int | None:
+    return None if is_symbolic(rows) else rows
 
 
 def by_image(builder: Builder, group: Group) -> GemmOperands:
     """A convolution without groups, with the images as its first batch axis and all pixels as its rows."""
     shape = Geometry.of(group.first)
     data, weights, dot = _direct_operands(builder, group, shape, one_row=False)
-    return GemmOperands(dot, _windows(data, shape, 1), weights, shape.channels, shape.pixels)
+    return GemmOperands(dot, _windows(data, shape, 1), weights, shape.channels, _known(shape.pixels))
 
 
 def _result(builder: Builder, group: Group, shape: Geometry, sums: Term, flat: bool) -> tuple[Term, View]:
@@ -89,12 +95,12 @@ def _result(builder: Builder, group: Group, shape: Geometry, sums: Term, flat: b
     )
 
 
-def _groups_outside(epilogue: Term, index: tuple[slice, ...] = ()) -> Term:
+def _groups_outside(epilogue: Term) -> Term:
     """Move the group's axis in front of the rows, since the GEMM takes each group as a batch entry.
 
-    The views have the axes [batch, batch, row, group, channel]. `index` first picks a part of them.
+    The views have the axes [batch, batch, row, group, channel].
     """
-    return epilogue.with_views(lambda view: view.indexed(index).transposed((0, 1, 3, 2, 4)))
+    return epilogue.with_views(lambda view: view.transposed((0, 1, 3, 2, 4)))
 
 
 def lay_out_convolution(builder: Builder, group: Group) -> None:
@@ -102,8 +108,10 @@ def lay_out_convolution(builder: Builder, group: Group) -> None:
     if size := winograd_size(builder.settings, group.first):
         _lay_out_winograd(builder, group, shape, size)
         return
-    batch, height, width = shape.batch, shape.slides[0].count, shape.slides[1].count
-    tile_rows = shape.pixels if shape.pixels > 1 or batch == 1 else None
+    batch, height, width, _ = (group.result.info.dims[axis] for axis in shape.order)
+    tile_rows = _known(shape.pixels)
+    if shape.pixels == 1 and not builder.is_one_row(batch, group.first.inputs[1]):
+        tile_rows = None
     data, weights, dot = _direct_operands(builder, group, shape, one_row=tile_rows == 1)
     term, target = _result(builder, group, shape, terms.anchor(dot.sums), flat=True)
     # As many axes as every tensor of the epilogue allows become the rows; the others are batch axes.
@@ -111,7 +119,9 @@ def lay_out_convolution(builder: Builder, group: Group) -> None:
     spaces = [Space(target.shape, shape.order, (*dims, shape.groups, shape.channels)) for dims in choices]
     batch_axes = next((n for n, space in enumerate(spaces) if space.holds([target, *term.views()])), 2)
     epilogue = _groups_outside(builder.storing(term, spaces[batch_axes], target))
-    work = GemmOperands(dot, _windows(data, shape, batch_axes), weights, shape.channels, tile_rows)
+    work = GemmOperands(
+        dot, _windows(data, shape, batch_axes), weights, shape.channels, tile_rows, shape.pixels == 1
+    )
     builder.add(GemmDispatch(operands=work, epilogue=epilogue))
 
 
@@ -142,7 +152,7 @@ def _lay_out_winograd(builder: Builder, group: Group, shape: Geometry, size: int
 class _Phase(NamedTuple):
     """Outputs of a transposed convolution that lie a stride apart on one axis, and so share their taps."""
 
-    outputs: slice
+    first_output: int
     pixels: int
     taps: tuple[int, ...]
     """In the order of the inputs that they meet."""
@@ -159,26 +169,32 @@ class _Phase(NamedTuple):
 
 
 def _phases(slide: Slide) -> list[_Phase]:
-    phases = []
-    for start in range(min(slide.stride, slide.size)):
-        reached = {k: start + slide.before - k * slide.dilation for k in reversed(range(slide.kernel))}
+    phases, before = [], int(slide.before)
+    for start in range(slide.stride if ordered(slide.stride, slide.size) else slide.size):
+        reached = {k: start + before - k * slide.dilation for k in reversed(range(slide.kernel))}
         inputs = {k: place // slide.stride for k, place in reached.items() if place % slide.stride == 0}
         first, second, *_ = *inputs.values(), 0, 0
-        outputs, count = slice(start, None, slide.stride), len(range(start, slide.size, slide.stride))
-        phases.append(_Phase(outputs, count, tuple(inputs), first, second - first if len(inputs) > 1 else 1))
+        count = ceil_div(slide.size - start, slide.stride)
+        phases.append(_Phase(start, count, tuple(inputs), first, second - first if len(inputs) > 1 else 1))
     return phases
 
 
 def _padding_for(phases: Sequence[_Phase], inputs: int) -> tuple[int, int]:
     start = min(phase.first_input for phase in phases)
-    stop = max(phase.first_input + phase.pixels + (phase.kernel - 1) * phase.dilation for phase in phases)
-    return max(-start, 0), max(stop - inputs, 0)
+    stop = reduce(maximum, [x.first_input + x.pixels + (x.kernel - 1) * x.dilation for x in phases])
+    return max(-start, 0), maximum(stop - inputs, 0)
 
 
 def _only_zeros(data: View, dot: DotInstruction) -> View:
     """One pixel of zeros, in place of every pixel of `data`."""
     zeros = np.full(data.shape[3] + dot.group, data.encoding.zero, data.encoding.dtype)
     return data._replace(address=constant(zeros), strides=(0, 0, 0, data.itemsize))
+
+
+def _of_phases(view: View, phases: Sequence[_Phase], slides: Sequence[Slide]) -> View:
+    for axis, (phase, slide) in enumerate(zip(phases, slides, strict=True), 1):
+        view = view.taken(axis, phase.first_output, phase.pixels, slide.stride)
+    return view
 
 
 def lay_out_transposed(builder: Builder, group: Group) -> None:
@@ -191,16 +207,16 @@ def lay_out_transposed(builder: Builder, group: Group) -> None:
     )
     padded = _padded_input(builder, group, shape, dot, pairs)
     term, target = _result(builder, group, shape, terms.anchor(dot.sums), flat=False)
-    height, width = (slide.size for slide in shape.slides)
-    space = Space(target.shape, shape.order, (shape.batch, height, width, shape.groups, shape.channels))
+    batch, height, width, _ = (target.shape[axis] for axis in shape.order)
+    space = Space(target.shape, shape.order, (batch, height, width, shape.groups, shape.channels))
     epilogue = builder.storing(term, space, target)
     for down, across in itertools.product(*phases):
         top, left = down.first_input + pairs[0][0], across.first_input + pairs[1][0]
-        data = padded.indexed((slice(None), slice(top, None), slice(left, None)))
+        data = padded.taken(1, top, down.pixels).taken(2, left, across.pixels)
         if not (down.taps and across.taps):  # only the bias reaches these outputs
             data = _only_zeros(data, dot)
         weights = Weights.of_convolution(cache, layer, shape.groups, (down.taps or (0,), across.taps or (0,)))
         window = shape._replace(slides=[down.window(shape.slides[0]), across.window(shape.slides[1])])
-        work = GemmOperands(dot, _windows(data, window, 2), weights, shape.channels, across.pixels)
-        outputs = _groups_outside(epilogue, (slice(None), down.outputs, across.outputs))
-        builder.add(GemmDispatch(operands=work, epilogue=outputs))
+        work = GemmOperands(dot, _windows(data, window, 2), weights, shape.channels, _known(across.pixels))
+        outputs = epilogue.with_views(partial(_of_phases, phases=(down, across), slides=shape.slides))
+        builder.add(GemmDispatch(operands=work, epilogue=_groups_outside(outputs)))

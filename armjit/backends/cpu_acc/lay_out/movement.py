@@ -5,24 +5,32 @@ import math
 import numpy as np
 
 from armjit.backends.cpu_acc.ir import terms
-from armjit.backends.cpu_acc.ir.dispatches import GatherDispatch, ResizeDispatch
+from armjit.backends.cpu_acc.ir.buffers import Address, constant, words_of
+from armjit.backends.cpu_acc.ir.dispatches import GatherDispatch, PlainDispatch, ResizeDispatch
 from armjit.backends.cpu_acc.ir.groups import Group
+from armjit.backends.cpu_acc.ir.operations import ResampleTaps
 from armjit.backends.cpu_acc.ir.terms import Term
-from armjit.backends.cpu_acc.ir.views import Space, View, order_for_reshape, padded_groups
+from armjit.backends.cpu_acc.ir.views import Encoding, Space, View, order_for_reshape, padded_groups
+from armjit.backends.cpu_acc.kernels.arguments import Scalar
 from armjit.backends.cpu_acc.lay_out.builder import Builder
 from armjit.backends.cpu_acc.lay_out.placement import same_elements
-from armjit.backends.cpu_acc.staging.values import I64
+from armjit.backends.cpu_acc.loops import tables as loops
+from armjit.backends.cpu_acc.staging.values import F32, F64, I64
+from armjit.extents import is_symbolic, maximum, typical
 from armjit.graph import Tensor
 from armjit.layers.gathering import Gather, GatherNd
 from armjit.layers.operation import from_real
+from armjit.layers.resampling import Resample
 from armjit.layers.reshaping import Reordering, Reshaping, Shape
-from armjit.layers.resize import Resize
+from armjit.layers.resize import ARITHMETICS, COORDINATES, ROUNDINGS, Resize
 from armjit.layers.slicing import Pad, Slicing, Splitter
+from armjit.layers.symbolic import ExtentValues
 from armjit.tensors import TensorInfo
 
 
 def _become(builder: Builder, source: Tensor, view: View, result: Tensor, share: bool = True) -> None:
     """Make `result` the elements that `view` picks from `source`."""
+    view = view._replace(shape=result.info.dims)  # they are equal, but may be written differently
     if share and same_elements(source.info, result.info):
         builder.views[result] = view
     elif view.size:
@@ -53,20 +61,27 @@ def lay_out_shape(builder: Builder, group: Group) -> None:
     builder.views[y] = View.of_constant(operation.describe(x.info.dims).astype(y.info.dtype))
 
 
+def lay_out_extent_values(builder: Builder, group: Group) -> None:
+    """They lie in the table. A narrower type is the low part of each word."""
+    operation, info = group.first.operation, group.result.info
+    assert isinstance(operation, ExtentValues)
+    words = View.of_words(operation.values, info.dims)
+    builder.views[group.result] = words._replace(encoding=terms.natural_encoding(info))
+
+
 def lay_out_output(builder: Builder, group: Group) -> None:
     """Most results have been computed in the caller's array already."""
     (tensor,) = group.first.inputs
-    if tensor.info.size:
-        builder.copy(
-            builder.view(tensor), builder.destinations.outputs[group.first], tensor.info, tensor.info
-        )
+    if tensor.info.size and (target := builder.destinations.outputs.get(group.first)):
+        builder.copy(builder.view(tensor), target, tensor.info, tensor.info)
 
 
 def lay_out_concat(builder: Builder, group: Group) -> None:
     layer = group.first
     result = layer.outputs[0]
     largest = max(
-        layer.inputs, key=lambda tensor: (tensor.info.size > 0, tensor.value is None, tensor.info.size)
+        layer.inputs,
+        key=lambda tensor: (bool(tensor.info.size), tensor.value is None, typical(tensor.info.size)),
     )
     whole = builder.views[result] = builder.destinations.whole(result, builder.view(largest).order)
     for tensor, part in zip(layer.inputs, builder.destinations.parts(layer, whole), strict=True):
@@ -81,7 +96,7 @@ def lay_out_pad(builder: Builder, group: Group) -> None:
     (x,), (result,) = layer.inputs, layer.outputs
     view = builder.view(x)
     pairs = operation.fitted_pairs(view.shape)
-    added = [(max(before, 0), max(after, 0)) for before, after in pairs]
+    added = [(maximum(before, 0), maximum(after, 0)) for before, after in pairs]
     whole = builder.views[result] = builder.destinations.whole(result, view.order)
     with np.errstate(all="ignore"):
         value = from_real(operation.value, result.info)
@@ -89,7 +104,7 @@ def lay_out_pad(builder: Builder, group: Group) -> None:
         value = value.astype(np.int64) + shift
     for border in whole.borders(added):
         builder.fill(border, np.asarray(value))
-    cropped = view.interior([(max(-before, 0), max(-after, 0)) for before, after in pairs])
+    cropped = view.interior([(maximum(-before, 0), maximum(-after, 0)) for before, after in pairs])
     builder.copy(cropped, whole.interior(added), x.info, result.info)
 
 
@@ -100,10 +115,11 @@ def lay_out_gather(builder: Builder, group: Group) -> None:
     (x, selector), y, shared = layer.inputs, layer.outputs[0].info, operation.batch_dims
     data, indices = builder.view(x), builder.view(selector)
     axis = operation.axis % len(data.shape) if isinstance(operation, Gather) else shared
-    depth = 1 if isinstance(operation, Gather) else indices.shape[-1]
+    depth = 1 if isinstance(operation, Gather) else int(indices.shape[-1])
     batch, outer = math.prod(data.shape[:shared]), math.prod(data.shape[shared:axis])
     columns = math.prod(data.shape[axis + depth :])
-    positions, extents = indices.size // (batch * depth), data.shape[axis : axis + depth]
+    positions = math.prod(indices.shape[shared : None if isinstance(operation, Gather) else -1])
+    extents = data.shape[axis : axis + depth]
 
     def space(shape: tuple[int, ...], *dims: int) -> Space:
         return Space(shape, tuple(range(len(shape))), dims)
@@ -115,11 +131,7 @@ def lay_out_gather(builder: Builder, group: Group) -> None:
     index_term = builder.arranged(terms.load(indices, I64), space(indices.shape, batch, positions, depth))
     source = builder.arranged(terms.load(data, element), space(data.shape, batch, outer, *extents, columns))
     epilogue = builder.storing(term, result_space, target)
-    builder.add(
-        GatherDispatch(
-            indices=index_term, source=source, number=len(builder.dispatches) + 1, epilogue=epilogue
-        )
-    )
+    builder.add(GatherDispatch(indices=index_term, source=source, epilogue=epilogue))
 
 
 def _resized(value: Term, x: TensorInfo, y: TensorInfo, blended: bool) -> Term:
@@ -130,6 +142,39 @@ def _resized(value: Term, x: TensorInfo, y: TensorInfo, blended: bool) -> Term:
     return terms.requantize(value, x, y)
 
 
+def _neighbours(builder: Builder, operation: Resize, old: int, new: int, scale: float) -> Address:
+    """For each output index of one axis: its two neighbours, and the bits of the second one's share."""
+    if is_symbolic((old, new, scale)):
+        view = View.allocate("neighbours", Encoding(np.dtype(np.int64)), (new, 3))
+        operands = [view, int(operation.method == "Bilinear"), *_place_rule(operation, old, scale)]
+        builder.add(PlainDispatch(loops.resize_neighbours, operands, 30 * new))
+        return view.address
+    low, high, shares = operation.neighbours(old, new, scale)
+    return constant(np.column_stack([low, high, shares.view(np.uint32)]).astype(np.int64))
+
+
+def lay_out_resample_taps(builder: Builder, group: Group) -> None:
+    taps = group.first.operation
+    assert isinstance(taps, ResampleTaps)
+    operation, tables = taps.resample, [builder.place_dense(y) for y in group.first.outputs]
+    filtering = Scalar(operation.coefficient, F64), int(operation.exclude_outside)
+    operands = [*tables, *filtering, *_place_rule(operation, taps.old, taps.scale)]
+    builder.add(PlainDispatch(loops.resample_taps, operands, 30 * tables[0].size))
+
+
+def _place_rule(operation: Resize | Resample, old: int, scale: float) -> list[Scalar | int]:
+    """The operands with which the kernels of tables find where an output index lies in the input."""
+    by_sizes = isinstance(operation, Resize) and bool(operation.size)
+    return [
+        old,
+        Scalar(scale, F32 if is_symbolic(scale) else F64),
+        COORDINATES.index(operation.coordinates),
+        ROUNDINGS.index(operation.rounding),
+        ARITHMETICS.index(operation.arithmetic),
+        int(by_sizes),
+    ]
+
+
 def lay_out_resize(builder: Builder, group: Group) -> None:
     layer = group.first
     operation = layer.operation
@@ -138,19 +183,16 @@ def lay_out_resize(builder: Builder, group: Group) -> None:
     data, targets, element = builder.view(layer.inputs[0]), operation.targets(x.dims), terms.working_type(x)
     # Of the other axes, the innermost in memory gives the vectors and the rest are the batch.
     others = [axis for axis in data.order if axis not in targets]
-    channel = [axis for axis in others if data.shape[axis] > 1][-1:]
+    channel = [axis for axis in others if data.shape[axis] != 1][-1:]
     sides = padded_groups([[axis] for axis in targets], 2)
     groups = [[axis for axis in others if axis not in channel], *sides, channel]
     space, result_space = Space.grouped(x.dims, groups), Space.grouped(y.dims, groups)
 
-    tables, blends = [], []
-    for number, side in enumerate(sides):
-        table = np.zeros((result_space.dims[1 + number], 3), np.int64)
-        if side:
-            table[:, 0], table[:, 1], shares = operation.neighbours(x.dims[side[0]], *targets[side[0]])
-            table[:, 2] = shares.view(np.uint32)
-        blends.append(bool(side) and operation.method == "Bilinear")
-        tables.append(table)
+    tables = [
+        _neighbours(builder, operation, x.dims[side[0]], *targets[side[0]]) if side else words_of([0, 0, 0])
+        for side in sides
+    ]
+    blends = [bool(side) and operation.method == "Bilinear" for side in sides]
     term = builder.epilogue(group, _resized(terms.anchor(element), x, y, operation.method == "Bilinear"))
     target = builder.place(
         group.result,

@@ -4,12 +4,12 @@ A tensor that goes through reshapes and transposes into a Concat, a Pad or one o
 computed straight into its part of that.
 """
 
-from collections.abc import Callable
-from itertools import accumulate
+from collections.abc import Callable, Iterable
+from itertools import accumulate, chain
 
 from armjit.backends.cpu_acc.ir.views import View
+from armjit.extents import Extent, data_symbols, is_never_negative
 from armjit.graph import Layer, Tensor
-from armjit.layers.boundary import Output
 from armjit.layers.reshaping import Reordering, Reshaping
 from armjit.layers.slicing import Concat, Pad
 from armjit.tensors import Dims, TensorInfo, inverse
@@ -21,7 +21,9 @@ _LOOK_AHEAD = 6
 class Destinations:
     def __init__(self, allocate: Callable[[Tensor, Dims | None], View]) -> None:
         self.outputs: dict[Layer, View] = {}
-        """The caller's array for each Output layer."""
+        """For an Output layer: the caller's array, or the place that a loop or a branch has for it."""
+        self.known_symbols: set[Extent] = set()
+        """Those that the steps so far define. A place cannot depend on others."""
         self._allocate = allocate
         self._wholes: dict[Tensor, View] = {}
         self._parts: dict[Layer, list[View]] = {}
@@ -41,10 +43,12 @@ class Destinations:
     def final_place(self, tensor: Tensor, order: Dims, depth: int = _LOOK_AHEAD) -> View | None:
         """For a tensor whose axes would lie in this order. None if it needs a place of its own."""
         for consumer in tensor.consumers:
-            if isinstance(consumer.operation, Output):
+            if consumer in self.outputs:
                 return self.outputs[consumer]
         for consumer in tensor.consumers if depth else ():
-            if not same_elements(tensor.info, consumer.outputs[0].info):
+            if not (consumer.outputs and same_elements(tensor.info, consumer.outputs[0].info)):
+                continue
+            if not data_symbols(*_extents_around(consumer)) <= self.known_symbols:
                 continue
             if view := self._place_for(consumer, tensor, order, depth - 1):
                 return view
@@ -55,8 +59,8 @@ class Destinations:
         operation, result, shape = consumer.operation, consumer.outputs[0], tensor.info.dims
         if isinstance(operation, Concat) and consumer.sub_tensors:
             return self.parts(consumer, self.whole(result, order, depth))[consumer.inputs.index(tensor)]
-        if isinstance(operation, Pad) and min(map(min, pairs := operation.pairs(len(shape))), default=0) >= 0:
-            return self.whole(result, order, depth).interior(pairs)
+        if isinstance(operation, Pad) and all(map(is_never_negative, chain(*operation.padding))):
+            return self.whole(result, order, depth).interior(operation.pairs(len(shape)))
         if isinstance(operation, Reordering):
             axes = operation.order(len(shape))
             view = self.final_place(result, tuple(axes.index(axis) for axis in order), depth)
@@ -65,11 +69,17 @@ class Destinations:
                 view = self._allocate(result, None)
             return view and view.transposed(inverse(axes))
         if isinstance(operation, Reshaping):
-            moving = [axis for axis in order if shape[axis] > 1]
+            moving = [axis for axis in order if shape[axis] != 1]
             if moving == sorted(moving):
                 view = self.final_place(result, tuple(range(len(result.info.dims))), depth)
                 return view and view.reshaped(shape)
         return None
+
+
+def _extents_around(layer: Layer) -> Iterable[int]:
+    """Those that say where the layer's inputs lie in its result."""
+    padding = layer.operation.padding if isinstance(layer.operation, Pad) else ()
+    return chain(layer.outputs[0].info.dims, *padding)
 
 
 def same_elements(a: TensorInfo, b: TensorInfo) -> bool:

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from armjit.backends.cpu_acc.configure.tiles import CACHE_LINE, unpacked_microkernel
+from armjit.backends.cpu_acc.configure.tiles import in_odd_lines, unpacked_microkernel
 from armjit.backends.cpu_acc.ir import terms
 from armjit.backends.cpu_acc.ir.dispatches import GemmDispatch, GemmOperands, Rows
 from armjit.backends.cpu_acc.ir.groups import Group
@@ -22,7 +22,8 @@ from armjit.backends.cpu_acc.staging.dot import DotInstruction
 from armjit.backends.cpu_acc.staging.values import F32, I32
 from armjit.graph import Layer, Tensor
 from armjit.layers.contraction import BatchMatMul, FullyConnected, MatMulInteger
-from armjit.tensors import Dims
+from armjit.layers.operation import broadcast
+from armjit.tensors import Dims, TensorInfo
 
 
 def _identity(rank: int) -> Dims:
@@ -127,7 +128,8 @@ def _with_constant_matrix(builder: Builder, group: Group, layer: Layer) -> None:
     matrix = weights.tensor.info.dims
     channels, depth = matrix if _transposes(layer)[1] else matrix[::-1]
     rows = math.prod(shape) // channels
-    dot = choose_dot(builder.settings, layer.inputs[0].info, weights, one_row=rows == 1)
+    one_row = builder.is_one_row(rows, weights.tensor)
+    dot = choose_dot(builder.settings, layer.inputs[0].info, weights, one_row)
     data = _data_rows(builder, layer, dot, rows, depth)
 
     space = Space(shape, _identity(len(shape)), (1, 1, 1, rows, channels))
@@ -136,7 +138,9 @@ def _with_constant_matrix(builder: Builder, group: Group, layer: Layer) -> None:
         group.result, space.order, lambda view: view.is_contiguous_along(-1) and space.arrange(view)
     )
     start = data.indexed((None,) * BATCH_AXES + (slice(None),) * (len(data.shape) - 1) + (0,))
-    work = GemmOperands(dot, Rows(start, (0,), depth), weights, channels, 1 if rows == 1 else None)
+    work = GemmOperands(
+        dot, Rows(start, (0,), depth), weights, channels, 1 if one_row else None, counts_items=True
+    )
     builder.add(GemmDispatch(operands=work, epilogue=builder.storing(term, space, target)))
 
 
@@ -158,7 +162,7 @@ def _matrices(builder: Builder, layer: Layer, dot: DotInstruction) -> tuple[View
     depth, encoding = second.shape[-2], operands.data_encoding(x.info, dot)
     first = _matrix_operand(builder, x, encoding, swap_x, _slack(dot, depth))
     if isinstance(layer.operation, FullyConnected) or len(first.shape) == 1:
-        flat = (first.size // depth, depth)
+        flat = (math.prod(first.shape[:-1]) if first.shape[-1:] == (depth,) else first.size // depth, depth)
         dense = first.reshaped(flat)
         first = dense if dense and dense.is_contiguous_along(1) else builder.copied(first).regrouped(flat)
     return first, second
@@ -170,7 +174,7 @@ def _with_any_matrices(builder: Builder, group: Group, layer: Layer) -> None:
     wider = max(x.info, y.info, key=lambda info: info.dtype.itemsize)
     dot = choose_dot(builder.settings, wider, None)
     first, second = _matrices(builder, layer, dot)
-    stack = np.broadcast_shapes(first.shape[:-2], second.shape[:-2])
+    stack = TensorInfo(broadcast(first.shape[:-2], second.shape[:-2])).dims
     rows, (depth, channels) = first.shape[-2], second.shape[-2:]
 
     first, second = first.broadcast((*stack, rows, depth)), _stepwise(builder, second, y, dot)
@@ -186,10 +190,15 @@ def _with_any_matrices(builder: Builder, group: Group, layer: Layer) -> None:
         group.result, space.order, lambda view: (v := space.arrange(view)) and v.is_contiguous_along(-1)
     )
     epilogue, new_axes = builder.storing(term, space, target), (None,) * len(padding)
-    for index in np.ndindex(stack[:-BATCH_AXES]):  # deeper stacks are rare
+    for index in np.ndindex(*map(int, stack[:-BATCH_AXES])):  # deeper stacks are rare
         start = first.indexed((*index, *new_axes)).indexed((*[slice(None)] * (BATCH_AXES + 1), 0))
         work = GemmOperands(
-            dot, Rows(start, (0,), depth), second.indexed((*index, *new_axes)), channels, None
+            dot,
+            Rows(start, (0,), depth),
+            second.indexed((*index, *new_axes)),
+            channels,
+            None,
+            counts_items=True,
         )
         builder.add(
             GemmDispatch(operands=work, epilogue=epilogue.with_views(partial(View.indexed, index=index)))
@@ -201,19 +210,15 @@ def _stepwise(builder: Builder, matrices: View, tensor: Tensor, dot: DotInstruct
     (*stack, depth, channels), vectors = matrices.shape, unpacked_microkernel(builder.isa, dot).vectors
     encoding, group = Encoding(terms.dtype_of(dot.weights)), dot.group
     steps, whole = ceil_div(depth, group), round_up(channels, vectors * builder.isa.lanes)
-    # Rows an odd number of cache lines apart never crowd one set of the cache.
-    line = CACHE_LINE // encoding.dtype.itemsize
-    row = (round_up(whole * group, line) | line) // group
+    row = in_odd_lines(whole * group * dot.weights.size) // (group * dot.weights.size)
     copy = View.allocate(tensor.name, encoding, (*stack, steps, row, group))
     lead = (slice(None),) * len(stack)
     element = terms.working_type(tensor.info) if dot.data.is_float else I32
     dequantized = dot.sums is F32
     for place in range(group):
-        source = matrices.indexed((*lead, slice(place, None, group)))
-        filled = source.shape[-2]
-        term = terms.load(source, element)
+        filled, plane = ceil_div(depth - place, group), copy.indexed((*lead, slice(None), slice(None), place))
+        term = terms.load(matrices.taken(-2, place, filled, group), element)
         term = terms.to_real(term, tensor.info) if dequantized else term
-        target = copy.indexed((*lead, slice(filled), slice(channels), place))
-        builder.assign(terms.encode(term, encoding), target)
-        builder.fill(copy.indexed((*lead, slice(filled, None), slice(channels), place)), np.zeros(()))
-    return copy.indexed((*lead, slice(None), slice(whole)))
+        builder.assign(terms.encode(term, encoding), plane.taken(-1, 0, channels).taken(-2, 0, filled))
+        builder.fill(plane.taken(-1, 0, channels).sliced(-2, filled, steps), np.zeros(()))
+    return copy.taken(-2, 0, whole)

@@ -20,6 +20,8 @@ from armjit.backends.cpu_acc.ir.views import (
 )
 from armjit.backends.cpu_acc.lay_out.builder import Builder
 from armjit.backends.cpu_acc.staging.values import BOOL, F32, I32, I64, ElementType
+from armjit.extents import maximum, ordered, typical
+from armjit.extents.real import as_real
 from armjit.graph import Layer
 from armjit.layers.normalization import LayerNormalization
 from armjit.layers.reduction import ArgMinMax, Reduce, Softmax
@@ -54,8 +56,8 @@ def _axis_groups(work: _Lines, views: Sequence[View], lanes: int) -> tuple[list[
     *outer, line_group = padded_groups(kept, OUTER_AXES + 1)
     outer[0] = [axis for axis, n in enumerate(shape) if n == 1 and axis not in axes] + outer[0]
     length, lines = (math.prod([shape[axis] for axis in group]) for group in (reduced, line_group))
-    innermost = [axis for axis in data.order if shape[axis] > 1][-1:]
-    if lines == 1 or (innermost[0] in axes and (length >= lanes or lines < _MANY_LINES)):
+    innermost = [axis for axis in data.order if shape[axis] != 1][-1:]
+    if lines == 1 or (innermost[0] in axes and (typical(length) >= lanes or typical(lines) < _MANY_LINES)):
         return [*outer, line_group, reduced], 0
     return [*outer, reduced, line_group], 4 * lanes if data.is_contiguous_along(line_group[-1]) else lanes
 
@@ -103,20 +105,22 @@ def _exact_type(layer: Layer) -> ElementType:
 def lay_out_reduce(builder: Builder, group: Group) -> None:
     operation = group.first.operation
     assert isinstance(operation, Reduce)
-    lay_out_as_reduce(builder, group, operation.function, operation.axes)
+    lay_out_as_reduce(builder, group, operation.function, operation.axes, operation.zero_if_empty)
 
 
-def lay_out_as_reduce(builder: Builder, group: Group, function: str, axes: Sequence[int] | None) -> None:
+def lay_out_as_reduce(
+    builder: Builder, group: Group, function: str, axes: Sequence[int] | None, zero_if_empty: bool = False
+) -> None:
     """A layer that amounts to this function of Reduce's, over these axes or all."""
     layer = group.first
     x, y, element = layer.inputs[0].info, layer.outputs[0].info, _exact_type(layer)
     axes = range(len(x.dims)) if axes is None else list(dict.fromkeys(axis % len(x.dims) for axis in axes))
     count = math.prod([x.dims[axis] for axis in axes])
-    divisor = np.float32(count if function == "Mean" else 1)
+    divisor = as_real(maximum(count, int(zero_if_empty)) if function == "Mean" else 1)
     if x.quantization and function in ("Max", "Min"):
         result = terms.requantize(terms.anchor(element).to(F32), x, y)
     elif x.quantization:
-        element = I32 if count * max(map(abs, terms.step_range(x))) < 2**31 else I64
+        element = I32 if ordered(count * max(map(abs, terms.step_range(x))), 2**31 - 1) else I64
         steps = terms.anchor(element).to(F32) * (terms.scale_of(x) / terms.scale_of(y) / divisor)
         result = terms.round_steps(steps, *terms.step_range(y))
     else:

@@ -7,53 +7,64 @@ cannot read a tensor as it lies, the copy that it needs becomes a dispatch of it
 work.
 """
 
+from itertools import count
+
 import numpy as np
 
 from armjit.backends.cpu_acc import registry
 from armjit.backends.cpu_acc.ir import terms
 from armjit.backends.cpu_acc.ir.buffers import Buffer
+from armjit.backends.cpu_acc.ir.control import Control, Interface, Result
 from armjit.backends.cpu_acc.ir.dispatches import Dispatch, Layout
 from armjit.backends.cpu_acc.ir.groups import Group, Schedule
 from armjit.backends.cpu_acc.ir.views import View
 from armjit.backends.cpu_acc.ir.weights import fit_bytes
-from armjit.backends.cpu_acc.lay_out.builder import Builder
+from armjit.backends.cpu_acc.lay_out.builder import Builder, Rules
 from armjit.backends.cpu_acc.settings import Settings
 from armjit.backends.cpu_acc.staging.dot import for_bytes
+from armjit.extents import data_symbols
+from armjit.extents.scope import Scope
 from armjit.graph import Network
+from armjit.graph.flow import nested_networks
 from armjit.layers.contraction import Contraction, MatMulInteger
 
 
 def lay_out(schedule: Schedule, settings: Settings) -> Layout:
-    network = schedule.network
-    builder = Builder(settings, _byte_type(network, settings), registry.term_of)
-    _place_ends(builder, network)
-    for group in schedule.groups:
-        results = group.members[-1].outputs
-        if results and not any(tensor.info.size for tensor in results):
-            builder.views.update((empty, builder.allocate(empty)) for empty in results)
-            continue
-        start = len(builder.dispatches)
-        registry.lay_out_of(group)(builder, group)
-        for dispatch in builder.dispatches[start:]:
-            dispatch.layers = _names(group)
-        _offer_overwriting(builder, group, builder.dispatches[start:])
-    return Layout(builder.dispatches, [layer.inputs[0].info for layer in network.output_layers])
+    network, rules = schedule.network, Rules(registry.term_of, _lay_out_group)
+    builder = Builder(settings, network.scope or Scope(), _byte_type(network, settings), rules)
+    results = _place_ends(builder, network)
+    builder.lay_out_groups(schedule.groups)
+    inputs = [layer.outputs[0].info for layer in network.input_layers]
+    return Layout(builder.steps, Interface(inputs, results, builder.scope))
 
 
-def _names(group: Group | None) -> list[str]:
-    return [*_names(group.producer), *(layer.name for layer in group.members)] if group else []
+def _lay_out_group(builder: Builder, group: Group) -> None:
+    results = group.members[-1].outputs
+    if results and not any(tensor.info.size for tensor in results) and not group.blocks:
+        builder.views.update((empty, builder.allocate(empty)) for empty in results)
+        return
+    start = len(builder.steps)
+    registry.lay_out_of(group)(builder, group)
+    added = [step for step in builder.steps[start:] if not isinstance(step, Control)]
+    for dispatch in added:
+        dispatch.layers = dispatch.layers or group.layers
+    _offer_overwriting(builder, group, [dispatch for dispatch in added if isinstance(dispatch, Dispatch)])
 
 
-def _place_ends(builder: Builder, network: Network) -> None:
-    """The caller's arrays are numbered: the inputs, then the outputs."""
-    for position, end in enumerate([*network.input_layers, *network.output_layers]):
+def _place_ends(builder: Builder, network: Network) -> list[Result]:
+    """The caller's arrays are numbered: the inputs, then the outputs whose shapes are known at once."""
+    positions, results = count(), []
+    for end in [*network.input_layers, *network.output_layers]:
         (tensor,) = end.outputs or end.inputs
-        buffer = Buffer(end.name, tensor.info.nbytes, position=position)
+        is_late = bool(data_symbols(*tensor.info.dims))
+        buffer = Buffer(end.name, tensor.info.nbytes, position=None if is_late else next(positions))
         view = View.dense(buffer, terms.natural_encoding(tensor.info), tensor.info.dims)
         if end.outputs:
             builder.views[tensor] = view
         else:
             builder.destinations.outputs[end] = view
+            results.append(Result(tensor.info, view.address if is_late else None))
+    return results
 
 
 def _offer_overwriting(builder: Builder, group: Group, dispatches: list[Dispatch]) -> None:
@@ -81,7 +92,7 @@ def _lies_like(a: View, b: View) -> bool:
 def _byte_type(network: Network, settings: Settings) -> np.dtype[np.integer]:
     """Bytes where the CPU multiplies them and most weights are signed bytes, else 16 bits."""
     dot, votes = for_bytes(settings.isa), 0
-    for layer in network.layers if dot else ():
+    for layer in [x for each in nested_networks(network) for x in each.layers] if dot else ():
         multiplies = isinstance(layer.operation, Contraction | MatMulInteger)
         if multiplies and layer.inputs[0].info.dtype.itemsize == 1:
             weights = layer.inputs[1]

@@ -1,6 +1,5 @@
 """Depthwise convolution and pooling, with the convolution before them where that pays."""
 
-import itertools
 from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
@@ -8,18 +7,21 @@ from typing import NamedTuple
 import numpy as np
 
 from armjit.backends.cpu_acc.ir import terms
-from armjit.backends.cpu_acc.ir.dispatches import WindowDispatch
+from armjit.backends.cpu_acc.ir.dispatches import PlainDispatch, WindowDispatch
 from armjit.backends.cpu_acc.ir.geometry import Geometry
 from armjit.backends.cpu_acc.ir.groups import Group
 from armjit.backends.cpu_acc.ir.terms import Term
-from armjit.backends.cpu_acc.ir.views import Space, View, image_order
+from armjit.backends.cpu_acc.ir.views import Encoding, Space, View, image_order
 from armjit.backends.cpu_acc.ir.weights import Weights
+from armjit.backends.cpu_acc.kernels.arguments import Scalar
 from armjit.backends.cpu_acc.lay_out import convolutions, operands
 from armjit.backends.cpu_acc.lay_out.builder import Builder
 from armjit.backends.cpu_acc.lay_out.reductions import lay_out_as_reduce
+from armjit.backends.cpu_acc.loops import tables
 from armjit.backends.cpu_acc.methods import winograd_size
 from armjit.backends.cpu_acc.settings import Settings
 from armjit.backends.cpu_acc.staging.values import F32, F64, I32, I64, ElementType
+from armjit.extents import is_never_negative, is_symbolic, typical
 from armjit.graph import Layer, Tensor
 from armjit.layers.convolution import Convolution2d, DepthwiseConvolution2d
 from armjit.layers.pooling import Pooling2d
@@ -69,14 +71,14 @@ def _covers_the_image(slides: Sequence[Slide]) -> bool:
     return all(s.kernel == s.size and s.count == s.dilation == 1 and not s.before for s in slides)
 
 
-def _can_fill_scratch(settings: Settings, producer: Group, reducer: _Reducer, order: Dims) -> bool:
+def _can_fill_scratch(settings: Settings, producer: Group, order: Dims) -> bool:
     """Whether `producer` is a direct convolution, whose sums a window's kernel can compute by itself."""
     layer = producer.anchor
     if layer is None or type(layer.operation) not in (Convolution2d, DepthwiseConvolution2d):
         return False
-    shape, plain = Geometry.of(layer), reducer.element is F32 and reducer.repeats == 1
-    suits = shape.groups == 1 and shape.order == order and shape.pixels >= 4
-    return plain and suits and not winograd_size(settings, layer)
+    shape = Geometry.of(layer)
+    suits = shape.groups == 1 and shape.order == order and typical(shape.pixels) >= 4
+    return suits and not winograd_size(settings, layer)
 
 
 def convolution_takes(settings: Settings, layer: Layer, producer: Group) -> bool:
@@ -87,13 +89,16 @@ def convolution_takes(settings: Settings, layer: Layer, producer: Group) -> bool
     shape = Geometry.of(layer)
     if not shape.is_depthwise:
         return producer.anchor is None
-    return _can_fill_scratch(settings, producer, _depthwise(settings, layer), shape.order)
+    reducer = _depthwise(settings, layer)
+    return (
+        reducer.element is F32 and reducer.repeats == 1 and _can_fill_scratch(settings, producer, shape.order)
+    )
 
 
 def pooling_takes(settings: Settings, layer: Layer, producer: Group) -> bool:
     operation, order, slides = _pool_slides(layer)
-    reducer = _maximum(layer) if operation.function == "Max" else _mean(layer, operation, slides)
-    return not _covers_the_image(slides) and _can_fill_scratch(settings, producer, reducer, order)
+    in_float32 = operation.function == "Max" or _type_of_sums(layer, slides) is F32
+    return in_float32 and not _covers_the_image(slides) and _can_fill_scratch(settings, producer, order)
 
 
 def lay_out_convolution(builder: Builder, group: Group) -> None:
@@ -107,13 +112,19 @@ def lay_out_convolution(builder: Builder, group: Group) -> None:
 def lay_out_pooling(builder: Builder, group: Group) -> None:
     layer, (operation, order, slides) = group.first, _pool_slides(group.first)
     largest, small = operation.function == "Max", slides[0].kernel * slides[1].kernel <= _FEW_TAPS
-    unpadded = all(s.reach <= s.size and not s.before for s in slides)
+    unpadded = all(_stays_within(operation, s, 0, s.size) for s in slides)
     if _covers_the_image(slides):
         lay_out_as_reduce(builder, group, "Max" if largest else "Mean", order[1:3])
     elif largest and small and unpadded and layer.inputs[0].info.data_type.is_float and not group.producer:
         _take_largest(builder, group, order, slides)
     else:
-        _slide(builder, group, _maximum(layer) if largest else _mean(layer, operation, slides), order, slides)
+        _slide(
+            builder,
+            group,
+            _maximum(layer) if largest else _mean(builder, layer, operation, slides),
+            order,
+            slides,
+        )
 
 
 def _maximum(layer: Layer) -> _Reducer:
@@ -125,14 +136,45 @@ def _maximum(layer: Layer) -> _Reducer:
     return _Reducer("max_of_numbers", F32, result if x.quantization else terms.whole(result))
 
 
-def _mean(layer: Layer, operation: Pooling2d, slides: Sequence[Slide]) -> _Reducer:
-    x, y, (down, across) = layer.inputs[0].info, layer.outputs[0].info, slides
+def _stays_within(operation: Pooling2d, slide: Slide, low: int, high: int) -> bool:
+    """Whether it is certain that no window reaches beyond these indices."""
+    end = slide.size + slide.after
+    ends_inside = not (operation.ceiling or operation.overhang) and is_never_negative(high - end)
+    ends_inside = ends_inside or is_never_negative(high + slide.before - slide.reach)
+    return ends_inside and is_never_negative(-slide.before - low)
+
+
+def _type_of_sums(layer: Layer, slides: Sequence[Slide]) -> ElementType:
+    x, (down, across) = layer.inputs[0].info, slides
     largest = max(map(abs, terms.step_range(x))) if x.quantization else 0
-    element = F32 if largest * down.kernel * across.kernel < _EXACT_IN_FLOAT32 else F64
+    return F32 if largest * down.kernel * across.kernel < _EXACT_IN_FLOAT32 else F64
+
+
+def _mean_factor(
+    builder: Builder, operation: Pooling2d, slides: Sequence[Slide], ratio: np.float32
+) -> terms.Operand:
+    """`ratio` over the number of elements in each window, which differs where the windows overhang."""
+    down, across = slides
+    if all(_stays_within(operation, s, *operation.counted(s)) for s in slides):
+        return ratio / np.float32(down.kernel * across.kernel)
+    if is_symbolic((down.size, across.size)):
+        table = View.allocate("factors", Encoding(np.dtype(np.float32)), (down.count, across.count))
+        axes = [n for s in slides for n in (s.kernel, s.stride, s.dilation, s.before, *operation.counted(s))]
+        builder.add(
+            PlainDispatch(
+                tables.mean_factors, [table, View.of_words(axes, (2, 6)), Scalar(ratio, F32)], 10 * table.size
+            )
+        )
+    else:
+        table = View.of_constant(ratio / operation.divisors((down.size, across.size)))
+    image = table.indexed((None, slice(None), slice(None), None))
+    return terms.stored(image.transposed(inverse(image_order(operation.layout))))
+
+
+def _mean(builder: Builder, layer: Layer, operation: Pooling2d, slides: Sequence[Slide]) -> _Reducer:
+    x, y, element = layer.inputs[0].info, layer.outputs[0].info, _type_of_sums(layer, slides)
     ratio = terms.scale_of(x) / terms.scale_of(y) if x.quantization else np.float32(1)
-    factors = ratio / operation.divisors((down.size, across.size))
-    factors = factors[None, ..., None].transpose(inverse(image_order(operation.layout)))
-    factor = factors.flat[0] if factors.min() == factors.max() else terms.stored(View.of_constant(factors))
+    factor = _mean_factor(builder, operation, slides, ratio)
     mean = terms.anchor(element).to(F32) * factor
     result = terms.round_steps(mean, *terms.step_range(y)) if y.quantization else terms.from_real(mean, y)
     return _Reducer("sum", element, result)
@@ -141,8 +183,10 @@ def _mean(layer: Layer, operation: Pooling2d, slides: Sequence[Slide]) -> _Reduc
 def _take_largest(builder: Builder, group: Group, order: Dims, slides: Sequence[Slide]) -> None:
     """Small windows without padding need no scratch memory: each tap is a view of the input."""
     image = builder.view(group.first.inputs[0]).transposed(order)
-    taps = itertools.product(*([seen for _, _, seen in slide.taps()] for slide in slides))
-    loads = [terms.load(image.indexed((slice(None), *tap)).transposed(inverse(order)), F32) for tap in taps]
+    taps = [image]
+    for axis, s in enumerate(slides, 1):
+        taps = [view.taken(axis, i * s.dilation, s.count, s.stride) for view in taps for i in range(s.kernel)]
+    loads = [terms.load(tap.transposed(inverse(order)), F32) for tap in taps]
     term = builder.epilogue(group, reduce(lambda a, b: a.apply("maximum", b), loads))
     target = builder.place(group.result, order)
     builder.assign(terms.encode(term, target.encoding), target)

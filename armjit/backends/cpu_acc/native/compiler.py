@@ -6,18 +6,22 @@ the module that Numba lowers a function to, and give it to a target machine of o
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from types import FunctionType
 from typing import Any
 
 import llvmlite.binding as llvm
 from llvmlite import ir
+from numba import from_dtype
 from numba.core import compiler, registry, types
-from numba.extending import intrinsic
+from numba.extending import intrinsic, overload, register_jitable
 
 from armjit.backends.cpu_acc.instruction_sets import InstructionSet
 from armjit.backends.cpu_acc.kernels.arguments import Arguments, staged
 from armjit.backends.cpu_acc.kernels.kernel import Kernel
+from armjit.backends.cpu_acc.native import binder
 from armjit.backends.cpu_acc.native.target import function_attributes, target_machine
-from armjit.backends.cpu_acc.staging import I64, POINTER, Code, Value
+from armjit.backends.cpu_acc.staging import F32, F64, I64, POINTER, Code, Value
+from armjit.backends.cpu_acc.staging.code import PlainCall
 
 _SIGNATURE = types.void(*[types.int64] * 4)
 _staging: list[Callable[[Any, Sequence[Any]], None]] = []
@@ -43,6 +47,7 @@ class _Library:
         self.codegen = registry.cpu_target.target_context.codegen()
         self._reload_init: set[Any] = set()
         self.module = ir.Module()
+        self.callees: dict[Any, None] = {}
 
     def create_ir_module(self, name: str) -> Any:
         return self.module
@@ -51,7 +56,7 @@ class _Library:
         self.module = module
 
     def add_linking_library(self, library: Any) -> None:
-        pass
+        self.callees[library] = None
 
 
 class _Lines(ir.Instruction):  # type: ignore[misc]
@@ -73,6 +78,62 @@ def _flags() -> Any:
     return flags
 
 
+def _lowered(function: Callable[..., None], parameters: Sequence[Any]) -> tuple[_Library, str]:
+    """Numba's module for a function, and its name there."""
+    library, target = _Library(), registry.cpu_target
+    contexts = target.typing_context, target.target_context
+    result = compiler.compile_extra(*contexts, function, tuple(parameters), types.void, _flags(), {}, library)
+    return library, result.fndesc.llvm_func_name
+
+
+def _loader_of(bits: int) -> Any:
+    """What compiled code has in place of a function that reads an integer at an address."""
+
+    @intrinsic  # type: ignore[untyped-decorator]
+    def load(typing: Any, address: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            value = builder.load(builder.inttoptr(values[0], ir.IntType(bits).as_pointer()), align=1)
+            return builder.zext(value, ir.IntType(64))
+
+        return types.int64(types.int64), emit
+
+    return lambda address: lambda address: load(address)
+
+
+overload(binder.word_at)(_loader_of(64))
+overload(binder.byte_at)(_loader_of(8))
+_callable = {binder.word_at, binder.byte_at}
+
+
+def _register_callees(function: Callable[..., Any]) -> None:
+    """Plain functions have no decorators, since importing Numba takes longer than a start from the cache."""
+    for callee in map(function.__globals__.get, function.__code__.co_names):
+        if isinstance(callee, FunctionType) and callee not in _callable:
+            _callable.add(callee)
+            register_jitable(_nrt=False, error_model="numpy")(callee)
+            _register_callees(callee)
+
+
+_NUMBER_TYPES = {I64: types.int64, F32: types.float32, F64: types.float64}
+
+
+def _plain_module(call: PlainCall) -> Any:
+    """The function under the name that the staged code calls, with all that it calls itself."""
+    _register_callees(call.function)
+    parameters = [
+        _NUMBER_TYPES[x.element]
+        if isinstance(x, Value)
+        else types.Array(from_dtype(x.dtype), len(x.shape), "C")
+        for x in call.operands
+    ]
+    library, name = _lowered(call.function, parameters)
+    module = llvm.parse_assembly(str(library.module))
+    for callee in library.callees:
+        module.link_in(callee._get_module_for_linking(), preserve=True)
+    module.get_function(name).name = call.symbol
+    return module
+
+
 def lower(kernel: Kernel[Any], arguments: Arguments, isa: InstructionSet, symbol: str) -> str:
     """A module of LLVM IR in which `symbol` is the kernel, in C's calling convention."""
     code = Code(isa)
@@ -92,16 +153,12 @@ def lower(kernel: Kernel[Any], arguments: Arguments, isa: InstructionSet, symbol
             block.instructions.insert(place, _Lines(block, lines))
         builder.position_at_end(builder.block)
 
-    library, target = _Library(), registry.cpu_target
     _staging.append(stage)
     try:
-        contexts = target.typing_context, target.target_context
-        result = compiler.compile_extra(
-            *contexts, _kernel, _SIGNATURE.args, types.void, _flags(), {}, library
-        )
+        library, name = _lowered(_kernel, _SIGNATURE.args)
     finally:
         _staging.pop()
-    function = library.module.get_global(result.fndesc.llvm_func_name)
+    function = library.module.get_global(name)
     function.linkage = "internal"
     function.attributes.add("alwaysinline")
     parameters = "i64 %arguments, i64 %first, i64 %last, i64 %scratch"
@@ -111,18 +168,35 @@ def lower(kernel: Kernel[Any], arguments: Arguments, isa: InstructionSet, symbol
             call i32 {function.get_reference()}(ptr %unused, ptr %unused, {parameters})
             ret void
         }}"""
-    return _simplified("\n".join([str(function), wrapper, *code.declarations.values()]), isa)
-
-
-def _simplified(text: str, isa: InstructionSet) -> str:
-    """Variables become registers. A kernel has chosen its own loops and vectors, so little else is needed."""
-    machine, module = target_machine(isa), llvm.parse_assembly(text)
+    module = llvm.parse_assembly("\n".join([str(function), wrapper, *code.declarations.values()]))
+    for call in code.plain_calls:
+        module.link_in(_plain_module(call))
+    machine = target_machine(isa)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
+    if code.plain_calls:
+        _optimize(module, machine, symbol)
+    else:
+        _simplify(module, machine)
+    return str(module)
+
+
+def _optimize(module: Any, machine: Any, symbol: str) -> None:
+    """Numba's code relies on LLVM's whole pipeline. Only the kernel stays visible, so the rest is inlined."""
+    for value in (*module.functions, *module.global_variables):
+        if value.name != symbol and not value.is_declaration:
+            value.linkage = "internal"
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_unrolling = False  # it would double the time to compile
+    builder = llvm.create_pass_builder(machine, options)
+    builder.getModulePassManager().run(module, builder)
+
+
+def _simplify(module: Any, machine: Any) -> None:
+    """Variables become registers. A kernel has chosen its own loops and vectors, so little else is needed."""
     passes = llvm.create_new_module_pass_manager()
     passes.add_always_inliner_pass()
     passes.add_sroa_pass()
     passes.add_simplify_cfg_pass()
     passes.add_dead_code_elimination_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-    return str(module)

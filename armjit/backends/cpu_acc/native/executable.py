@@ -1,4 +1,7 @@
-"""What the last stage gives: plain data, which can be cached and needs none of the code that made it."""
+"""What the last stage gives: plain data, which can be cached and needs none of the code that made it.
+
+Whatever may depend on the shapes is given as a register: a place in the table, whose word has the value.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,11 +10,14 @@ from armjit.backends.cpu_acc.host import select
 from armjit.backends.cpu_acc.native import loader
 from armjit.backends.interface import Block
 from armjit.system.locks import uninterrupted
-from armjit.tensors import Array, Dims
+from armjit.tensors import Array
 
 
 class KernelRecord(NamedTuple):
-    """One call of a kernel. Its first five fields are those of the backend interface's `KernelInfo`."""
+    """One call of a kernel. Its first five fields are those of the backend interface's `KernelInfo`.
+
+    In an executable, `macs` and `bytes` are registers. A workload gives them as numbers.
+    """
 
     name: str
     layers: Sequence[str]
@@ -20,7 +26,8 @@ class KernelRecord(NamedTuple):
     integer: bool
     symbol: str
     instruction_set: str
-    entries: int
+    culprit: str
+    """The layer to blame for a bad index."""
 
     def function(self) -> loader.Function:
         function = loader.find(self.symbol)
@@ -38,20 +45,42 @@ class KernelRecord(NamedTuple):
             return target.assembly(self.llvm_ir(), select(self.instruction_set))
 
 
+class RegionRecord(NamedTuple):
+    words: int
+    """Where the table has its address, capacity and need."""
+    keeps_contents: bool
+    """When it grows."""
+    top: int
+    """The register for the end of its blocks."""
+    blocks: Sequence[Block]
+    """With registers for the offsets and sizes."""
+
+
+class OutputRecord(NamedTuple):
+    extents: Sequence[int]
+    data_type: str
+    address: int | None
+    """Of a result that lies in the arena, since its shape comes from the data. Others go into new arrays."""
+
+
 class Executable(NamedTuple):
     words: Array
-    """The executor's arguments, each call's, the patches and the entries."""
     relocations: Array
-    """Pairs of a word and the region whose address it lacks."""
+    """Pairs of a word and what it counts from: the table, a call's function, a region or a constant."""
     constants: Sequence[Array]
     kernels: Sequence[KernelRecord]
-    blocks: Sequence[Block]
-    pauses: Sequence[int]
-    """The entries at which the executor starts or goes on after a return to Python, and the end."""
-    outputs: Sequence[tuple[Dims, str]]
+    regions: Sequence[RegionRecord]
+    outputs: Sequence[OutputRecord]
+    inputs: Sequence[Sequence[int]]
+    """The registers of their extents."""
+    figures: Sequence[Sequence[int]]
+    """The instructions for the registers that only profiles read."""
+    loops: Sequence[str]
+    """The layer to blame for each loop that may never end."""
     threads: int
-    may_fault: bool
-    """Whether a kernel can meet a bad index."""
+    has_program: bool
+    """Whether it needs the binder. Its instructions are one of the constants."""
+    is_random: bool
 
     def __str__(self) -> str:
         counts = len(self.kernels), len({kernel.symbol for kernel in self.kernels}), len(self.words)
@@ -65,8 +94,16 @@ class Executable(NamedTuple):
 
     @staticmethod
     def restore(record: Any, arrays: Sequence[Array]) -> "Executable":
-        kernels, blocks, pauses, outputs, *flags = record
-        rest = [KernelRecord(*k) for k in kernels], [Block(*b) for b in blocks], pauses
+        kernels, regions, outputs, *rest = record
         return Executable(
-            arrays[0], arrays[1], arrays[2:], *rest, [(tuple(s), t) for s, t in outputs], *flags
+            arrays[0],
+            arrays[1],
+            arrays[2:],
+            [KernelRecord(*fields) for fields in kernels],
+            [
+                RegionRecord(words, keeps, top, [Block(*b) for b in blocks])
+                for words, keeps, top, blocks in regions
+            ],
+            [OutputRecord(*fields) for fields in outputs],
+            *rest,
         )

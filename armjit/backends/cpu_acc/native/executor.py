@@ -8,13 +8,18 @@ finish alone, and waits only for tiles that a worker has begun.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from armjit.backends.cpu_acc.ir.buffers import FAULT
-from armjit.backends.cpu_acc.kernels.arguments import Arguments, Integer, Pointer
+from armjit.backends.cpu_acc.kernels.arguments import Arguments, Integer, Number, Pointer, Scalar
 from armjit.backends.cpu_acc.kernels.kernel import Kernel
 from armjit.backends.cpu_acc.native import abi
-from armjit.backends.cpu_acc.staging import F64, I32, I64, POINTER, Code, Value
+from armjit.backends.cpu_acc.native.binder import interpret
+from armjit.backends.cpu_acc.staging import F64, I32, I64, POINTER, Code, Value, Variable
+from armjit.backends.cpu_acc.staging.code import ArrayValue
+from armjit.backends.cpu_acc.staging.values import BOOL
 from armjit.backends.cpu_acc.staging.vectors import flush_denormals, pause
 
 _SPIN_NANOSECONDS = 500_000
@@ -24,8 +29,9 @@ _YIELD_NANOSECONDS = 10_000
 _SPINS_PER_CLOCK_READING = 32
 _CPU_SET_BYTES = 128
 _TRIAL_RUNS, _TRIAL_PERIOD = 8, 128
-# CPython's and NumPy's ABI: a tuple's items follow its header, and an array starts with its data pointer.
-_TUPLE_ITEMS, _ARRAY_DATA = tuple.__basicsize__, object.__basicsize__
+_CYCLES_PER_PAUSE = 300_000_000
+"""A longer run returns to Python in between, so that Ctrl-C is heard."""
+_CYCLES_PER_ENTRY = 100
 
 
 def _read(address: Value) -> Value:
@@ -122,10 +128,12 @@ def _work(code: Code, pool: Value, thread: Value) -> None:
         _update(pool + abi.DONE, "add", done.value)
 
 
-def _share_out(code: Code, pool: Value, function: Value, arguments: Value, first: Value, last: Value) -> None:
+def _share_out(code: Code, pool: Value, entry: "_Entry", first: Value, last: Value) -> None:
     threads, tiles = (pool + abi.THREADS).load(I64), last - first
-    (pool + abi.FUNCTION).store(function)
-    (pool + abi.ARGUMENTS).store(arguments)
+    (pool + abi.FUNCTION).store(entry.function)
+    (pool + abi.ARGUMENTS).store(entry.arguments)
+    (pool + abi.SCRATCH).store(entry.scratch)
+    (pool + abi.SCRATCH_BYTES).store(entry.scratch_bytes)
     goal = _read(pool + abi.DONE) + tiles
     with code.loop(0, threads, never_empty=True) as thread:
         start, end = ((tiles * i + threads - 1) // threads for i in (thread, thread + 1))
@@ -149,11 +157,35 @@ class ExecutorArguments(Arguments):
     entries: Pointer
     patches: Pointer
     patch_count: Integer
-    scratch: Pointer
-    scratch_bytes: Integer
     pool: Pointer
     stamps: Pointer
+    """For a profile: each entry's nanoseconds, and how often it has run."""
     trials: Pointer
+    binder: Pointer
+    status: Number
+    """Only its address is used: the words that change during a run start there."""
+
+    def word(self, index: int) -> Value:
+        """The address of one of the table's words."""
+        return self.status + 8 * (index - abi.STATUS)
+
+
+class _Entry(NamedTuple):
+    function: Value
+    arguments: Value
+    tiles: Value
+    shared: Value
+    cycles: Value
+    scratch: Value
+    scratch_bytes: Value
+
+    @staticmethod
+    def at(entries: Value, number: Value) -> "_Entry":
+        start, pointers = entries + number * (8 * len(abi.ENTRY_FIELDS)), ("function", "arguments", "scratch")
+        fields = enumerate(abi.ENTRY_FIELDS)
+        return _Entry(
+            **{name: (start + 8 * i).load(POINTER if name in pointers else I64) for i, name in fields}
+        )
 
 
 class WorkerArguments(Arguments):
@@ -196,7 +228,10 @@ class _Trials:
 
 @dataclass(frozen=True)
 class Executor:
-    """Its tiles are the table's entries. For scratch memory it gets the tuple of the caller's arrays."""
+    """Runs a table's entries until the status is set or the last is done.
+
+    It has no tiles. For scratch memory it gets the tuple of the caller's arrays.
+    """
 
     threaded: bool
 
@@ -207,8 +242,8 @@ class Executor:
     ) -> None:
         with code.loop(0, arguments.patch_count) as i:
             patch = arguments.patches + i * (8 * abi.PATCH_WORDS)
-            array = (scratch + _TUPLE_ITEMS + (patch + 8).load(I64) * 8).load(POINTER)
-            patch.load(POINTER).store((array + _ARRAY_DATA).load(POINTER) + (patch + 16).load(I64))
+            array = (scratch + abi.TUPLE_ITEMS + (patch + 8).load(I64) * 8).load(POINTER)
+            patch.load(POINTER).store((array + abi.ARRAY_DATA).load(POINTER) + (patch + 16).load(I64))
         restore_denormals = flush_denormals(code)
         if self.threaded:
             trials, pool = _Trials(arguments), arguments.pool
@@ -219,35 +254,75 @@ class Executor:
                 code.when(_update(pool + abi.OWNED, "xchg", 1).equals(0)),
             ):
                 helped.value = code.constant(1)
-                (pool + abi.SCRATCH).store(arguments.scratch)
-                (pool + abi.SCRATCH_BYTES).store(arguments.scratch_bytes)
                 if code.isa.platform.system.has_affinity:
                     _publish(pool + abi.CALLERS_CPU, code.call("sched_getcpu", I32, 0).to(I64))
-            _walk(code, arguments, first, last, helped.value)
+            _walk(code, arguments, helped.value)
             with code.when(helped.value.differs(0)):
                 _publish(pool + abi.OWNED, code.constant(0))
             trials.finish()
         else:
-            _walk(code, arguments, first, last, None)
+            _walk(code, arguments, None)
         restore_denormals()
 
 
-def _walk(code: Code, arguments: ExecutorArguments, first: Value, last: Value, helped: Value | None) -> None:
-    def stamp(index: Value) -> None:
-        with code.when(arguments.stamps.is_set()):
-            (arguments.stamps + index * 8).store(_now(code))
+def _walk(code: Code, arguments: ExecutorArguments, helped: Value | None) -> None:
+    """Whenever the entries up to STOP are done, the binder, if there is one, says which come next."""
+    status, following, stop = map(arguments.word, (abi.STATUS, abi.NEXT, abi.STOP))
+    status.store(code.constant(abi.DONE_RUNNING))
+    spent = code.variable(0)
+    with code.repeat() as leave_if:
+        with code.when(following.load(I64).equals(stop.load(I64))):
+            following.store(arguments.binder.is_set().where(stop.load(I64), 0))
+            leave_if(~arguments.binder.is_set())
+            _invoke(arguments.binder, arguments.word(0), *[code.constant(0)] * 3)
+            leave_if(following.load(I64).equals(stop.load(I64)))
+        with code.when(spent.value > _CYCLES_PER_PAUSE):
+            status.store(code.constant(abi.PAUSED))
+            leave_if(code.constant(1, BOOL))
+        spent.value += _run_next_entry(code, arguments, helped) + _CYCLES_PER_ENTRY
+        leave_if(status.load(I64).differs(abi.DONE_RUNNING))
 
-    with code.loop(first, last) as i:
-        stamp(i)
-        entry = arguments.entries + i * (8 * abi.ENTRY_WORDS)
-        call = entry.load(POINTER), (entry + 8).load(POINTER), (entry + 16).load(I64), (entry + 24).load(I64)
-        alone = partial(_invoke, *call, arguments.scratch)
+
+def _run_next_entry(code: Code, arguments: ExecutorArguments, helped: Value | None) -> Value:
+    """Or the next part of it, if it is too long to run without a pause. It gives the entry's cycles."""
+    number, first = (arguments.word(index).load(I64) for index in (abi.NEXT, abi.TILE))
+    entry = _Entry.at(arguments.entries, number)
+    last, started = Variable(entry.tiles), code.variable(0)
+    with code.when(entry.cycles > _CYCLES_PER_PAUSE):
+        last.value = (first + entry.tiles // (entry.cycles // _CYCLES_PER_PAUSE + 1) + 1).min(entry.tiles)
+    with code.when(arguments.stamps.is_set()):
+        started.value = _now(code)
+    with code.when(first < last.value):
+        alone = partial(_invoke, entry.function, entry.arguments, first, last.value, entry.scratch)
         if helped is None:
             alone()
         else:
-            shared = (helped & (entry + 32).load(I64)).differs(0)
-            code.either(shared, partial(_share_out, code, arguments.pool, *call), alone)
-    stamp(last)
+            together = partial(_share_out, code, arguments.pool, entry, first, last.value)
+            code.either((helped & entry.shared).differs(0), together, alone)
+    # After a fault, NEXT still names the entry that has it.
+    is_done = (last.value >= entry.tiles) & arguments.word(abi.STATUS).load(I64).equals(abi.DONE_RUNNING)
+    arguments.word(abi.TILE).store(is_done.where(0, last.value))
+    arguments.word(abi.NEXT).store(number + is_done.to(I64))
+    with code.when(arguments.stamps.is_set()):
+        for i, amount in enumerate((_now(code) - started.value, is_done.to(I64))):
+            total = arguments.stamps + number * 16 + 8 * i
+            total.store(total.load(I64) + amount)
+    return entry.cycles
+
+
+@dataclass(frozen=True)
+class Binder:
+    """Given the tuple of the inputs as scratch memory, it starts a run. Otherwise it goes on."""
+
+    name = "binder"
+
+    def emit(
+        self, code: Code, arguments: ExecutorArguments, first: Value, last: Value, scratch: Value
+    ) -> None:
+        any_length, start = code.constant(2**32), arguments.word(abi.INSTRUCTIONS).load(POINTER)
+        words = ArrayValue(arguments.word(0), np.dtype(np.int64), [any_length])
+        instructions = ArrayValue(start, np.dtype(np.uint32), [any_length, code.constant(4)])
+        code.call_plain(interpret, [words, instructions, code.emit(f"ptrtoint {scratch} to i64", I64)])
 
 
 @dataclass(frozen=True)
@@ -283,17 +358,18 @@ class Worker:
 
 
 def service(name: str) -> tuple[Kernel[Any], Arguments]:
-    """The executor or the worker, with arguments that show only which words are pointers."""
+    """The executor, the binder or the worker, with arguments that show only which words are pointers."""
     some = FAULT
     if name == "worker":
         return Worker(), WorkerArguments(pool=some, number=0)
-    return Executor(name == "threaded executor"), ExecutorArguments(
+    arguments = ExecutorArguments(
         entries=some,
         patches=some,
         patch_count=0,
-        scratch=some,
-        scratch_bytes=0,
         pool=some,
         stamps=some,
         trials=some,
+        binder=some,
+        status=Scalar(0, I64),
     )
+    return Binder() if name == "binder" else Executor(name == "threaded executor"), arguments

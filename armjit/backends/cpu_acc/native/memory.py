@@ -24,6 +24,16 @@ def aligned(size: int) -> Array:
     return room[start : start + size]
 
 
+def returnable(size: int) -> Array:
+    """Like `aligned`, but many bytes go back to the system once dropped, where malloc might keep them."""
+    if size < _HUGE_PAGE // 2:
+        return aligned(size)
+    pages = system.new_pages(size + _HUGE_PAGE)
+    system.prefer_huge_pages(pages)
+    room = np.frombuffer(pages, np.uint8)
+    return room[-address_of(room) % _HUGE_PAGE :][:size]
+
+
 def immortal_zeros(size: int) -> Array:
     """Whole pages that are never freed, since workers may still be using them while Python exits."""
     pages = np.frombuffer(system.new_pages(size), np.uint8)

@@ -11,7 +11,8 @@ from armjit.backends.cpu_acc.native.memory import address_of, immortal_zeros
 from armjit.system import platform as system
 from armjit.system.locks import uninterrupted
 
-Walk = Callable[[ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, tuple[object, ...]], None]
+Service = Callable[[ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, tuple[object, ...]], None]
+_PARAMETERS = ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, ctypes.py_object
 
 
 def _service(name: str) -> int:
@@ -32,10 +33,17 @@ def _call_python(name: str, *arguments: int) -> int:
 
 
 @cache
-def executor(threaded: bool) -> Walk:
+def executor(threaded: bool) -> Service:
     """ctypes releases the GIL for the call. Arrays go over as objects: asking for an address is slow."""
-    signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, ctypes.py_object)
+    signature = ctypes.CFUNCTYPE(None, *_PARAMETERS)
     return signature(_service("threaded executor" if threaded else "executor"))
+
+
+@cache
+def binder() -> tuple[Service, int]:
+    """For Python, which keeps the GIL for so short a call, and its address for the executor."""
+    address = _service("binder")
+    return ctypes.PYFUNCTYPE(None, *_PARAMETERS)(address), address
 
 
 class Pool:

@@ -1,123 +1,205 @@
 """A compiled subgraph, ready to run."""
 
+import contextlib
 import ctypes
+import os
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
 from armjit.backends.cpu_acc.native import abi, services
+from armjit.backends.cpu_acc.native.abi import STATUS
+from armjit.backends.cpu_acc.native.arena import Arena
 from armjit.backends.cpu_acc.native.executable import Executable, KernelRecord
-from armjit.backends.cpu_acc.native.memory import address_of, aligned
-from armjit.backends.cpu_acc.rounding import round_up
-from armjit.backends.interface import Peak, Workload
-from armjit.errors import IndexOutOfRangeError
+from armjit.backends.cpu_acc.native.frame import Frame
+from armjit.backends.cpu_acc.native.memory import address_of
+from armjit.backends.interface import Block, Peak, PlanMissed, Workload
+from armjit.errors import IndexOutOfRangeError, LimitError
+from armjit.extents.assembler import evaluate
+from armjit.system.limits import limits
 from armjit.system.locks import uninterrupted
-from armjit.tensors import Array, DataType
+from armjit.tensors import Array, Dims
 
-_SCRATCH, _SCRATCH_BYTES, _POOL, _STAMPS, _TRIALS = map(
-    abi.EXECUTOR_ARGUMENTS.index, ("scratch", "scratch_bytes", "pool", "stamps", "trials")
-)
+_UNUSED = ctypes.c_int64(0)
 
 
-class _Frame:
-    """What one caller needs to itself: a table whose addresses point into its own memory."""
-
-    __slots__ = ("address", "memory", "table")
-
-    def __init__(
-        self, executable: Executable, regions: Sequence[int], scratch: int, pool: int, memory: object
-    ) -> None:
-        self.table, self.memory = executable.words.copy(), memory
-        self.address = ctypes.c_int64(address_of(self.table))
-        words, targets = executable.relocations.T
-        self.table[words] += np.array([self.address.value, *regions])[targets]
-        self.table[[_SCRATCH, _POOL]] = scratch, pool
+def new_seed() -> int:
+    return int.from_bytes(os.urandom(8), "little", signed=True)
 
 
 class NativeWorkload(Workload):
-    """An executable whose code is loaded. Each caller gets a frame: a table and an arena of its own."""
+    """An executable whose code is loaded. A caller borrows one of the idle `arenas`, with its frame."""
 
-    kernels: Sequence[KernelRecord]
-
-    def __init__(self, executable: Executable) -> None:
-        self._executable, self.kernels, self.blocks = executable, executable.kernels, executable.blocks
+    def __init__(self, executable: Executable, arenas: list[Arena]) -> None:
+        self._executable, self._arenas, self.checks_shapes = executable, arenas, executable.has_program
         self._functions = [kernel.function().address for kernel in executable.kernels]
         self._pool = services.pool(executable.threads) if executable.threads > 1 else None
         self._walk = services.executor(self._pool is not None)
-        self._stretches = [
-            (ctypes.c_int64(first), ctypes.c_int64(last)) for first, last in pairwise(executable.pauses)
-        ]
-        self._outputs = [(shape, DataType[name].dtype) for shape, name in executable.outputs]
-        self._may_fault = executable.may_fault
-        self._scratch_bytes = int(executable.words[_SCRATCH_BYTES]) * executable.threads
-        self.arena_bytes = round_up(max((block.offset + block.size for block in self.blocks), default=0), 64)
-        self._idle: list[_Frame] = []
+        self._bind: services.Service | None
+        self._bind, self._binder_address = services.binder() if executable.has_program else (None, 0)
+        self._has_late_outputs = any(output.address is not None for output in executable.outputs)
+        self._is_random, self.new_seed = executable.is_random, new_seed
+        self._frames: dict[Arena, Frame] = {}
+        self._latest: Frame | None = None
+        self._repeats = [1] * len(executable.kernels)
+        """How often each kernel ran in the last profile."""
 
-    def _frame(
-        self, blocks: Sequence[int], constants: Sequence[Array], scratch: int, memory: object
-    ) -> _Frame:
-        """A frame for these addresses, which keeps `memory` alive."""
-        regions = [*self._functions, *blocks, *map(address_of, constants)]
-        return _Frame(self._executable, regions, scratch, self._pool.address if self._pool else 0, memory)
-
-    def _new_frame(self) -> _Frame:
-        return self._frame_over(aligned(self.arena_bytes + self._scratch_bytes))
-
-    def _frame_over(self, arena: Array) -> _Frame:
-        start = address_of(arena)
-        blocks = [start + block.offset for block in self.blocks]
-        return self._frame(blocks, self._executable.constants, start + self.arena_bytes, arena)
-
-    def run(self, inputs: Sequence[Array], outputs: Sequence[Array] | None = None) -> list[Array]:
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array | None] | None = None) -> list[Array]:
         # Small models run in microseconds, so this path has no call that it can do without.
-        if outputs is None:
-            results = []
-            for shape, dtype in self._outputs:
-                results.append(np.empty(shape, dtype))
-        else:
-            results = list(outputs)
         try:
-            frame = self._idle.pop()
+            arena = self._arenas.pop()
         except IndexError:
-            frame = self._new_frame()
-        if self._pool is not None and not self._pool.started:
-            self._pool.start()
-        arrays = (*inputs, *results)
-        for first, last in self._stretches:
-            self._walk(frame.address, first, last, arrays)
-        if self._may_fault and frame.table[abi.FAULT]:
-            raise self._fault(frame)
-        self._idle.append(frame)
+            arena = Arena()
+        try:
+            frame = self._frames.get(arena)
+            if frame is None or frame.version != arena.version:
+                frame = self._new_frame(arena)
+            if self._bind is not None:
+                self._bind_shapes(self._bind, frame, tuple(inputs))
+            if outputs is None:
+                results = []
+                for shape, dtype in frame.outputs:
+                    results.append(np.empty(shape, dtype))
+            else:
+                results = self._usable(frame, outputs)
+            if self._pool is not None and not self._pool.started:
+                self._pool.start()
+            if self._is_random:
+                frame.words[abi.SEED] = self.new_seed()
+            arrays = (*inputs, *results)
+            self._walk(frame.address, _UNUSED, _UNUSED, arrays)
+            while frame.words[STATUS]:
+                self._attend(frame)
+                self._walk(frame.address, _UNUSED, _UNUSED, arrays)
+            if self._has_late_outputs:
+                results = frame.with_late_outputs(results)
+            if arena.is_large and arena.is_overdue(self, frame.need):
+                self._give_back(arena)
+        except PlanMissed:
+            raise
+        except BaseException:
+            self._frames.pop(arena, None)  # it has stopped in the middle
+            raise
+        finally:
+            self._arenas.append(arena)
         return results
 
-    def _fault(self, frame: _Frame) -> IndexOutOfRangeError:
-        number, index, extent = frame.table[abi.FAULT :][:3]
-        names = self.kernels[number - 1].layers
-        layer = f"Gather layer {names[0]!r}" if names else "a Gather layer"
-        return IndexOutOfRangeError(f"{layer}: index {index} lies outside an extent of {extent}")
+    def run_into(self, inputs: Sequence[Array], offers: Sequence[Array | None]) -> list[Array]:
+        return self.run(inputs, offers)
+
+    def _new_frame(self, arena: Arena) -> Frame:
+        frame = self._frames[arena] = self._latest = Frame(self._executable, arena, self._functions)
+        frame.words[abi.POOL_ADDRESS] = self._pool.address if self._pool else 0
+        frame.words[abi.BINDER] = self._binder_address
+        return frame
+
+    def _bind_shapes(self, bind: services.Service, frame: Frame, inputs: tuple[Array, ...]) -> None:
+        bind(frame.address, _UNUSED, _UNUSED, inputs)
+        words = frame.words
+        while (status := words[STATUS]) == abi.NEEDS_MEMORY:
+            frame.grow()
+            bind(frame.address, _UNUSED, _UNUSED, inputs)
+        if status == abi.MISSED:
+            raise PlanMissed
+        if status == abi.REBOUND:
+            frame.describe_outputs()
+        words[abi.LOOP_TURNS], self._latest = limits.loop_turns, frame
+
+    def _usable(self, frame: Frame, offers: Sequence[Array | None]) -> list[Array]:
+        early = (
+            offer
+            for offer, output in zip(offers, self._executable.outputs, strict=True)
+            if output.address is None
+        )
+        pairs = zip(early, frame.outputs, strict=True)
+        return [
+            x if x is not None and x.shape == shape else np.empty(shape, dtype) for x, (shape, dtype) in pairs
+        ]
+
+    def _attend(self, frame: Frame) -> None:
+        """Deal with what has stopped the executor. A pause needs nothing: Python has now heard any signal."""
+        status, first, second = frame.words[STATUS : STATUS + 3]
+        if status == abi.MISSED:
+            raise PlanMissed
+        if status == abi.NEEDS_MEMORY:
+            frame.grow()
+        elif status == abi.BAD_INDEX:
+            layer = self._executable.kernels[frame.words[abi.NEXT]].culprit
+            raise IndexOutOfRangeError(f"{layer}: index {first} lies outside an extent of {second}")
+        elif status == abi.TOO_MANY_TURNS:
+            raise LimitError(
+                f"{self._executable.loops[first]}: it has not ended after {limits.loop_turns:,} turns; "
+                "raise armjit.limits.loop_turns"
+            )
+
+    def _give_back(self, arena: Arena) -> None:
+        """The idle arenas go too: they may be left from a rush of callers, and nobody else looks at them."""
+        borrowed = []
+        with contextlib.suppress(IndexError):
+            while True:
+                borrowed.append(self._arenas.pop())
+        for each in (arena, *borrowed):
+            each.clear()
+        self._arenas += borrowed
+
+    # What follows describes the latest run.
+
+    def _words(self) -> list[int]:
+        words: list[int] = (self._latest.table if self._latest else self._executable.words).tolist()
+        return words
+
+    def latest_shapes(self) -> Sequence[Dims] | None:
+        frame = self._latest
+        return (
+            list(map(frame.shape, self._executable.inputs)) if frame and frame.words[abi.IS_BOUND] else None
+        )
+
+    @property
+    def kernels(self) -> list[KernelRecord]:  # type: ignore[override]
+        evaluate(self._executable.figures, words := self._words())
+        return [
+            kernel._replace(macs=words[kernel.macs] * times, bytes=words[kernel.bytes] * times)
+            for kernel, times in zip(self._executable.kernels, self._repeats, strict=True)
+        ]
+
+    @property
+    def arena_bytes(self) -> int:  # type: ignore[override]
+        words = self._words()
+        return sum(words[region.top] for region in self._executable.regions)
+
+    @property
+    def blocks(self) -> list[Block]:  # type: ignore[override]
+        """With the regions one after the other."""
+        words, start, found = self._words(), 0, list[Block]()
+        for region in self._executable.regions:
+            found += [x._replace(offset=start + words[x.offset], size=words[x.size]) for x in region.blocks]
+            start += words[region.top]
+        return found
 
     def time_kernels(self, inputs: Sequence[Array], runs: int) -> list[float]:
-        """Each kernel's median seconds, measured within whole runs."""
-        timed = NativeWorkload(self._executable)
-        frame, stamps = timed._new_frame(), np.zeros((runs + 1, self._executable.pauses[-1] + 1), np.int64)
-        frame.table[_TRIALS] = 0
-        timed._idle.append(frame)
+        """Each kernel's median seconds, measured within whole runs. In a loop, those of all turns."""
+        timed, stamps = (
+            NativeWorkload(self._executable, []),
+            np.zeros((runs, len(self._functions), 2), np.int64),
+        )
+        timed.run(inputs)
         for row in stamps:
-            frame.table[_STAMPS] = address_of(row)
+            assert timed._latest
+            timed._latest.table[[abi.TRIALS, abi.STAMPS]] = 0, address_of(row)
             timed.run(inputs)
-        edges = [0, *accumulate(kernel.entries for kernel in self.kernels)]
-        return [float(seconds) for seconds in np.median(np.diff(stamps[1:, edges]), axis=0) / 1e9]
+        self._repeats = stamps[-1, :, 1].tolist()
+        return [float(seconds) for seconds in np.median(stamps[..., 0], axis=0) / 1e9]
 
     def code(self, kernel: int) -> dict[str, str]:
-        return {"LLVM IR": self.kernels[kernel].llvm_ir(), "Assembly": self.kernels[kernel].assembly()}
+        record = self._executable.kernels[kernel]
+        return {"LLVM IR": record.llvm_ir(), "Assembly": record.assembly()}
 
     def peak(self) -> Peak:
         with uninterrupted():
             from armjit.backends.cpu_acc.peak import measure_peak
 
-        return measure_peak(self.kernels[0].instruction_set)
+        return measure_peak(self._executable.kernels[0].instruction_set)
 
     def save(self) -> tuple[Any, list[Array]] | None:
         return self._executable.save()

@@ -5,9 +5,27 @@ Text is about ten times quicker to produce than llvmlite's objects, and a cold s
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from armjit.backends.cpu_acc.instruction_sets import InstructionSet
-from armjit.backends.cpu_acc.staging.values import I64, POINTER, ElementType, Int, Value, literal
+from armjit.backends.cpu_acc.staging.values import I32, I64, POINTER, ElementType, Int, Value, literal
+
+
+class ArrayValue(NamedTuple):
+    """A C-contiguous array, to be handed to a plain Numba function."""
+
+    address: Value
+    dtype: np.dtype[Any]
+    shape: Sequence[Value]
+
+
+class PlainCall(NamedTuple):
+    symbol: str
+    function: Callable[..., None]
+    operands: Sequence[ArrayValue | Value]
 
 
 class Code:
@@ -18,6 +36,8 @@ class Code:
         self.prologue: list[str] = []
         self.lines: list[str] = []
         self.declarations: dict[str, str] = {}
+        self.plain_calls: list[PlainCall] = []
+        """The compiler links these functions in."""
         self._count = 0
 
     def _fresh(self, stem: str) -> str:
@@ -43,6 +63,21 @@ class Code:
 
     def call_for_effect(self, function: str, *operands: Value) -> None:
         self.do(self._declared(function, "void", operands))
+
+    def call_plain(self, function: Callable[..., None], operands: Sequence[ArrayValue | Value]) -> None:
+        """In Numba's convention: room for a result and an exception, then each array field by field."""
+        unused, null = self.stack(8), Value(self, "null", POINTER)
+        fields = [unused, unused]
+        for operand in operands:
+            if isinstance(operand, Value):
+                fields.append(operand)
+                continue
+            address, dtype, shape = operand
+            counts = list(accumulate(reversed(shape), Value.__mul__, initial=self.constant(1)))
+            strides = [count * dtype.itemsize for count in reversed(counts[:-1])]
+            fields += [null, null, counts[-1], self.constant(dtype.itemsize), address, *shape, *strides]
+        self.plain_calls.append(PlainCall(self._fresh("plain"), function, operands))
+        self.call(self.plain_calls[-1].symbol, I32, 0, *fields)
 
     def _declared(self, function: str, result: str, operands: Sequence[Value]) -> str:
         self.declarations[function] = f"declare {result} @{function}({', '.join(v.type for v in operands)})"

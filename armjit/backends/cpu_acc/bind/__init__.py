@@ -1,0 +1,1 @@
+"""The bind stage. `stage` explains it."""

@@ -1,0 +1,48 @@
+"""Brings layers to the types that their plain kernels take."""
+
+from armjit.backends.cpu_acc.decompose.parts import Parts
+from armjit.graph import Layer, Tensor
+from armjit.layers.arithmetic import Comparison, Select
+from armjit.layers.counting import OneHot, Range
+from armjit.layers.elements import GatherElements
+from armjit.layers.operation import Operation
+from armjit.tensors import DataType, TensorInfo
+
+_WIDE_INDICES = TensorInfo(None, DataType.Signed64)
+
+
+def _is_narrow(tensor: Tensor) -> bool:
+    return tensor.info.quantization is not None or tensor.info.data_type is DataType.Float16
+
+
+def has_narrow_values(layer: Layer) -> bool:
+    return any(map(_is_narrow, (*layer.inputs, *layer.outputs)))
+
+
+def on_real_values(parts: Parts, operation: Operation, *inputs: Tensor) -> list[Tensor]:
+    """In float32, as the reference does it."""
+    outputs = [TensorInfo(y.shape) if _is_narrow(y) else y.info for y in parts.layer.outputs]
+    return parts.add_all(operation, list(map(parts.real, inputs)), outputs)
+
+
+def requantizes(layer: Layer) -> bool:
+    x, y = layer.inputs[0].info, layer.outputs[0].info
+    return (x.data_type, x.quantization) != (y.data_type, y.quantization)
+
+
+def gather_elements(parts: Parts, operation: GatherElements, x: Tensor, indices: Tensor) -> Tensor:
+    """In the data's own quantization."""
+    return parts.add(operation, x, indices, like=x.info)
+
+
+def one_hot(parts: Parts, operation: OneHot, indices: Tensor, on: Tensor, off: Tensor) -> Tensor:
+    shape = indices.info.dims
+    axis = operation.axis % (len(shape) + 1)
+    classes = parts.reshape(
+        parts.add(Range(0, operation.depth), like=_WIDE_INDICES),
+        (operation.depth, *[1] * (len(shape) - axis)),
+    )
+    indices = parts.reshape(parts.convert(indices, _WIDE_INDICES), (*shape[:axis], 1, *shape[axis:]))
+    return parts.add(
+        Select(), parts.add(Comparison("Equal"), indices, classes), parts.real(on), parts.real(off)
+    )

@@ -1,0 +1,29 @@
+"""Layers that only decompositions add."""
+
+from collections.abc import Sequence
+
+from armjit.layers.normalization import LayerNormalization
+from armjit.layers.operation import Element, Infos
+from armjit.layers.resampling import Resample
+from armjit.layers.symbolic import Traced
+from armjit.tensors import DataType, Dims, Shape
+
+
+class ExactLayerNormalization(LayerNormalization, abstract=True, type_name="LayerNormalization"):
+    """Of floats that are quantized afterwards, and so need the reference's last bits."""
+
+
+class ResampleTaps(Traced, abstract=True, type_name="Resample"):
+    """`Resample.taps` for one axis with symbolic extents: indices and weights, with a row for each tap."""
+
+    arity = (0, 0)
+    resample: Resample
+    old: int
+    new: int
+    scale: float
+
+    def elements(self, inputs: Infos) -> list[Element]:
+        return [(DataType.Signed32, None), (DataType.Float32, None)]
+
+    def shapes(self, *inputs: Dims) -> Sequence[Shape]:
+        return [({"NearestNeighbor": 1, "Bilinear": 2, "Bicubic": 4}[self.resample.method], self.new)] * 2
