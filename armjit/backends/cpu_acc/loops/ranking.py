@@ -17,7 +17,8 @@ def is_better(keys: Array, i: int, j: int, largest: int) -> bool:
 
 def _sift_down(heap: Array, size: int, at: int, keys: Array, largest: int, best_on_top: int) -> None:
     index, wanted = heap[at], best_on_top != 0
-    while (child := 2 * at + 1) < size:
+    while 2 * at + 1 < size:
+        child = 2 * at + 1
         if child + 1 < size and is_better(keys, heap[child + 1], heap[child], largest) == wanted:
             child += 1
         if is_better(keys, heap[child], index, largest) != wanted:
