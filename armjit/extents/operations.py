@@ -15,6 +15,7 @@ NAMES = (
     *("float", "int", "add", "subtract", "multiply", "divide", "floor", "ceil", "sqrt"),
 )
 LARGEST = 2**63 - 1
+EXACT_IN_FLOAT32 = 2**24
 _NEARLY_LARGEST = 9.2e18
 
 

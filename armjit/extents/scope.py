@@ -20,11 +20,12 @@ from armjit.extents.extent import (
     is_never_negative,
     maximum,
     minimum,
+    ordered,
     parts_first,
     typical,
     without,
 )
-from armjit.extents.operations import FLOOR_DIVIDE, MAXIMUM, MINIMUM, calculate
+from armjit.extents.operations import EXACT_IN_FLOAT32, FLOOR_DIVIDE, MAXIMUM, MINIMUM, calculate
 
 LONGEST = 2**62
 """No array has a longer axis, so a slice that ends at the largest integer ends with its axis."""
@@ -238,6 +239,11 @@ def applied(operation: int, a: int, b: int = 0) -> int:
         return a // b
     if operation in (MINIMUM, MAXIMUM):
         return (minimum if operation == MINIMUM else maximum)(a, b)
+    if extent.operation == operations.TO_REAL and operation in (operations.FLOOR, operations.CEIL):
+        return extent
+    if extent.operation == operations.TO_REAL and operation == operations.TO_INTEGER:
+        if ordered(-EXACT_IN_FLOAT32, extent.operands[0], EXACT_IN_FLOAT32):
+            return extent.operands[0]
     return extent.scope.atom(operation, a, b)
 
 

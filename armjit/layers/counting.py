@@ -7,8 +7,8 @@ from typing import ClassVar
 import numpy as np
 
 from armjit.extents import Extent, is_symbolic, maximum
-from armjit.extents.operations import CEIL
-from armjit.extents.real import as_real, pinned, real_result, truncated
+from armjit.extents.operations import CEIL, FLOOR
+from armjit.extents.real import Real, as_real, pinned, real_result, truncated
 from armjit.layers.operation import (
     Element,
     Infos,
@@ -20,6 +20,10 @@ from armjit.layers.operation import (
     require_same_kind,
 )
 from armjit.tensors import Array, DataType, Dims, Shape
+
+
+def _is_whole(number: float) -> bool:
+    return not is_symbolic(number) and number == int(number)
 
 
 class Range(Operation):
@@ -50,6 +54,9 @@ class Range(Operation):
         first, last, step = self.start, self.limit, self.delta
         if isinstance(first, int | Extent) and isinstance(last, int | Extent) and isinstance(step, int):
             return maximum(-((first - last) // step), 0)
+        if isinstance(last, Real) and self.count_type == "Float64" and _is_whole(first) and _is_whole(step):
+            end = truncated(real_result(CEIL if step > 0 else FLOOR, last))
+            return maximum(-((int(first) - end) // int(step)), 0)
         if is_symbolic((first, last)) and self.count_type == "Float32":
             return maximum(truncated(real_result(CEIL, (as_real(last) - as_real(first)) / step)), 0)
         with np.errstate(all="ignore"):

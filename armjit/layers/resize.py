@@ -1,5 +1,6 @@
 """Resampling."""
 
+from armjit.extents.operations import EXACT_IN_FLOAT32
 import math
 from collections.abc import Sequence
 from typing import Any, ClassVar, cast
@@ -32,7 +33,6 @@ COORDINATES = (
 )
 ROUNDINGS = ("Floor", "Ceil", "HalfUp", "HalfDown", "CeilIfShrinking")
 ARITHMETICS = ("Exact", "OnnxRuntime", "LiteRT", "LiteRTFixedPoint")
-_EXACT_IN_FLOAT32 = 2**24
 NEARLY_HALF = 1e-6
 """ONNX Runtime takes a place that is this close to a half for a tie."""
 
@@ -75,7 +75,7 @@ def target(old: int, n: Any, is_size: bool) -> tuple[int, float]:
         return int(n), n / old if old else 1.0
     if isinstance(n, Real):
         return truncated(as_real(old) * n), cast("float", n) if differs(n.bits, to_bits(1)) else 1.0
-    if isinstance(old, Extent) and n == int(n) and ordered(old * int(n), _EXACT_IN_FLOAT32):
+    if isinstance(old, Extent) and n == int(n) and ordered(old * int(n), EXACT_IN_FLOAT32):
         return old * int(n), n
     # In float32, as ONNX Runtime multiplies: 10 * 0.7 is then 7.
     return truncated(as_real(old) * np.float32(n)), n
