@@ -4,7 +4,8 @@
 
 Each kernel call gets a line: the kernel's name, a digest of its code, its tiles, and its arguments in the
 order in which the code first uses them. Neither depends on the arguments' names or places in the table. A
-constant appears as a digest of its bytes, and a place in the arena as its offset within its block.
+constant appears as a digest of its bytes, and a place in the arena as its offset, or as 0 where the binder
+writes it.
 """
 
 import argparse
@@ -50,8 +51,12 @@ def normalized(llvm_ir):
 def calls(workload):
     """A line for each of a CpuAcc workload's kernels."""
     _, (words, relocations, *constants) = workload.save()
-    regions = ["block{:+}" for _ in workload.blocks] + [f"{digest(c.tobytes())}{{:+}}" for c in constants]
+    regions = ["arena{:+}" for _ in workload._executable.regions]
+    regions += [f"{digest(c.tobytes())}{{:+}}" for c in constants]
     regions = ["table"] + ["code"] * len(workload.kernels) + regions
+    if workload._latest:  # as the binder has left it, but without addresses
+        bound = workload._latest.table
+        words = np.where((words == 0) & (abs(bound) < 2**32), bound, words)
     texts = {word: regions[region].format(words[word]) for word, region in relocations}
     patches = words[words[1] // 8 :][: words[2] * abi.PATCH_WORDS].reshape(-1, abi.PATCH_WORDS)
     texts |= {place // 8: f"caller{array}{offset:+}" for place, array, offset in patches}
@@ -59,8 +64,8 @@ def calls(workload):
     for kernel in workload.kernels:
         code, used = normalized(kernel.llvm_ir())
         start = words[entry + 1] // 8
-        entry += kernel.entries * abi.ENTRY_WORDS
-        tiles, shared = words[entry - 2 : entry]
+        tiles, shared = words[entry + 2 : entry + 4]
+        entry += len(abi.ENTRY_FIELDS)
         arguments = " ".join(texts.get(start + word, str(words[start + word])) for word in used)
         yield f"{kernel.name} {code} {tiles} {'shared' if shared else 'serial'} tile(s): {arguments}"
 

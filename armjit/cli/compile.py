@@ -1,5 +1,6 @@
 """Compile a model into the cache, so that its next start is quick, and save it as an .armjit file.
 
+A model with unknown extents is compiled for all sizes. --shape or an input shows it one that it takes.
 The file holds the network and no machine code, so it opens on any machine.
 
 examples:
@@ -15,6 +16,7 @@ from armjit.cli.feed import Feed
 from armjit.cli.report import Report
 from armjit.display.text import duration
 from armjit.errors import InvalidArgumentError
+from armjit.runtime.model import plan_ahead
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -33,17 +35,20 @@ def execute(arguments: Namespace) -> Report:
     options.check_target(arguments.output, arguments.model, *(feed.files if feed else ()))
     if feed:
         feed.run()
-    seconds, planned = time.perf_counter() - start, bool(model.workloads) or not model.placement
+    plans = plan_ahead(model, feed.arrays if feed else None) or int(bool(model.workloads))
+    seconds, planned = time.perf_counter() - start, bool(plans) or not model.placement
     lines = [
         f"Compiled {len(model.placement)} layer(s) in {duration(seconds)}."
+        + f" {plans} plans serve the likely sizes." * (plans > 1)
         if planned
-        else "The model has unknown extents: give their --shape to compile its kernels now."
+        else "The model takes none of the usual sizes: give a --shape to compile its kernels now."
     ]
     if arguments.output is not None:
         model.save(arguments.output)
         lines.append(f"Saved {arguments.output}.")
     data = {
         "compiled": planned,
+        "plans": plans,
         "layers": len(model.placement),
         "seconds": seconds,
         "output": arguments.output,

@@ -75,7 +75,9 @@ class Feed:
         for name, shape in sorted(self._arguments.shape, key=lambda pair: pair[0] is not None):
             ports = free if name is None else [self._port(name, "--shape")]
             if not (fitting := [port for port in ports if port.info.admits(shape)]):
-                admitted = ", ".join(f"{port.name!r} takes {port.info}" for port in ports)
+                admitted = ", ".join(
+                    f"{port.name!r} takes {port.describe(port.info.shape)}" for port in ports
+                )
                 raise InvalidArgumentError(f"--shape {list(shape)} does not fit: {admitted}")
             shapes |= {port.name: shape for port in fitting}
         return shapes

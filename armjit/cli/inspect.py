@@ -93,6 +93,7 @@ def _record(port: Port) -> dict[str, Any]:
         "name": port.name,
         "shape": port.shape,
         "admitted_shape": port.info.shape,
+        "extent_names": port.extent_names,
         "dtype": port.dtype.name,
         "quantization": steps
         and {"scales": steps.scales, "zero_points": steps.zero_points, "axis": steps.axis},

@@ -1,6 +1,5 @@
 """Resampling."""
 
-from armjit.extents.operations import EXACT_IN_FLOAT32
 import math
 from collections.abc import Sequence
 from typing import Any, ClassVar, cast
@@ -8,6 +7,7 @@ from typing import Any, ClassVar, cast
 import numpy as np
 
 from armjit.extents import Extent, differs, is_symbolic, ordered
+from armjit.extents.operations import EXACT_IN_FLOAT32
 from armjit.extents.real import Real, as_real, to_bits, truncated
 from armjit.layers.operation import (
     Infos,

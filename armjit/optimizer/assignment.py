@@ -8,13 +8,17 @@ from armjit.backends.interface import Backend
 from armjit.backends.registry import BackendSet, listed
 from armjit.errors import OptimizationError
 from armjit.graph import Layer, Network, Tensor
+from armjit.graph.control import If, While
 from armjit.layers.boundary import Constant, Sink, Source
+from armjit.layers.searching import NonMaxSuppression, NonZero
 from armjit.layers.symbolic import Traced
 from armjit.optimizer.dependence import Dependence
 from armjit.optimizer.widening import Widener
 
 _ON_CPU_REF_AS_LAST_RESORT = ("MemCopy", "Permute")
 _ERRORS_SHOWN = 10
+_TRACED_LATER = (If, While, NonZero, NonMaxSuppression)
+"""Tracing turns these into layers for a backend that takes extents."""
 
 
 class _Choice(NamedTuple):
@@ -109,6 +113,8 @@ class Assignment:
             return None  # no workload will have it
         if isinstance(operation, Traced) and not backend.takes_extents:
             return "it takes no symbolic extents"
+        if self._provisional and backend.takes_extents and type(operation) in _TRACED_LATER:
+            return None
         if backend.id != "CpuRef" and not self._provisional:
             if not all(tensor.info.is_static for tensor in (*layer.inputs, *layer.outputs)):
                 return "its shapes depend on the data"

@@ -3,8 +3,10 @@
 The readers and the optimizer are imported only for the latter.
 """
 
+import gc
 from typing import TYPE_CHECKING
 
+from armjit.backends.interface import Workload
 from armjit.cache.twins import twin_of
 from armjit.optimizer.options import Options
 from armjit.runtime.conditions import Request
@@ -13,12 +15,20 @@ from armjit.runtime.plan_store import PlanStore
 from armjit.runtime.signature import Port, Signature
 from armjit.sources import Source
 from armjit.system.locks import uninterrupted
-from armjit.tensors import TensorInfo
+from armjit.system.platform import return_free_memory
+from armjit.tensors import Array, TensorInfo
 
 if TYPE_CHECKING:
     from armjit.graph import Network
     from armjit.optimizer.optimize import OptimizedNetwork
     from armjit.runtime.planner import Planner
+
+
+_SMALL_BYTES, _SMALL_VARYING_BYTES = 1 << 20, 8 << 20
+"""A smaller model keeps its network. One whose shapes vary is likelier to need it again."""
+_LARGE_BYTES = 32 << 20
+_MANY_PLANS = 4
+"""A model that needs so many will need more, so it keeps its network too."""
 
 
 class Compiler:
@@ -28,7 +38,9 @@ class Compiler:
         self._network = None if isinstance(origin, Source) else origin
         self._planner: Planner | None = None
         self._store: PlanStore | None = None
-        self._is_described = False
+        self._is_described, self._plans_made = False, 0
+        self.keeps_network = False
+        """Whether more plans are known to come."""
         # Nothing tells when a user's rewrite has changed.
         may_cache = options.cache and not options.passes
         if self._source and may_cache and all(backend.fingerprint() for backend in self.backends.preferred):
@@ -50,7 +62,7 @@ class Compiler:
 
         with self.backends.lock:
             if self._planner is None:
-                self._planner = Planner(self.network, self.options, self.backends)
+                self._planner = Planner(self.network, self.options, self.backends, self._store)
             return self._planner
 
     def first_request(self) -> Request | None:
@@ -64,13 +76,29 @@ class Compiler:
         return Request(tuple([info.dims for info in declared]))
 
     def plan(self, request: Request) -> Plan:
-        if not (plan := self._store and self._store.load_plan(request)):
-            plan = self.planner.plan(request)
+        if not (plan := self._store and self._store.load_plan(request, self._restore_control)):
+            plan, self._plans_made = self.planner.plan(request), self._plans_made + 1
             if self._store:
                 self._store.save_plan(plan)
-                if self._source and not self._source.file.in_memory and self.signature.is_static:
-                    self._network = self._planner = None  # the plan has the weights, and no other is needed
+            self._let_go()
         return plan
+
+    def _let_go(self) -> None:
+        """The plan has the weights, packed. The file is read again if it comes to another plan."""
+        if not self._source or self.keeps_network or self._plans_made >= _MANY_PLANS:
+            return
+        size = sum(file.size for file in (self._source.file, *self._source.external_files.values()))
+        if size >= (_SMALL_BYTES if self.signature.is_static else _SMALL_VARYING_BYTES):
+            self._network = self._planner = None
+        if size >= _LARGE_BYTES:
+            gc.collect()  # layers and tensors refer to each other
+            return_free_memory()
+
+    def _restore_control(self, data: Array) -> Workload:
+        with uninterrupted():
+            from armjit.runtime.planner import ControlLoader
+
+        return ControlLoader(self.options, self.backends, self._store, depth=1).restore(data)
 
     def optimized(self, request: Request | None) -> "OptimizedNetwork":
         with self.backends.lock:
@@ -113,4 +141,5 @@ def _port(network: "Network", name: str, info: TensorInfo) -> Port:
     declared = network.declared_shapes.get(name)
     if declared is None or info.is_static:
         return Port(name, info.shape, info)
-    return Port(name, tuple([n if isinstance(n, int) and n >= 0 else None for n in declared]), info)
+    shape = tuple([n if isinstance(n, int) and n >= 0 else None for n in declared])
+    return Port(name, shape, info).named([n if isinstance(n, str) else None for n in declared])

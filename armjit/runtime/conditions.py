@@ -35,13 +35,17 @@ class Conditions(NamedTuple):
     instructions: Sequence[Sequence[int]] = ()
     guards: Sequence[tuple[int, str]] = ()
     """The register that must not be negative, and its expression."""
+    results: Sequence[Sequence[int]] = ()
+    """The registers of any shapes that were asked for."""
 
     @staticmethod
     def exactly(request: Request) -> "Conditions":
         return Conditions([list(shape) for shape in request.shapes], _listed(request), request.cautious)
 
     @staticmethod
-    def of_scope(scope: Scope, shapes: Sequence[Dims], cautious: bool) -> "Conditions":
+    def of_scope(
+        scope: Scope, shapes: Sequence[Dims], cautious: bool, results: Sequence[Dims] = ()
+    ) -> "Conditions":
         """`shapes` are those of the traced network's inputs."""
         assembler = Assembler([])
         for symbol in scope.origins:
@@ -50,7 +54,10 @@ class Conditions(NamedTuple):
         guards = [(assembler.register(margin), repr(margin)) for margin in margins]
         symbols = [(assembler.register(symbol), *origin) for symbol, origin in scope.origins.items()]
         pattern = [[None if isinstance(n, Extent) else n for n in shape] for shape in shapes]
-        return Conditions(pattern, None, cautious, assembler.words, symbols, assembler.segments[0], guards)
+        registers = [list(map(assembler.register, shape)) for shape in results]
+        return Conditions(
+            pattern, None, cautious, assembler.words, symbols, assembler.segments[0], guards, registers
+        )
 
     def objection(self, request: Request) -> str | None:
         """Why the plan does not serve this call, or None if it does."""
@@ -63,16 +70,24 @@ class Conditions(NamedTuple):
                 return f"it takes the shape {tuple(pattern)}, not {shape}"
         if self.values is not None:
             return None if self.values == _listed(request) else "it has other values of the inputs built in"
+        given = dict(request.values)
+        if missing := [number for _, number, _, dtype in self.symbols if dtype and number not in given]:
+            return f"it needs the values of input {missing[0]} before the run"
+        words = self._evaluate(request)
+        return next((f"it needs {text} >= 0" for register, text in self.guards if words[register] < 0), None)
+
+    def result_shapes(self, request: Request) -> list[Dims]:
+        words = self._evaluate(request)
+        return [tuple([words[register] for register in shape]) for shape in self.results]
+
+    def _evaluate(self, request: Request) -> list[int]:
         words, values = list(self.words), dict(request.values)
         for register, number, position, dtype in self.symbols:
-            if not dtype:
-                words[register] = request.shapes[number][position]
-            elif number in values:
-                words[register] = int(np.frombuffer(values[number], dtype)[position])
-            else:
-                return f"it needs the values of input {number} before the run"
+            words[register] = int(
+                np.frombuffer(values[number], dtype)[position] if dtype else request.shapes[number][position]
+            )
         evaluate(self.instructions, words)
-        return next((f"it needs {text} >= 0" for register, text in self.guards if words[register] < 0), None)
+        return words
 
 
 def _listed(request: Request) -> list[list[int | str]]:

@@ -28,12 +28,13 @@ if TYPE_CHECKING:
     from armjit.graph import Layer, Network, Tensor, storage
     from armjit.optimizer import optimize
     from armjit.optimizer.optimize import OptimizedNetwork
-    from armjit.runtime import probe, profile
+    from armjit.runtime import probe, profile, size_classes
     from armjit.runtime.profile import Profile
 else:  # a model that starts from the cache needs none of these
     graph, storage = LateModule("armjit.graph"), LateModule("armjit.graph.storage")
     optimize = LateModule("armjit.optimizer.optimize")
     probe, profile = LateModule("armjit.runtime.probe"), LateModule("armjit.runtime.profile")
+    size_classes = LateModule("armjit.runtime.size_classes")
 
 Shortcut: TypeAlias = tuple[Sequence[tuple[Any, Any, Any]], Run]
 """The key, shape and type of each input in the last call, and what runs such inputs.
@@ -325,6 +326,13 @@ def compile(
     return Model(
         optimize.checked_copy(source) if isinstance(source, graph.Network) else Source(source), chosen
     )
+
+
+def plan_ahead(model: Model, example: Mapping[str, Any] | None) -> int:
+    """Make the plans for all likely sizes, which the cache then holds, and tell their number."""
+    model._compiler.keeps_network = True
+    arrays = None if example is None else model._arrays(example)
+    return len(size_classes.plan_ahead(model._selector, model.inputs, arrays))
 
 
 def _unpickle(data: bytes, options: dict[str, Any]) -> Model:

@@ -1,15 +1,16 @@
 """A model's signature and plans in the cache folder. No record is pickled: they are JSON and arrays."""
 
+import copy
 import hashlib
 import json
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from armjit.backends.handles import LEGACY, HostMemory
-from armjit.backends.interface import Placement
+from armjit.backends.interface import Placement, Workload
 from armjit.backends.registry import BackendSet
 from armjit.cache import entries, twins
 from armjit.errors import ArmjitError
@@ -25,6 +26,8 @@ from armjit.tensors import Array, DataType, Quantization, TensorInfo
 _PACKED_BYTES = 4096  # smaller arrays lie in the plan's own entry
 _LATER_PLAN_BYTES = 4 << 20  # the most that a further static plan may spend on writing
 _INDEXED_PLANS = 64
+NESTED = "nested networks"
+"""The record of a workload that the runtime restores itself."""
 
 
 class PlanStore:
@@ -61,14 +64,20 @@ class PlanStore:
     def save_signature(self, signature: Signature) -> None:
         self._external = self._digests(self._source.external_files)
         record = signature._asdict() | {
-            "inputs": [[port.name, port.shape, _info_record(port.info)] for port in signature.inputs],
-            "outputs": [[port.name, port.shape, _info_record(port.info)] for port in signature.outputs],
+            "inputs": list(map(_port_record, signature.inputs)),
+            "outputs": list(map(_port_record, signature.outputs)),
             "variables": list(signature.variables),
             "external": self._external,
         }
         self._save("models", self._key, record, list(signature.variables.values()))
 
-    def load_plan(self, request: Request) -> Plan | None:
+    def nested(self, network: bytes) -> "PlanStore":
+        """For the plans of a network inside the model, as it is saved. They share the model's packs."""
+        store = copy.copy(self)
+        store._key, store._has_plan = self._key + hashlib.sha256(network).hexdigest(), False
+        return store
+
+    def load_plan(self, request: Request, restore_nested: Callable[[Array], Workload]) -> Plan | None:
         known = (Conditions.exactly(request), *self._load_index())
         conditions = next((each for each in known[1:] if each.objection(request) is None), known[0])
         if (entry := self._load("plans", self._plan_key(conditions))) is None:
@@ -78,13 +87,16 @@ class PlanStore:
             tasks = [
                 Task(
                     backend,
-                    self._backends[backend].restore(saved, arrays[start:end]),
+                    restore_nested(arrays[start])
+                    if saved == NESTED
+                    else self._backends[backend].restore(saved, arrays[start:end]),
                     inputs,
                     [Slot(number, _info(*info), LEGACY) for number, info in outputs],
                 )
                 for backend, saved, start, end, inputs, outputs in record["tasks"]
             ]
-        except LookupError:
+        except LookupError as error:
+            log.debug("the cached plan is of no use: %s", error)
             return None
         constants = dict(zip(record["constants"], arrays, strict=False))
         wiring = Wiring(record["input_count"], constants, tasks, [Result(*r) for r in record["results"]])
@@ -169,7 +181,8 @@ class PlanStore:
         for part in parts:
             digest.update(part)
         entries.store("weights", pack := digest.hexdigest(), parts)
-        self._written = {key: known for key, known in self._written.items() if known[0]() is not None}
+        for key in [key for key, known in self._written.items() if known[0]() is None]:
+            del self._written[key]
         for array, offset in zip(arrays, offsets, strict=False):
             owner = array.base if isinstance(array.base, np.ndarray) else array
             self._written[_identity(array)] = weakref.ref(owner), pack, offset
@@ -204,5 +217,9 @@ def _info(shape: Any, data_type: str, quantization: Any) -> TensorInfo:
     return TensorInfo(shape, DataType[data_type], quantization and Quantization(*quantization))
 
 
-def _port(name: str, shape: Any, info: Any) -> Port:
-    return Port(name, None if shape is None else tuple(shape), _info(*info))
+def _port_record(port: Port) -> list[Any]:
+    return [port.name, port.shape, _info_record(port.info), port.extent_names]
+
+
+def _port(name: str, shape: Any, info: Any, extent_names: Any) -> Port:
+    return Port(name, None if shape is None else tuple(shape), _info(*info)).named(extent_names)

@@ -3,16 +3,19 @@
 import dataclasses
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from armjit.backends.interface import Placement, Workload
 from armjit.backends.registry import BackendSet
+from armjit.backends.subgraph import extract
 from armjit.errors import ArmjitError, LayerValidationError
 from armjit.extents import UnknownExtentError
 from armjit.extents.scope import Scope
-from armjit.graph import Layer, Network, Tensor
+from armjit.graph import Layer, Network, Tensor, storage
 from armjit.graph.control import Control, If, PreCompiled, While
+from armjit.graph.tracing.erasing import erase_extents
 from armjit.optimizer.dependence import Dependence
 from armjit.optimizer.optimize import OptimizedNetwork, Optimizer
 from armjit.optimizer.options import Options
@@ -20,17 +23,25 @@ from armjit.runtime.conditions import Conditions, Request
 from armjit.runtime.loading import Loader, is_nested
 from armjit.runtime.placement import computing_layers, fallback_warning, placement_of
 from armjit.runtime.plan import Plan
+from armjit.runtime.plan_store import NESTED, PlanStore
 from armjit.runtime.selection import PlanSelector, log
 from armjit.tensors import Array, Dims
 
 
 class Planner:
-    def __init__(self, network: Network, options: Options, backends: BackendSet, depth: int = 0) -> None:
-        self._options, self._backends, self._depth = options, backends, depth
+    def __init__(
+        self,
+        network: Network,
+        options: Options,
+        backends: BackendSet,
+        store: PlanStore | None = None,
+        depth: int = 0,
+    ) -> None:
+        """The plans of nested networks go into `store`."""
+        self._backends, self._depth = backends, depth
         self.optimizer = Optimizer(network, options, backends, depth)
-        self._nested: weakref.WeakValueDictionary[tuple[object, ...], NestedNetwork] = (
-            weakref.WeakValueDictionary()
-        )
+        controls = ControlLoader(options, backends, store, depth + 1)
+        self._load_control, self.restore_control = controls.load, controls.restore
 
     def selector(self) -> PlanSelector:
         return PlanSelector(self.optimizer.shape_inputs, self.plan, self._backends)
@@ -108,12 +119,24 @@ class Planner:
         for layer in computing_layers(optimized):
             if layer not in folding and not _only_wraps(layer):
                 found += placement_of(optimized, [layer])
-            if is_nested(layer) or isinstance(layer.operation, If):
+            if is_nested(layer) or isinstance(layer.operation, If | While):
                 for nested in self._load_control(layer).networks.values():
                     found += nested.planner.expected_placement()
         return found
 
-    def _load_control(self, layer: Layer) -> "ControlWorkload":
+
+class ControlLoader:
+    """Makes the workloads of the If and While layers that no backend has compiled, and of deferred parts."""
+
+    def __init__(self, options: Options, backends: BackendSet, store: PlanStore | None, depth: int) -> None:
+        self._options, self._backends, self._store, self._depth = options, backends, store, depth
+        self._nested = weakref.WeakValueDictionary[tuple[object, ...], NestedNetwork]()
+
+    def restore(self, data: Array) -> "ControlWorkload":
+        layers = storage.loads(data.data, "a cached plan").layers
+        return self.load(next(layer for layer in layers if isinstance(layer.operation, Control)))
+
+    def load(self, layer: Layer) -> "ControlWorkload":
         operation = layer.operation
         assert isinstance(operation, Control)
         arguments = layer.inputs[1:] if isinstance(operation, If) else layer.inputs
@@ -124,21 +147,35 @@ class Planner:
             if isinstance(network := getattr(operation, field.name), Network):
                 key = (id(network), *[(i, id(tensor.value)) for i, tensor in constants.items()])
                 if (nested := self._nested.get(key)) is None:
-                    planner = Planner(
-                        _bound(network, constants), self._options, self._backends, self._depth + 1
-                    )
-                    nested = self._nested[key] = NestedNetwork(
-                        planner, (network, [t.value for t in constants.values()])
-                    )
+                    identity = network, [tensor.value for tensor in constants.values()]
+                    nested = self._nested[key] = self._nest(_bound(network, constants), identity)
                 networks[network] = nested
         return ControlWorkload(layer, networks)
 
+    def _nest(self, network: Network, identity: object) -> "NestedNetwork":
+        store = self._store and self._store.nested(storage.dumps(network))
+        planner = Planner(network, self._options, self._backends, store, self._depth)
 
+        def plan(request: Request) -> Plan:
+            if not (store and (found := store.load_plan(request, planner.restore_control))):
+                found = planner.plan(request)
+                if store:
+                    store.save_plan(found)
+            return found
+
+        return NestedNetwork(
+            planner, PlanSelector(planner.optimizer.shape_inputs, plan, self._backends), identity
+        )
+
+
+@dataclasses.dataclass
 class NestedNetwork:
-    """It outlives a plan as long as another has it. It holds the objects whose ids it is found by."""
+    """It outlives a plan as long as another has it."""
 
-    def __init__(self, planner: Planner, identity: object) -> None:
-        self.planner, self.selector, self._identity = planner, planner.selector(), identity
+    planner: Planner
+    selector: PlanSelector
+    identity: object
+    """The objects whose ids it is found by."""
 
 
 class ControlWorkload(Workload):
@@ -164,6 +201,12 @@ class ControlWorkload(Workload):
         for output, result in zip(outputs, results, strict=True):
             output[...] = result
         return list(outputs)
+
+    def save(self) -> tuple[Any, list[Array]]:
+        """The layer itself. Its networks' plans are entries of their own."""
+        network = extract([self.layer]).network
+        erase_extents(network)
+        return NESTED, [np.frombuffer(storage.dumps(network), np.uint8)]
 
     def _run_nested(self, network: Network, inputs: Sequence[Array]) -> list[Array]:
         return self.networks[network].selector.run(inputs)

@@ -1,6 +1,5 @@
 """Find the plan for a call's shapes, and for the values that shapes or branches depend on."""
 
-import contextlib
 import logging
 import os
 import sys
@@ -76,8 +75,10 @@ class PlanSelector:
         """`action` with the plan for these inputs and, if that misses on the data, with the cautious one."""
         request = self.request(inputs)
         for each in (request, request._replace(cautious=True)):
-            with contextlib.suppress(PlanMissed):
+            try:
                 return action(self.select(each), each)
+            except PlanMissed:
+                log.debug("the plan has missed: something that it assumed of the data does not hold")
         raise LimitError(f"inputs of shapes {request.shapes} lead to an extent that overflows")
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:

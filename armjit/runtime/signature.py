@@ -1,7 +1,7 @@
 """A model's inputs and outputs, and the checks that a caller's arrays pass."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -12,15 +12,33 @@ from armjit.system.limits import limits
 from armjit.tensors import Array, Quantization, Shape, TensorInfo
 
 
-class Port(NamedTuple):
-    """An input or an output. `shape` is what the file declares, and `info` what the model admits."""
-
+class _PortFields(NamedTuple):
     name: str
     shape: Shape
     info: TensorInfo
 
+
+class Port(_PortFields):
+    """An input or an output. `shape` is what the file declares, and `info` what the model admits."""
+
+    extent_names: tuple[str | None, ...] = ()
+    """What the file calls each extent, if it names any."""
+
+    def named(self, extent_names: Sequence[str | None]) -> Self:
+        self.extent_names = tuple(extent_names) if any(extent_names) else ()
+        return self
+
     def __repr__(self) -> str:
-        return f"<{self.name!r} {TensorInfo(self.shape, self.info.data_type)}>"
+        return f"<{self.name!r} {self.describe(self.shape)}>"
+
+    def describe(self, shape: Shape) -> str:
+        """Its type and this shape, with the file's names for the extents that are open."""
+        if shape is None or len(shape) != len(self.extent_names):
+            return str(TensorInfo(shape, self.info.data_type))
+        extents = (
+            name or "?" if n is None else str(n) for n, name in zip(shape, self.extent_names, strict=True)
+        )
+        return f"{self.info.data_type}[{','.join(extents)}]"
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -89,9 +107,8 @@ def as_input(value: Any, port: Port) -> Array:
         raise DataTypeError(f"the input {port.name!r} takes {port.dtype}, not {array.dtype}; {advice}")
     if not port.info.admits(array.shape):
         advice = "; add a batch axis with x[None]" if port.info.admits((1, *array.shape)) else ""
-        raise InvalidArgumentError(
-            f"the input {port.name!r} takes shape {port.info.shape}, not {array.shape}{advice}"
-        )
+        wanted = port.describe(port.info.shape) if port.extent_names else f"shape {port.info.shape}"
+        raise InvalidArgumentError(f"the input {port.name!r} takes {wanted}, not {array.shape}{advice}")
     if array.dtype == port.dtype and is_plain(array):
         return array
     if array.nbytes > limits.tensor_bytes:  # a broadcast array can be huge at no cost

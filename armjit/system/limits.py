@@ -17,7 +17,7 @@ class Limits:
     nesting: int = 32
     loop_turns: int = 1_000_000
     plans: int = 32
-    """How many sets of input shapes a model stays compiled for."""
+    """How many plans a model keeps. Each serves all shapes that pass its guards."""
     cache_bytes: int = 4 << 30
     """The size of the cache folder; 0 stops all writing to it."""
 

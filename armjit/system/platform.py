@@ -161,6 +161,12 @@ def prefer_huge_pages(pages: memoryview) -> None:
             pages.obj.madvise(mmap.MADV_HUGEPAGE)
 
 
+def return_free_memory() -> None:
+    """glibc keeps what has been freed in the middle of its heap, unless it is asked."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(ctypes.c_size_t(0))
+
+
 def make_executable(address: int, size: int) -> None:
     """From now on these pages can be run and read, but not written."""
     _protect(address, size, posix=0x5, windows=0x20)

@@ -19,7 +19,7 @@ _NAME_WIDTH = 56
 
 def ports_table(model: Model) -> Table:
     rows = [
-        (role, port.name, port.info, _quantization(port.quantization))
+        (role, port.name, port.describe(port.info.shape or port.shape), _quantization(port.quantization))
         for role, ports in (("input", model.inputs), ("output", model.outputs))
         for port in ports
     ]

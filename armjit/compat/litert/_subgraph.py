@@ -8,9 +8,9 @@ import numpy as np
 import armjit
 from armjit.compat.litert._details import Details, tensor_details
 from armjit.compat.litert._errors import also, raising
+from armjit.compat.litert._shapes import OutputShapes
 from armjit.errors import DataTypeError, InvalidArgumentError
 from armjit.graph.layer import check_size
-from armjit.graph.specialize import specialize
 from armjit.readers.tflite.file import ModelFile, TensorRecord
 from armjit.readers.tflite.state import Handle, zero_of
 from armjit.readers.tflite.stateless import Slot, Stateless, to_stateless
@@ -54,7 +54,8 @@ class LoadedSubgraph:
         record = self._tensor(index)
         is_end = index in self.record.inputs or index in self.record.outputs
         if self._allocated and not self._has_inner_shapes and not is_end:
-            self._infer_shapes(self._convert(keep_all=True))
+            found = self._convert(keep_all=True)
+            self._infer_shapes(found, OutputShapes(found.network))
             self._has_inner_shapes = True
         return tensor_details(record, int(index), self._shapes.get(index, stored_shape(record)))
 
@@ -87,6 +88,7 @@ class LoadedSubgraph:
     def _load(self) -> tuple[Stateless, armjit.Model]:
         if self._loaded is None:
             found = self._convert(self._keep_all)
+            self._output_shapes = OutputShapes(found.network)
             ends = len(self.record.inputs), len(self.record.outputs)
             as_in_the_file = not (self._index or self._widened) and ends == (
                 len(found.inputs),
@@ -98,19 +100,18 @@ class LoadedSubgraph:
             )
         return self._loaded
 
-    def _infer_shapes(self, found: Stateless) -> None:
+    def _infer_shapes(self, found: Stateless, outputs: OutputShapes) -> None:
         shapes = {name: self._info(slot).dims for name, slot in found.inputs.items() if isinstance(slot, int)}
-        for layer in specialize(found.network, shapes).output_layers:
-            slot, info = found.outputs[layer.name], layer.inputs[0].info
-            if isinstance(slot, int) and info.is_static:
-                self._shapes[slot] = info.dims
+        for name, shape in outputs.infer(shapes).items():
+            if isinstance(slot := found.outputs[name], int):
+                self._shapes[slot] = shape
 
     def allocate(self) -> None:
         """As in LiteRT, it does nothing unless a shape has changed, and else resets the variable tensors."""
         if self._allocated:
             return
         with raising(RuntimeError):
-            self._infer_shapes(self._load()[0])
+            self._infer_shapes(self._load()[0], self._output_shapes)
             for index in (*self.record.inputs, *self.record.outputs):
                 info = self._info(index)
                 if index not in self._arrays or self._arrays[index].shape != info.shape:

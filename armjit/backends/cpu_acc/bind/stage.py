@@ -30,9 +30,11 @@ from armjit.backends.cpu_acc.native.arena import check_arena
 from armjit.backends.cpu_acc.native.executable import Executable, KernelRecord, OutputRecord
 from armjit.backends.cpu_acc.plan_memory import MemoryPlan
 from armjit.backends.cpu_acc.settings import Settings
+from armjit.cache.twins import shared
 from armjit.extents import Extent, data_symbols, less
 from armjit.extents.operations import MULTIPLY
 from armjit.system.locks import uninterrupted
+from armjit.tensors import Array
 
 _SHORT_RUN_CYCLES = 4_000_000
 """Up to here, whether threads help depends on how far apart the cores are, so the executor tries both."""
@@ -104,7 +106,7 @@ def bind(plan: MemoryPlan, settings: Settings) -> Executable:
     return Executable(
         words=np.array(table.words, np.int64),
         relocations=np.array(table.relocations, np.int64),
-        constants=[array for _, array in table.constants.values()],
+        constants=[_detached(array) for _, array in table.constants.values()],
         kernels=kernels,
         regions=regions.records,
         outputs=outputs,
@@ -115,6 +117,14 @@ def bind(plan: MemoryPlan, settings: Settings) -> Executable:
         has_program=program is not None,
         is_random=any(SEED in call.flattened[0] for call in calls),
     )
+
+
+def _detached(array: Array) -> Array:
+    """A constant that is a small part of a file's bytes is copied, so that it does not keep them all."""
+    owner: Any = array
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    return shared(array.copy()) if isinstance(owner, bytes) and len(owner) > 2 * array.nbytes else array
 
 
 def _add_entries(table: Table, calls: Sequence[Call[Any]], scratch: Sequence[tuple[Word, int]]) -> None:
