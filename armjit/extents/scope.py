@@ -239,11 +239,12 @@ def applied(operation: int, a: int, b: int = 0) -> int:
         return a // b
     if operation in (MINIMUM, MAXIMUM):
         return (minimum if operation == MINIMUM else maximum)(a, b)
-    if extent.operation == operations.TO_REAL and operation in (operations.FLOOR, operations.CEIL):
-        return extent
-    if extent.operation == operations.TO_REAL and operation == operations.TO_INTEGER:
-        if ordered(-EXACT_IN_FLOAT32, extent.operands[0], EXACT_IN_FLOAT32):
-            return extent.operands[0]
+    if extent.operation == operations.TO_REAL:
+        whole = extent.operands[0]
+        if operation in (operations.FLOOR, operations.CEIL):
+            return extent
+        if operation == operations.TO_INTEGER and ordered(-EXACT_IN_FLOAT32, whole, EXACT_IN_FLOAT32):
+            return whole
     return extent.scope.atom(operation, a, b)
 
 

@@ -83,7 +83,7 @@ def _extent(name: int | str, extents: Mapping[str, int]) -> int:
 
 
 def _other_values(request: Request, plan: Plan, ports: Sequence[Port]) -> Iterator[Request]:
-    """Each input of one element that the plan's guards read, with the numbers that they might compare it to."""
+    """Each input of one element that the plan's guards read, with numbers that they may compare it to."""
     read = {number for _, number, _, dtype in plan.conditions.symbols if dtype}
     for number, data in request.values:
         dtype = ports[number].dtype

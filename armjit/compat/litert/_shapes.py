@@ -21,16 +21,15 @@ class OutputShapes:
 
     def infer(self, shapes: dict[str, Dims]) -> dict[str, Dims]:
         """By name: those that do not depend on the data."""
-        inputs = {layer.name: layer.outputs[0].info for layer in self._network.input_layers}
-        if all(name in shapes or info.is_static for name, info in inputs.items()):
-            request = Request(
-                tuple([shapes[name] if name in shapes else info.dims for name, info in inputs.items()])
-            )
+        infos = {layer.name: layer.outputs[0].info for layer in self._network.input_layers}
+        given = {name: info.dims for name, info in infos.items() if info.is_static} | shapes
+        if infos.keys() <= given.keys():
+            request = Request(tuple([given[name] for name in infos]))
             known = next((trace for trace in self._traces if trace[0].objection(request) is None), None)
             with contextlib.suppress(
                 ArmjitError, UnknownExtentError
             ):  # the static attempt explains a mistake
-                conditions, names = known or self._trace(dict(zip(inputs, request.shapes, strict=True)))
+                conditions, names = known or self._trace(given)
                 return dict(zip(names, conditions.result_shapes(request), strict=True))
         return _known_outputs(specialize(self._network, shapes))
 
