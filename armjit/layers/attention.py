@@ -53,7 +53,7 @@ class Attention(Operation):
     `given` names the further inputs, in their order:
 
     - `bias` is added to the scores [batch, heads, queries, keys].
-    - Where the Boolean `mask` is false, `fill` then replaces the score.
+    - Where the Boolean `mask` is false, `fill` then replaces the score: by default, minus infinity.
     - `positions` [batch] says which key stands for the first query: the length of the past, or else 0.
     - `lengths` [batch] says how many of the keys count.
     - `sinks` [heads] is one more score in each row, which has no value.
@@ -70,7 +70,7 @@ class Attention(Operation):
     causal: bool = False
     window: int = 0
     soft_cap: float = 0.0
-    fill: float = -math.inf
+    fill: float | None = None
     nan_as_zero: bool = False
 
     def named(self, inputs: Sequence[T]) -> dict[str, T]:
@@ -79,6 +79,10 @@ class Attention(Operation):
 
     def factor(self, features: int) -> float:
         return 1 / math.sqrt(features) if self.scale is None else self.scale
+
+    @property
+    def masked_score(self) -> float:
+        return -math.inf if self.fill is None else self.fill
 
     def check(self, inputs: Infos, outputs: Infos) -> None:
         for name in self.given:
@@ -136,7 +140,7 @@ class Attention(Operation):
             scores = np.tanh(scores / self.soft_cap) * self.soft_cap
         # In the data's own type, where a mask of the lowest number swallows the score.
         scores = scores.astype(inputs[0].dtype) + named.get("bias", 0)
-        scores = np.where(named.get("mask", True), scores, scores.dtype.type(self.fill))
+        scores = np.where(named.get("mask", True), scores, scores.dtype.type(self.masked_score))
         return np.where(self.seen(named, *scores.shape[2:]), scores, -np.inf).astype(np.float64)
 
     def weights(self, inputs: Sequence[Array]) -> Array:

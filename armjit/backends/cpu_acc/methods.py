@@ -8,27 +8,43 @@ import numpy as np
 from armjit.backends.cpu_acc.configure.tiles import cycles_for
 from armjit.backends.cpu_acc.ir import terms
 from armjit.backends.cpu_acc.ir.geometry import Geometry
-from armjit.backends.cpu_acc.ir.weights import Weights, fit_bytes
+from armjit.backends.cpu_acc.ir.weights import Weights, fit_bytes, narrowest
 from armjit.backends.cpu_acc.kernels.winograd import TRANSFORMS
 from armjit.backends.cpu_acc.rounding import ceil_div, round_up
 from armjit.backends.cpu_acc.settings import Settings
+from armjit.backends.cpu_acc.staging import F32
 from armjit.backends.cpu_acc.staging.dot import DOUBLES, FLOATS, DotInstruction, for_bytes, for_words
+from armjit.backends.cpu_acc.staging.vectors import converts_halves
 from armjit.extents import typical
 from armjit.graph import Layer
 from armjit.layers.convolution import Convolution2d
 from armjit.tensors import TensorInfo
 
 _MEMORY_BYTES_PER_CYCLE = 6
+_NARROWED_WEIGHTS = 1 << 15
+"""Fewer stay in the caches, so that widening them for many rows would only be more work."""
 _CACHED_WEIGHTS = 1 << 18
 """More than so many come from memory in each run."""
 
 
 def choose_dot(
-    settings: Settings, data: TensorInfo, weights: Weights | None, one_row: bool = False
+    settings: Settings,
+    data: TensorInfo,
+    weights: Weights | None,
+    one_row: bool = False,
+    may_narrow: bool = False,
 ) -> DotInstruction:
-    """The quickest instruction that is exact for these operands. Without constant weights, any may come."""
+    """The quickest instruction that is exact for these operands. Without constant weights, any may come.
+
+    With `may_narrow`, float weights are held in 16 bits if that changes none of them.
+    """
     if data.data_type.is_float:
-        return FLOATS
+        if not (weights and may_narrow and (one_row or weights.tensor.info.size > _NARROWED_WEIGHTS)):
+            return FLOATS
+        halves = converts_halves(settings.isa)
+        return DotInstruction(
+            F32, weights.derive(("narrowest", halves), lambda: narrowest(weights.values(), halves)), F32
+        )
     if data.dtype.itemsize > 1 or (weights and weights.tensor.info.dtype.itemsize > 1):
         return DOUBLES
     small = weights is not None and fit_bytes(settings.weights, weights.tensor, weights.zero)

@@ -86,10 +86,15 @@ def pad(layer: Layer, operation: Pad) -> str | None:
     return None if operation.mode == "Constant" else no_kernel(layer, operation)
 
 
+def constant_weights(layer: Layer, operation: Operation) -> str | None:
+    varies = any(tensor.value is None for tensor in layer.inputs[1:])
+    return "its weights and bias must be constants" if varies else None
+
+
 def window(layer: Layer, operation: Convolution | Pooling2d) -> str | None:
     """It holds for the decompositions of these layers too."""
-    if any(tensor.value is None for tensor in layer.inputs[1:]):
-        return "its weights and bias must be constants"
+    if reason := constant_weights(layer, operation):
+        return reason
     if _is_mostly_padding(layer, operation):
         return "its padding or dilation is far larger than its image"
     return None

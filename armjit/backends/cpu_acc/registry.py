@@ -18,6 +18,7 @@ from armjit.backends.cpu_acc.ir.groups import Group
 from armjit.backends.cpu_acc.ir.operations import ExactLayerNormalization, ResampleTaps
 from armjit.backends.cpu_acc.ir.terms import Term
 from armjit.backends.cpu_acc.lay_out import (
+    attention,
     convolutions,
     elementwise,
     flow,
@@ -49,6 +50,7 @@ from armjit.layers import (
     detection,
     elements,
     gathering,
+    low_bit,
     lstm,
     noise,
     normalization,
@@ -64,6 +66,7 @@ from armjit.layers import (
     spectral,
     symbolic,
 )
+from armjit.layers.attention import Attention, RotaryEmbedding, UpdateCache
 from armjit.layers.composite import Composite
 from armjit.layers.operation import Infos, Operation
 from armjit.layers.recurrent import GruSequence, LstmSequence, RnnSequence
@@ -185,6 +188,7 @@ _TABLE: list[tuple[Sequence[type[Operation]], Entry]] = [
         ),
     ),
     ([contraction.FullyConnected, contraction.BatchMatMul], _PRODUCT),
+    ([low_bit.BlockFullyConnected], _anchor(products.lay_out_low_bit, refusals.constant_weights)),
     ([contraction.MatMulInteger], _anchor(products.lay_out_product)),
     (
         [pooling.Pooling2d],
@@ -206,6 +210,10 @@ _TABLE: list[tuple[Sequence[type[Operation]], Entry]] = [
         [lstm.Lstm, lstm.QLstm, lstm.QuantizedLstm, lstm.UnidirectionalSequenceLstm],
         _RECURRENT._replace(packs=lambda layer: True),
     ),
+    # Attention
+    ([Attention], _plain(attention.lay_out_attention)._replace(is_anchor=True, needs_elements=True)),
+    ([RotaryEmbedding], _decomposed(lambda layer: True, recurrent.wire)),
+    ([UpdateCache], Entry(attention.lay_out_cache_update, also_takes=_UNCOMPUTED, takes_empty_parts=True)),
     # Reductions and normalizations
     ([reduction.Reduce, reduction.Mean], _anchor(reductions.lay_out_reduce, refusals.reduce)),
     ([reduction.ArgMinMax], _anchor(reductions.lay_out_arg_min_max, refusals.arg_min_max)),

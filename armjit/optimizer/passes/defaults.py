@@ -13,12 +13,14 @@ from armjit.optimizer.passes.driver import Replacement, Rewrite, RewriteFunction
 from armjit.optimizer.passes.edit import Edit
 from armjit.optimizer.passes.manager import PassManager
 from armjit.optimizer.passes.rewrites import (
+    attention,
     constants,
     functions,
     groups,
     images,
     movement,
     norms,
+    projections,
     quantized,
     redundancy,
     scatters,
@@ -66,6 +68,9 @@ _SIMPLIFYING = [
     norms.recognize_norm,
     norms.recognize_keras_norm,
     norms.fold_scale_and_shift,
+    attention.recognize_attention,
+    attention.share_heads,
+    projections.recognize_rotation,
     weights.as_fully_connected,
     weights.fold_arithmetic,
     *weights.BATCH_NORMS,
@@ -95,6 +100,7 @@ def default_passes(
     manager.append([*_TIDYING, *_SIMPLIFYING, *added])
     # These would come between a convolution and what folds into its weights.
     manager.append([images.split_off_uniform, images.convolve_before_resize, images.normalize_groups])
+    manager.append(projections.join_projections)
     manager.append(precision.synthesize_uint8, synthetic_uint8)
     manager.append(precision.reduce_to_float16, float16)
     manager.append(_TIDYING, float16)

@@ -1,27 +1,35 @@
 """The call that convolutions, fully connected layers and matrix products share."""
 
+from dataclasses import replace
 import math
 from typing import NamedTuple
 
 from armjit.backends.cpu_acc.configure.expressions import express, traffic_of
-from armjit.backends.cpu_acc.configure.packing import pack
+from armjit.backends.cpu_acc.configure.packing import pack, pack_blocks
 from armjit.backends.cpu_acc.configure.threads import share_out, tiles_for
 from armjit.backends.cpu_acc.configure.tiles import (
+    CACHE_LINE,
     cycles_for,
     microkernel_for,
-    prefetch_step,
     row_panels,
     unpacked_microkernel,
 )
+from armjit.backends.cpu_acc.instruction_sets import InstructionSet
 from armjit.backends.cpu_acc.ir.buffers import Address, constant, words_of
 from armjit.backends.cpu_acc.ir.calls import Call
-from armjit.backends.cpu_acc.ir.dispatches import GemmDispatch, GemmOperands
+from armjit.backends.cpu_acc.ir.dispatches import GemmDispatch, GemmOperands, QuantizeDispatch
 from armjit.backends.cpu_acc.ir.views import View, mergeable_groups, padded_groups
+from armjit.backends.cpu_acc.ir.weights import BlockWeights
+from armjit.backends.cpu_acc.kernels.arguments import Scalar
 from armjit.backends.cpu_acc.kernels.gemm import BATCH_AXES, Gemm, GemmArguments
+from armjit.backends.cpu_acc.kernels.low_bit import BlockMicrokernel, QuantizeArguments, QuantizeBlocks
 from armjit.backends.cpu_acc.kernels.microkernel import Microkernel, MicrokernelArguments
 from armjit.backends.cpu_acc.kernels.rows import RowAxes
 from armjit.backends.cpu_acc.rounding import ceil_div, round_up, scaled
 from armjit.backends.cpu_acc.settings import Settings
+from armjit.backends.cpu_acc.staging import F32
+from armjit.backends.cpu_acc.staging.dot import CodeInstruction, has_signed_codes
+from armjit.backends.cpu_acc.staging.vectors import converts_halves
 from armjit.extents import is_symbolic, less, maximum, minimum, typical, where
 from armjit.tensors import Dims
 
@@ -46,6 +54,9 @@ class PreparedGemm(NamedTuple):
     group_channels: int
     depth: int
     """The terms in each sum."""
+    weight_bytes: int
+    wide_bytes: int
+    """What a channel's weights take in all, and once they are widened."""
 
 
 def _row_axes(start: View) -> RowAxes:
@@ -56,8 +67,26 @@ def _row_axes(start: View) -> RowAxes:
     )
 
 
+def _prepare_blocks(isa: InstructionSet, work: GemmOperands, weights: BlockWeights) -> PreparedGemm:
+    dot, (start, _, run), is_quantized = work.dot, work.data, isinstance(work.dot, CodeInstruction)
+    plain = microkernel_for(isa, dot, work.tile_rows, work.channels, run, biased=True)
+    width, depth = plain.vectors * isa.lanes, weights.codes.info.dims[1] * weights.block
+    (panels, bias), format, zero = pack_blocks(
+        weights, width, converts_halves(isa), is_quantized and has_signed_codes(isa)
+    )
+    microkernel = BlockMicrokernel(**vars(replace(plain, unroll=format.block // dot.group)), format=format)
+    arguments = MicrokernelArguments(run=run * dot.data.size, bias=constant(bias), zero=Scalar(zero, F32))
+    size = depth // format.block * format.size
+    wide = depth // format.block * format._replace(bits=8).size if is_quantized else depth * F32.size
+    return PreparedGemm(
+        microkernel, arguments, _row_axes(start), constant(panels), (0, 0, 0), size, 0, depth, size, wide
+    )
+
+
 def prepare_gemm(settings: Settings, work: GemmOperands) -> PreparedGemm:
     isa, dot, (start, taps, run), weights = settings.isa, work.dot, work.data, work.weights
+    if isinstance(weights, BlockWeights):
+        return _prepare_blocks(isa, work, weights)
     arguments, depth = MicrokernelArguments(run=run * dot.data.size), len(taps) * run
     if isinstance(weights, View):
         microkernel, arguments.weight_stride = unpacked_microkernel(isa, dot), weights.strides[BATCH_AXES]
@@ -70,21 +99,25 @@ def prepare_gemm(settings: Settings, work: GemmOperands) -> PreparedGemm:
         placed = constant(panels), (0, 0, panels[0].nbytes), panels[0, 0].nbytes // width, bias.shape[1]
     if microkernel.windowed:
         arguments.taps, arguments.tap_count = words_of(taps), len(taps)
-    return PreparedGemm(microkernel, arguments, _row_axes(start), *placed, depth)
+    sizes = depth * dot.weights.size, depth * (microkernel.widened or microkernel).dot.weights.size
+    return PreparedGemm(microkernel, arguments, _row_axes(start), *placed, depth, *sizes)
 
 
-def _block_sizes(settings: Settings, product: PreparedGemm, shape: Dims, cycles: int) -> tuple[int, int]:
-    """The rows in a block and the channels in a chunk."""
+def _block_sizes(
+    settings: Settings, product: PreparedGemm, shape: Dims, cycles: int, row_panels: int
+) -> tuple[int, int]:
+    """The rows in a block and the channels in a chunk, which has whole groups of `row_panels`."""
     *batch, rows, channels = shape
     microkernel, planes, tiles = product.microkernel, math.prod(batch), tiles_for(settings.threads, cycles)
-    width = microkernel.vectors * settings.isa.lanes
+    width = microkernel.vectors * settings.isa.lanes * max(row_panels, 1)
     panels, row_tiles = ceil_div(channels, width), ceil_div(rows, microkernel.rows)
-    panel_bytes = width * product.depth * microkernel.dot.weights.size
+    panel_bytes = width * product.wide_bytes
     chunks = ceil_div(panels, maximum(_CHUNK_BYTES // panel_bytes, 1))
     # Threads divide the rows, and so keep their data from layer to layer, unless the weights are far larger.
     row_parts, more_chunks = share_out(tiles, planes * chunks, row_tiles)
     channel_parts, more_blocks = share_out(tiles, planes, panels)
-    by_channels = less(rows * 4, channels)
+    # Each block of rows would widen the weights again.
+    by_channels = less(rows * 4, channels) if microkernel.widened is None else less(settings.threads, panels)
     blocks = where(by_channels, more_blocks, row_parts)
     chunks = where(by_channels, maximum(chunks, channel_parts), chunks * more_chunks)
     return ceil_div(row_tiles, blocks) * microkernel.rows, ceil_div(panels, chunks) * width
@@ -96,7 +129,7 @@ def configure_gemm(settings: Settings, dispatch: GemmDispatch) -> Call[GemmArgum
     microkernel, (epilogue, operands) = product.microkernel, express(dispatch.epilogue)
     *batch, rows, channels = dispatch.target.shape
 
-    planes, bytes_per_channel = math.prod(batch), product.depth * dot.weights.size
+    planes, bytes_per_channel = math.prod(batch), product.weight_bytes
     tiled_rows, weight_bytes = round_up(rows, microkernel.rows), channels * bytes_per_channel
     panels_for_a_row = 0
     if dispatch.operands.counts_items and microkernel.rows > 1 and (rows == 1 or is_symbolic(rows)):
@@ -105,16 +138,30 @@ def configure_gemm(settings: Settings, dispatch: GemmDispatch) -> Call[GemmArgum
     sums = planes * tiled_rows * round_up(channels, isa.lanes)
     cycles = cycles_for(isa, dot, sums * product.depth) + scaled(sums // isa.lanes, epilogue.cycles)
     cycles = maximum(cycles, weight_bytes // _CACHE_BYTES_PER_CYCLE)
-    block_rows, chunk_channels = _block_sizes(settings, product, dispatch.target.shape, cycles)
+    block_rows, chunk_channels = _block_sizes(
+        settings, product, dispatch.target.shape, cycles, panels_for_a_row
+    )
     blocks, chunks = ceil_div(rows, block_rows), ceil_div(channels, chunk_channels)
 
     if microkernel.packed:  # the next chunk is prefetched evenly over this one's work
-        product.arguments.prefetch_step = prefetch_step(isa, microkernel, tiled_rows)
+        wide = microkernel.widened or microkernel
+        turn_bytes = (
+            wide.unroll
+            * dot.group
+            * wide.vectors
+            * isa.lanes
+            * bytes_per_channel
+            // (product.depth * wide.prefetches)
+        )
+        product.arguments.prefetch_step = minimum(
+            ceil_div(turn_bytes * microkernel.rows, tiled_rows), CACHE_LINE
+        )
     arguments = GemmArguments(
         data=data.address,
         row_axes=product.row_axes,
         weights=product.weights,
         channel_bytes=product.channel_bytes,
+        wide_channel_bytes=product.wide_bytes,
         microkernel=product.arguments,
         epilogue=operands,
         outer_extents=batch,
@@ -139,4 +186,26 @@ def configure_gemm(settings: Settings, dispatch: GemmDispatch) -> Call[GemmArgum
         microkernel, epilogue, panels_for_a_row, only_single_rows=rows == 1 and panels_for_a_row > 0
     )
     tiles = planes * chunks * blocks
-    return Call(kernel, arguments, tiles, cycles, traffic, terms * channels, integer=not dot.sums.is_float)
+    scratch = chunk_channels * product.wide_bytes if kernel.widens else 0
+    return Call(kernel, arguments, tiles, cycles, traffic, terms * channels, not dot.data.is_float, scratch)
+
+
+def configure_quantize(settings: Settings, dispatch: QuantizeDispatch) -> Call[QuantizeArguments]:
+    (source, operands), (rows, columns) = express(dispatch.source), dispatch.source.views()[0].shape
+    blocks, cycles = rows * (columns // dispatch.block), rows * columns
+    tile_blocks = ceil_div(blocks, tiles_for(settings.threads, cycles))
+    arguments = QuantizeArguments(
+        source=operands,
+        target=dispatch.target.address,
+        blocks=blocks,
+        tile_blocks=tile_blocks,
+        row_blocks=columns // dispatch.block,
+    )
+    kernel = QuantizeBlocks(source, dispatch.block, dispatch.piece, dispatch.rescales)
+    return Call(
+        kernel,
+        arguments,
+        ceil_div(blocks, tile_blocks),
+        cycles,
+        traffic_of([dispatch.source, dispatch.epilogue]),
+    )

@@ -8,11 +8,14 @@ A panel holds as many channels as a microkernel's tile is wide. For 8-bit dot in
 from typing import NamedTuple
 
 import numpy as np
+import xxhash
 
 from armjit.backends.cpu_acc.ir.terms import dtype_of
-from armjit.backends.cpu_acc.ir.weights import Weights, aligned_copy
+from armjit.backends.cpu_acc.ir.weights import BlockWeights, Weights, aligned_copy, narrowest, stored_as
+from armjit.backends.cpu_acc.kernels.low_bit import BlockFormat
 from armjit.backends.cpu_acc.staging.dot import DotInstruction
 from armjit.cache.twins import shared
+from armjit.layers.low_bit import unpack_codes
 from armjit.tensors import Array
 
 
@@ -29,10 +32,10 @@ def padded(array: Array, axis: int, multiple: int) -> Array:
 
 def panels(weights: Array, dot: DotInstruction, width: int) -> Array:
     """From [group, channel, tap, run] to [group, panel, tap, step, channel, element], padded with zeros."""
-    weights = padded(padded(weights, 1, width), 3, dot.group)
+    weights = padded(padded(stored_as(weights, dot.weights), 1, width), 3, dot.group)
     groups, _, taps, run = weights.shape
     split = weights.reshape(groups, -1, width, taps, run // dot.group, dot.group)
-    return aligned_copy(split.transpose(0, 1, 3, 4, 2, 5), dtype_of(dot.weights))
+    return aligned_copy(split.transpose(0, 1, 3, 4, 2, 5), weights.dtype)
 
 
 def pack(weights: Weights, dot: DotInstruction, width: int, taps: int, zero: int) -> Packed:
@@ -49,3 +52,49 @@ def pack(weights: Weights, dot: DotInstruction, width: int, taps: int, zero: int
         return Packed(shared(panels(values, dot, width)), shared(flat))
 
     return weights.derive((dot, width, taps, zero), make)
+
+
+def pack_blocks(
+    weights: BlockWeights, width: int, halves: bool, signed: bool
+) -> tuple[Packed, BlockFormat, float]:
+    """As `kernels.low_bit` describes, with the zero point if there is only one.
+
+    With `signed`, codes of 8 bits and their zero points are stored less 128.
+    """
+    codes, bits, piece = weights.codes.value, weights.bits, weights.piece
+    assert codes is not None
+    offset, repeats = 128 if signed and bits == 8 else 0, weights.block // piece
+    zeros = np.asarray(weights.zeros - np.float32(offset))
+    is_common = zeros.min() == zeros.max()
+    format = BlockFormat(
+        bits, piece, narrowest(weights.scales, halves), None if is_common else narrowest(zeros, halves)
+    )
+
+    def by_panel(values: Array) -> Array:
+        """From [channel, block, item] to the bytes [panel, block, item, channel]."""
+        split = padded(values, 0, width).reshape(-1, width, *values.shape[1:]).transpose(0, 2, 3, 1)
+        return np.ascontiguousarray(split).reshape(*split.shape[:2], -1).view(np.uint8)
+
+    def make() -> Packed:
+        fields = unpack_codes(codes ^ np.uint8(offset), bits).reshape(-1, 8 // bits, 4)
+        words = sum((fields[:, i] << i * bits for i in range(1, 8 // bits)), fields[:, 0])
+        parts = [words.view(np.uint32).reshape(len(codes), -1, format.words)]
+        for values, element in ((weights.scales, format.scales), (zeros, format.zeros)):
+            if element:
+                parts.append(stored_as(values, element).repeat(repeats, 1)[..., None])
+        panels = np.concatenate(list(map(by_panel, parts)), axis=2)
+        bias = np.zeros(len(codes), np.float32) if weights.bias is None else weights.bias
+        return Packed(
+            shared(aligned_copy(panels[None], np.uint8)),
+            shared(aligned_copy(padded(bias[None], 1, width), np.float32)),
+        )
+
+    others = [
+        None if x is None else xxhash.xxh3_128_digest(x.tobytes())
+        for x in (weights.scales, zeros, weights.bias)
+    ]
+    return (
+        weights.cache.get(weights.codes, (format, width, offset, *others), make),
+        format,
+        float(zeros.flat[0]),
+    )

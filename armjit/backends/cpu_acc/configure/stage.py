@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from armjit.backends.cpu_acc.configure import (
+    attention,
     gemm,
     maps,
     movement,
@@ -29,12 +30,16 @@ from armjit.extents import minimum
 _BY_DISPATCH: dict[type, Callable[[Settings, Any], Call[Any]]] = {
     dispatches.MapDispatch: maps.configure_map,
     dispatches.GemmDispatch: gemm.configure_gemm,
+    dispatches.QuantizeDispatch: gemm.configure_quantize,
     dispatches.WinogradDispatch: winograd.configure_winograd,
     dispatches.WindowDispatch: windows.configure_window,
     dispatches.ReductionDispatch: reductions.configure_reduction,
     dispatches.GatherDispatch: movement.configure_gather,
     dispatches.ResizeDispatch: movement.configure_resize,
     dispatches.FourierDispatch: spectra.configure_fourier,
+    dispatches.AttentionDispatch: attention.configure_attention,
+    dispatches.ChunksDispatch: attention.configure_chunks,
+    dispatches.MergeDispatch: attention.configure_merge,
     dispatches.PlainDispatch: plain.configure_plain,
 }
 

@@ -5,12 +5,15 @@ from functools import lru_cache
 from armjit.backends.cpu_acc.instruction_sets import InstructionSet
 from armjit.backends.cpu_acc.kernels.microkernel import Microkernel
 from armjit.backends.cpu_acc.rounding import ceil_div
+from armjit.backends.cpu_acc.staging import F32, F64
 from armjit.backends.cpu_acc.staging.dot import DotInstruction
 from armjit.extents import minimum
 
 CACHE_LINE = 64
 _MOST_ROWS = 10
 """Each row of a tile needs a general register for its address."""
+_SUMS_OF_A_ROW = 4
+"""With so many, a single row keeps up with the second-level cache."""
 _MOST_SEPARATE_SUMS = 20
 """Where pairs are multiplied and then added by two instructions, LLVM spills a tile with more registers."""
 
@@ -27,7 +30,9 @@ def choose_tile(isa: InstructionSet, dot: DotInstruction, rows: int | None, chan
     latency = 8 if dot.sums.is_float or dot.spare_registers == 1 else 2
     if rows == 1 and dot.row_multiple == 1:
         # Float weights go straight from memory into the multiply; widened ones each need a register.
-        parts = ceil_div(vectors, min(8, room // 2 + 2 if dot.sums.is_float else room // 3))
+        parts = ceil_div(
+            vectors, min(8, room // 2 + 2 if dot.weights is F32 or dot.weights is F64 else room // 3)
+        )
         return 1, ceil_div(vectors, parts)
 
     def cycles(tile: tuple[int, int]) -> float:
@@ -43,7 +48,7 @@ def choose_tile(isa: InstructionSet, dot: DotInstruction, rows: int | None, chan
     tiles = [
         (h, w) for h in heights for w in range(1, min(vectors, 4) + 1) if (h + weight_registers) * w <= room
     ]
-    if dot.group == 2 and dot.spare_registers == 2:
+    if dot.group > 1 and dot.spare_registers == 2:
         tiles = [(h, w) for h, w in tiles if h * w <= _MOST_SEPARATE_SUMS]
     return min(tiles, key=cycles)
 
@@ -55,9 +60,8 @@ def unpacked_microkernel(isa: InstructionSet, dot: DotInstruction) -> Microkerne
 
 
 def row_panels(isa: InstructionSet, microkernel: Microkernel, channels: int) -> int:
-    """How many of a taller tile's panels one row takes at once: together, the width of its own tile."""
-    own_vectors = choose_tile(isa, microkernel.dot, 1, channels)[1]
-    return max(own_vectors // microkernel.vectors, 1)
+    """How many of a taller tile's panels one row takes at once, so that it has enough independent sums."""
+    return ceil_div(min(_SUMS_OF_A_ROW, ceil_div(channels, isa.lanes)), microkernel.vectors)
 
 
 def choose_unroll(steps: int) -> int:

@@ -11,7 +11,7 @@ from armjit.backends.cpu_acc.ir.buffers import Address, Buffer
 from armjit.backends.cpu_acc.ir.control import Control, Interface
 from armjit.backends.cpu_acc.ir.terms import Term
 from armjit.backends.cpu_acc.ir.views import View
-from armjit.backends.cpu_acc.ir.weights import Weights
+from armjit.backends.cpu_acc.ir.weights import BlockWeights, Weights
 from armjit.backends.cpu_acc.kernels.arguments import Scalar
 from armjit.backends.cpu_acc.staging import ElementType
 from armjit.backends.cpu_acc.staging.dot import DotInstruction
@@ -71,7 +71,7 @@ class Rows(NamedTuple):
 class GemmOperands(NamedTuple):
     dot: DotInstruction
     data: Rows
-    weights: Weights | View
+    weights: Weights | BlockWeights | View
     """Constants to pack, or a result as [batch, batch, batch, step, channel, element of the step]."""
     channels: int
     tile_rows: int | None
@@ -185,6 +185,81 @@ class FourierDispatch(Dispatch):
 
     def sources(self) -> list[Address]:
         return _loaded(self.source)
+
+
+@dataclass(kw_only=True, eq=False)
+class QuantizeDispatch(Dispatch):
+    """The data of a product with low-bit weights. It only stores, as `kernels.low_bit` describes."""
+
+    source: Term
+    """On rows and columns."""
+    block: int
+    piece: int
+    rescales: bool
+
+    def sources(self) -> list[Address]:
+        return _loaded(self.source)
+
+
+class Scoring(NamedTuple):
+    """Queries are [batch, head, group, query, feature]. Keys and values lack the group."""
+
+    queries: View
+    keys: View
+    values: View
+    score: Term
+    """From a scaled product to its score."""
+    position: Term
+    length: Term
+    """Those two are on the batch."""
+    scale: float
+    causal: bool
+    window: int
+
+    def __str__(self) -> str:
+        return f"{self.queries} on {self.keys} for {self.values}\n    {self.score}"
+
+    def sources(self) -> list[Address]:
+        loaded = [address for term in (self.score, self.position, self.length) for address in _loaded(term)]
+        return [self.queries.address, self.keys.address, self.values.address, *loaded]
+
+
+@dataclass(kw_only=True, eq=False)
+class AttentionDispatch(Dispatch):
+    """The epilogue has the queries' axes. The score's are batch, head, group, key and query."""
+
+    scoring: Scoring
+    sink: Term
+    """On head and group."""
+    nan_as_zero: bool
+
+    def sources(self) -> list[Address]:
+        return self.scoring.sources() + _loaded(self.sink)
+
+
+@dataclass(kw_only=True, eq=False)
+class ChunksDispatch(Dispatch):
+    """Attention to each chunk of keys by itself. It only stores, on batch, head, group, query, chunk and sum.
+
+    The score's axes are batch, head, group, query and key.
+    """
+
+    scoring: Scoring
+
+    def sources(self) -> list[Address]:
+        return self.scoring.sources()
+
+
+@dataclass(kw_only=True, eq=False)
+class MergeDispatch(Dispatch):
+    """From the results of a `ChunksDispatch` to those of an `AttentionDispatch`."""
+
+    partials: View
+    sink: Term
+    nan_as_zero: bool
+
+    def sources(self) -> list[Address]:
+        return [self.partials.address, *_loaded(self.sink)]
 
 
 def _loaded(term: Term) -> list[Address]:

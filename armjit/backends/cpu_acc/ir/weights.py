@@ -7,7 +7,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from armjit.backends.cpu_acc.ir.terms import dtype_of
 from armjit.backends.cpu_acc.native.memory import aligned
+from armjit.backends.cpu_acc.staging import BF16, F16, F32, ElementType
 from armjit.cache.twins import shared
 from armjit.graph import Layer, Tensor
 from armjit.layers.convolution import Convolution
@@ -123,3 +125,55 @@ def aligned_copy(array: Array, dtype: Any) -> Array:
     copy: Array = aligned(array.size * np.dtype(dtype).itemsize).view(dtype).reshape(array.shape)
     np.copyto(copy, array, casting="unsafe")
     return copy
+
+
+@dataclass
+class BlockWeights:
+    """The constant inputs of a BlockFullyConnected."""
+
+    cache: WeightCache
+    bits: int
+    codes: Tensor
+    scales: Array
+    zeros: Array
+    bias: Array | None
+
+    def __str__(self) -> str:
+        return f"{self.bits}-bit weights{list(self.codes.info.dims)}"
+
+    @property
+    def block(self) -> int:
+        return self.codes.info.dims[2] * 8 // self.bits
+
+    @property
+    def piece(self) -> int:
+        """The length of the kernel's blocks, into which these are cut."""
+        return 16 if self.block % 32 else 32
+
+    @property
+    def has_whole_zeros(self) -> bool:
+        return bool(np.array_equal(self.zeros, np.rint(self.zeros).clip(0, 2**self.bits)))
+
+
+def narrowest(values: Array, halves: bool) -> ElementType:
+    """The type of fewest bits that holds these float32 values exactly. Float16 needs `halves`."""
+
+    def holds(element: ElementType, part: Array) -> bool:
+        bits = np.ascontiguousarray(part).view(np.uint32)
+        if element is BF16:
+            return not (bits & 0xFFFF).any()
+        return np.array_equal(part.astype(np.float16).astype(np.float32).view(np.uint32), bits)
+
+    # In parts, so that ordinary weights are told at once, and large ones need no large copy.
+    flat = values.ravel("K")
+    parts = np.split(flat, range(1 << 10, flat.size, 1 << 18))
+    return next((x for x in (BF16, F16)[: 1 + halves] if all(holds(x, part) for part in parts)), F32)
+
+
+def stored_as(values: Array, element: ElementType) -> Array:
+    """In a type that holds them exactly. A bfloat16 is the upper half of its float32."""
+    return (
+        (values.view(np.uint32) >> 16).astype(np.uint16)
+        if element is BF16
+        else values.astype(dtype_of(element), copy=False)
+    )

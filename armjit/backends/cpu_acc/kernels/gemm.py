@@ -11,6 +11,9 @@ those rows stay in the first-level cache and the chunk's weights in the second:
 
 Where the number of rows varies, a last one or two are taken singly. So one kernel and one copy of the weights
 serve both a decoder's prompt and its single tokens.
+
+Weights of 16 bits or fewer stay small in memory. A single row widens them in registers. For more rows, a tile
+widens its chunk into scratch memory first, so that the inner loop has only the multiplies.
 """
 
 from dataclasses import dataclass, replace
@@ -32,6 +35,8 @@ class GemmArguments(Arguments):
     weights: Pointer
     channel_bytes: Integer
     """How far the weights move on for each channel."""
+    wide_channel_bytes: Integer
+    """The same for their widened copy."""
     microkernel: MicrokernelArguments
     epilogue: Operands
     outer_extents: Integers
@@ -55,6 +60,7 @@ class _Tile(NamedTuple):
 
     walker: RowWalker
     weights: Value
+    channel_bytes: Value
     first_bias: Value
     channels: tuple[Value, Value]
     plane: Cursor
@@ -75,6 +81,12 @@ class Gemm:
     def name(self) -> str:
         return f"gemm_{self.microkernel.name}"
 
+    @property
+    def widens(self) -> bool:
+        return (
+            self.microkernel.rows > 1 and not self.only_single_rows and self.microkernel.widened is not None
+        )
+
     def emit(self, code: Code, arguments: GemmArguments, first: Value, last: Value, scratch: Value) -> None:
         height, extents = self.microkernel.rows, arguments.outer_extents[1:]
         with code.loop(first, last) as number:
@@ -89,6 +101,7 @@ class Gemm:
             tile = _Tile(
                 RowWalker(arguments.row_axes, data, start),
                 weights,
+                arguments.channel_bytes,
                 batch[-1] * arguments.group_channels,
                 channels,
                 self.epilogue.cursor(code, arguments.epilogue, batch),
@@ -99,20 +112,31 @@ class Gemm:
                 if self.row_panels:
                     rest = (stop - start) % height
                     first_single = (rest <= max(height // 3, 1)).where(stop - rest, stop)
-                with code.loop(start, first_single, height, never_empty=not self.row_panels) as row:
-                    self._multiply_rows(arguments, tile, row, stop - row)
+                with code.when(start < first_single if self.row_panels else True):
+                    wide = self._widen(arguments, tile, scratch) if self.widens else tile
+                    with code.loop(start, first_single, height, never_empty=True) as row:
+                        self._multiply_rows(arguments, wide, row, stop - row)
             if self.row_panels:
                 with code.loop(first_single, stop) as row:
                     self._multiply_row(arguments, tile, row, stop - row)
 
+    def _widen(self, arguments: GemmArguments, tile: _Tile, scratch: Value) -> _Tile:
+        (start, stop), width = tile.channels, self.microkernel.width(scratch.code)
+        size = (stop - start + (width - 1)) // width * width * tile.channel_bytes
+        self.microkernel.widen(
+            arguments.microkernel, tile.weights + start * tile.channel_bytes, size, scratch
+        )
+        wide_bytes = arguments.wide_channel_bytes
+        return tile._replace(weights=scratch + (0 - start) * wide_bytes, channel_bytes=wide_bytes)
+
     def _multiply_rows(self, arguments: GemmArguments, tile: _Tile, row: Value, rows_left: Value) -> None:
-        code, microkernel = row.code, self.microkernel
+        code, microkernel = row.code, (self.widens and self.microkernel.widened) or self.microkernel
         addresses, lines = (
             tile.walker.addresses(microkernel.rows, rows_left),
             tile.plane.moved(BATCH_AXES, row),
         )
         with code.loop(*tile.channels, microkernel.width(code), never_empty=True) as channel:
-            panel = Panel(tile.weights + channel * arguments.channel_bytes, tile.first_bias + channel)
+            panel = Panel(tile.weights + channel * tile.channel_bytes, tile.first_bias + channel)
             left = tile.channels[1] - channel
 
             def multiply(count: int) -> None:

@@ -64,3 +64,13 @@ def whole_or_rest(code: Code, left: Value, whole: int, rest: int | None, body: C
         code.either(left >= whole, lambda: body(whole), lambda: body(rest))
     else:
         body(whole)
+
+
+def pieces(code: Code, count: int, width: int, body: Callable[[Value, int], None]) -> None:
+    """Cover a known range with `body(index, count)`: a loop over whole widths, and then the rest."""
+    whole = count - count % width
+    if whole:
+        with code.loop(0, whole, width) as index:
+            body(index, width)
+    if count > whole:
+        body(code.constant(whole), count - whole)

@@ -13,14 +13,14 @@ in the image, and a list of offsets from there to the window's taps.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple
 
-from armjit.backends.cpu_acc.kernels.arguments import UNUSED, Arguments, Integer, Pointer
+from armjit.backends.cpu_acc.kernels.arguments import UNUSED, Arguments, Integer, Number, Pointer
 from armjit.backends.cpu_acc.kernels.kernel import sweep, whole_or_rest
 from armjit.backends.cpu_acc.rounding import ceil_div
-from armjit.backends.cpu_acc.staging import I64, Code, Value, Variable
-from armjit.backends.cpu_acc.staging.dot import DotInstruction
+from armjit.backends.cpu_acc.staging import F32, I64, Code, Value, Variable
+from armjit.backends.cpu_acc.staging.dot import FLOATS, DotInstruction
 from armjit.backends.cpu_acc.staging.values import joined
 from armjit.backends.cpu_acc.staging.vectors import prefetch
 
@@ -36,6 +36,8 @@ class MicrokernelArguments(Arguments):
     weight_stride: Integer = UNUSED
     """Between the steps of weights that are not packed."""
     prefetch_step: Integer = UNUSED
+    zero: Number = UNUSED
+    """Of low-bit weights."""
 
 
 class Panel(NamedTuple):
@@ -63,9 +65,24 @@ class Microkernel:
     packed: bool = True
     """Otherwise the weights are a plain matrix, whose rows are `weight_stride` apart, of any depth."""
 
+    prefetches: ClassVar[int] = 1
+    """In each turn of the inner loop."""
+
     @property
     def name(self) -> str:
         return f"{self.dot.data}_{self.rows}x{self.vectors}"
+
+    @property
+    def widened(self) -> "Microkernel | None":
+        """For weights that take work to widen: the microkernel for a copy of them that many rows share."""
+        is_narrow = self.dot.data is F32 and self.dot.weights is not F32
+        return replace(self, dot=FLOATS) if is_narrow else None
+
+    def widen(self, arguments: MicrokernelArguments, source: Value, size: Value, target: Value) -> None:
+        """Make that copy, of whole panels that take `size` bytes."""
+        code, element, width = source.code, self.dot.weights, self.width(source.code)
+        with code.loop(0, size // element.size, width, never_empty=True) as i:
+            (target + i * F32.size).store((source + i * element.size).load(element, width).to(F32))
 
     def width(self, code: Code) -> int:
         return self.vectors * code.isa.lanes
@@ -128,8 +145,9 @@ class Microkernel:
 
     def _prefetch(self, arguments: MicrokernelArguments, ahead: Variable, weights: Value, used: int) -> None:
         if self.rows > 1:
-            prefetch(ahead.value)
-            ahead.value += arguments.prefetch_step
+            for _ in range(self.prefetches):
+                prefetch(ahead.value)
+                ahead.value += arguments.prefetch_step
             return
         for offset in range(0, used, 64):  # one row reads each weight once, so all of them must stream in
             prefetch(weights + (_STREAM_AHEAD + offset))

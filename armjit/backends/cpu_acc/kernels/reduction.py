@@ -14,7 +14,7 @@ from armjit.backends.cpu_acc.kernels.expression import Cursor, Expression, Opera
 from armjit.backends.cpu_acc.kernels.kernel import block, sweep, unravel
 from armjit.backends.cpu_acc.staging import F32, I32, I64, Code, ElementType, Value, Variable
 from armjit.backends.cpu_acc.staging.functions import exp_of_negative
-from armjit.backends.cpu_acc.staging.vectors import look_up
+from armjit.backends.cpu_acc.staging.vectors import lane_numbers, look_up
 
 Combine = Callable[[Value, Value], Value]
 _FOLDS: dict[str, Combine] = {"Sum": operator.add, "Prod": operator.mul, "Max": maximum, "Min": minimum}
@@ -56,8 +56,7 @@ class Piece:
         self.epilogue.write(self.lane, self.count, anchor)
 
     def positions(self) -> Value:
-        lanes = ", ".join(f"i32 {i * self.step}" for i in range(self.count))
-        return Value(self.lane.code, f"<{lanes}>", I32, self.count) + self.position.to(I32)
+        return lane_numbers(self.lane.code, self.count, self.step) + self.position.to(I32)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """What the functions that lay layers out are written with."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -46,6 +46,7 @@ class Builder:
         self.views: dict[Tensor, View] = {}
         self.destinations = Destinations(self.allocate)
         self.steps: list[Step] = []
+        self._copies: dict[Hashable, View] = {}
 
     def view(self, tensor: Tensor) -> View:
         """Where a constant, or a tensor that has been computed, lies."""
@@ -113,6 +114,12 @@ class Builder:
     def lay_out_groups(self, groups: Sequence[Group]) -> None:
         for group in groups:
             self._lay_out_group(self, group)
+
+    def once(self, key: Hashable, make: Callable[[], View]) -> View:
+        """A form of a tensor that several layers may want. The key has the tensor in it."""
+        if key not in self._copies:
+            self._copies[key] = make()
+        return self._copies[key]
 
     def dense(self, tensor: Tensor) -> View:
         """`tensor` as the caller's arrays have it: in C order, and in its own type."""

@@ -61,10 +61,10 @@ def _windows(data: View, shape: Geometry, batch_axes: int) -> Rows:
 
 
 def _direct_operands(
-    builder: Builder, group: Group, shape: Geometry, one_row: bool
+    builder: Builder, group: Group, shape: Geometry, one_row: bool, may_narrow: bool
 ) -> tuple[View, Weights, DotInstruction]:
     weights = Weights.of_convolution(builder.settings.weights, group.first, shape.groups)
-    dot = choose_dot(builder.settings, group.first.inputs[0].info, weights, one_row)
+    dot = choose_dot(builder.settings, group.first.inputs[0].info, weights, one_row, may_narrow)
     pairs = [(s.before, minimum(s.after, maximum(s.reach - s.before - s.size, 0))) for s in shape.slides]
     return _padded_input(builder, group, shape, dot, pairs), weights, dot
 
@@ -76,7 +76,7 @@ def _known(rows: int) -> int | None:
 def by_image(builder: Builder, group: Group) -> GemmOperands:
     """A convolution without groups, with the images as its first batch axis and all pixels as its rows."""
     shape = Geometry.of(group.first)
-    data, weights, dot = _direct_operands(builder, group, shape, one_row=False)
+    data, weights, dot = _direct_operands(builder, group, shape, one_row=False, may_narrow=False)
     return GemmOperands(dot, _windows(data, shape, 1), weights, shape.channels, _known(shape.pixels))
 
 
@@ -112,7 +112,7 @@ def lay_out_convolution(builder: Builder, group: Group) -> None:
     tile_rows = _known(shape.pixels)
     if shape.pixels == 1 and not builder.is_one_row(batch, group.first.inputs[1]):
         tile_rows = None
-    data, weights, dot = _direct_operands(builder, group, shape, one_row=tile_rows == 1)
+    data, weights, dot = _direct_operands(builder, group, shape, one_row=tile_rows == 1, may_narrow=True)
     term, target = _result(builder, group, shape, terms.anchor(dot.sums), flat=True)
     # As many axes as every tensor of the epilogue allows become the rows; the others are batch axes.
     choices = [(1, 1, batch * height * width), (batch, 1, height * width), (batch, height, width)]

@@ -32,7 +32,7 @@ def _in_header(address: Address, dtype: type, count: int) -> View:
     return View(address, Encoding(np.dtype(dtype)), (count,), (8,))
 
 
-_FAULT = _in_header(FAULT, np.int64, 3)
+FAULT_WORDS = _in_header(FAULT, np.int64, 3)
 
 
 def working_array(dtype: type, *shape: int) -> View:
@@ -53,7 +53,7 @@ def _rows(view: View) -> View:
     return view.regrouped((math.prod(view.shape[:-1]), view.shape[-1]))
 
 
-def _as_bits(view: View) -> View:
+def as_bits(view: View) -> View:
     """For elements that are only moved, so that one kernel serves all types of a width."""
     return view._replace(encoding=Encoding(np.dtype(f"u{view.itemsize}")))
 
@@ -111,7 +111,7 @@ def lay_out_noise(builder: Builder, group: Group) -> None:
 
 def lay_out_non_zero(builder: Builder, group: Group) -> None:
     mask, positions = builder.dense(group.first.inputs[0]), builder.place_dense(group.result)
-    operands = positions, _as_bits(_flat(mask)), View.of_words(mask.shape)
+    operands = positions, as_bits(_flat(mask)), View.of_words(mask.shape)
     builder.add(PlainDispatch(indexing.non_zero, operands, mask.size + 30 * positions.size))
 
 
@@ -125,14 +125,22 @@ def _start_scatter(builder: Builder, layer: Layer) -> tuple[View, View, int]:
     if x.info.dtype.kind == "b":
         function = {"Add": "Max", "Mul": "Min"}.get(function, function)
     if x.info.dtype.kind == "b" or function == "Update":
-        views = list(map(_as_bits, views))
+        views = list(map(as_bits, views))
     return views[0], views[1], list(SCATTERS).index(function)
 
 
 def lay_out_scatter_nd(builder: Builder, group: Group) -> None:
     shape, indices = group.result.info.dims, _rows(_converted(builder, group.first.inputs[1], np.int64))
     (y, updates, function), depth = _start_scatter(builder, group.first), int(indices.shape[1])
-    operands = y, indices, updates, View.of_words(shape[:depth]), _FAULT, math.prod(shape[depth:]), function
+    operands = (
+        y,
+        indices,
+        updates,
+        View.of_words(shape[:depth]),
+        FAULT_WORDS,
+        math.prod(shape[depth:]),
+        function,
+    )
     builder.add(PlainDispatch(indexing.scatter_rows, operands, 2 * updates.size + 5 * indices.size))
 
 
@@ -143,7 +151,7 @@ def _places(builder: Builder, selector: Tensor, shape: Dims, axis: int) -> View:
         [math.prod(shape[i + 1 :]) for i in range(len(shape))],
     )
     layout = View.of_words(indices.shape), View.of_words(strides)
-    operands = _rows(places), _rows(indices), *layout, _FAULT, axis, shape[axis]
+    operands = _rows(places), _rows(indices), *layout, FAULT_WORDS, axis, shape[axis]
     builder.add(PlainDispatch(indexing.locate_elements, operands, 3 * places.size))
     return _flat(places)
 
@@ -152,7 +160,7 @@ def lay_out_gather_elements(builder: Builder, group: Group) -> None:
     operation, (x, selector) = group.first.operation, group.first.inputs
     assert isinstance(operation, GatherElements)
     places = _places(builder, selector, x.info.dims, operation.axis)
-    y, data = (_as_bits(_flat(view)) for view in (builder.place_dense(group.result), builder.dense(x)))
+    y, data = (as_bits(_flat(view)) for view in (builder.place_dense(group.result), builder.dense(x)))
     builder.add(PlainDispatch(indexing.gather_elements, [y, places, data], 3 * y.size, divided=2))
 
 

@@ -8,20 +8,22 @@ import numpy as np
 
 from armjit.backends.cpu_acc.configure.tiles import in_odd_lines, unpacked_microkernel
 from armjit.backends.cpu_acc.ir import terms
-from armjit.backends.cpu_acc.ir.dispatches import GemmDispatch, GemmOperands, Rows
+from armjit.backends.cpu_acc.ir.dispatches import GemmDispatch, GemmOperands, QuantizeDispatch, Rows
 from armjit.backends.cpu_acc.ir.groups import Group
 from armjit.backends.cpu_acc.ir.terms import Term
 from armjit.backends.cpu_acc.ir.views import Encoding, Space, View
-from armjit.backends.cpu_acc.ir.weights import Weights, aligned_copy
+from armjit.backends.cpu_acc.ir.weights import BlockWeights, Weights, aligned_copy
 from armjit.backends.cpu_acc.kernels.gemm import BATCH_AXES
+from armjit.backends.cpu_acc.kernels.low_bit import DATA_TRAILER
 from armjit.backends.cpu_acc.lay_out import operands
 from armjit.backends.cpu_acc.lay_out.builder import Builder
 from armjit.backends.cpu_acc.methods import choose_dot
 from armjit.backends.cpu_acc.rounding import ceil_div, round_up
-from armjit.backends.cpu_acc.staging.dot import DotInstruction
+from armjit.backends.cpu_acc.staging.dot import FLOATS, DotInstruction, for_codes
 from armjit.backends.cpu_acc.staging.values import F32, I32
 from armjit.graph import Layer, Tensor
 from armjit.layers.contraction import BatchMatMul, FullyConnected, MatMulInteger
+from armjit.layers.low_bit import BlockFullyConnected
 from armjit.layers.operation import broadcast
 from armjit.tensors import Dims, TensorInfo
 
@@ -129,19 +131,72 @@ def _with_constant_matrix(builder: Builder, group: Group, layer: Layer) -> None:
     channels, depth = matrix if _transposes(layer)[1] else matrix[::-1]
     rows = math.prod(shape) // channels
     one_row = builder.is_one_row(rows, weights.tensor)
-    dot = choose_dot(builder.settings, layer.inputs[0].info, weights, one_row)
+    dot = choose_dot(builder.settings, layer.inputs[0].info, weights, one_row, may_narrow=True)
     data = _data_rows(builder, layer, dot, rows, depth)
+    _multiply(
+        builder,
+        group,
+        data,
+        weights,
+        dot,
+        _result_of(builder, layer, weights, terms.anchor(dot.sums)),
+        one_row,
+    )
 
-    space = Space(shape, _identity(len(shape)), (1, 1, 1, rows, channels))
-    term = builder.epilogue(group, _result_of(builder, layer, weights, terms.anchor(dot.sums)))
+
+def _multiply(
+    builder: Builder,
+    group: Group,
+    data: View,
+    weights: Weights | BlockWeights,
+    dot: DotInstruction,
+    result: Term,
+    one_row: bool,
+) -> None:
+    shape, rows = group.result.info.dims, math.prod(data.shape[:-1])
+    space = Space(shape, _identity(len(shape)), (1, 1, 1, rows, shape[-1]))
+    term = builder.epilogue(group, result)
     target = builder.place(
         group.result, space.order, lambda view: view.is_contiguous_along(-1) and space.arrange(view)
     )
     start = data.indexed((None,) * BATCH_AXES + (slice(None),) * (len(data.shape) - 1) + (0,))
     work = GemmOperands(
-        dot, Rows(start, (0,), depth), weights, channels, 1 if one_row else None, counts_items=True
+        dot, Rows(start, (0,), data.shape[-1]), weights, shape[-1], 1 if one_row else None, counts_items=True
     )
     builder.add(GemmDispatch(operands=work, epilogue=builder.storing(term, space, target)))
+
+
+def lay_out_low_bit(builder: Builder, group: Group) -> None:
+    operation, (x, codes, *others) = group.first.operation, group.first.inputs
+    assert isinstance(operation, BlockFullyConnected)
+    scales, zeros, *bias = (np.asarray(tensor.value) for tensor in others)
+    weights = BlockWeights(
+        builder.settings.weights, operation.bits, codes, scales, zeros, bias[0] if bias else None
+    )
+    takes_bytes = (operation.quantize_data or not x.info.data_type.is_float) and weights.has_whole_zeros
+    dot = (takes_bytes and for_codes(builder.isa, operation.bits)) or FLOATS
+    form = weights.block, 0 if dot is FLOATS else weights.piece, operation.quantize_data
+    data = builder.once((x, form), partial(_in_blocks, builder, x, *form))
+    one_row = builder.is_one_row(math.prod(data.shape[:-1]), codes)
+    _multiply(builder, group, data, weights, dot, terms.anchor(F32), one_row)
+
+
+def _in_blocks(builder: Builder, x: Tensor, block: int, piece: int, rescales: bool) -> View:
+    """The data as rows of whole blocks: quantized in pieces of this length, or with 0 as floats."""
+    (*outer, depth), floats = x.info.dims, Encoding(np.dtype(np.float32))
+    pairs = [*[(0, 0)] * len(outer), (0, -depth % block)]
+    data = operands.prepared(builder, x, floats, _identity(len(pairs)), pairs)
+    if not (piece or rescales):
+        return data
+    rows, depth = math.prod(outer), data.shape[-1]
+    source = builder.arranged(terms.stored(data), Space(data.shape, _identity(len(pairs)), (rows, depth)))
+    encoding, width = (
+        (Encoding(np.dtype(np.int8)), depth // piece * (piece + DATA_TRAILER)) if piece else (floats, depth)
+    )
+    target = View.allocate(x.name, encoding, (rows, width))
+    stored = terms.store(terms.anchor(F32), target)
+    builder.add(QuantizeDispatch(source=source, block=block, piece=piece, rescales=rescales, epilogue=stored))
+    return target
 
 
 def _with_bias(builder: Builder, sums: Term, bias: Tensor) -> Term:

@@ -85,3 +85,28 @@ def non_zero(positions: Array, mask: Array, shape: Array) -> None:
                 positions[found, axis] = rest % shape[axis]
                 rest //= shape[axis]
             found += 1
+
+
+def update_cache(
+    y: Array, cache: Array, rows: Array, starts: Array, fault: Array, filled: int, length: int, clears: int
+) -> None:
+    """The arrays are [entry, row, element]. So many rows of the cache are `filled`, and `y` gets `length`.
+
+    If `y` is the cache itself, the rows that stay are not touched.
+    """
+    count, width, in_place = rows.shape[1], y.shape[2], y.ctypes.data == cache.ctypes.data
+    in_place = in_place and y.shape[1] == cache.shape[1]
+    for entry in range(len(y)):
+        start = starts[entry]
+        if not 0 <= start <= length - count:
+            return report_bad_index(fault, start, length - count + 1)
+        kept = min(filled, start if clears else length)
+        for row in range(0 if in_place else kept):
+            for i in range(width):
+                y[entry, row, i] = cache[entry, row, i]
+        for row in range(kept, length):
+            for i in range(width):
+                y[entry, row, i] = 0
+        for row in range(count):
+            for i in range(width):
+                y[entry, start + row, i] = rows[entry, row, i]

@@ -6,6 +6,8 @@ Python's own loops and conditions unroll, while `code.loop` and `code.when` stay
 
 from armjit.backends.cpu_acc.staging.code import Code, Variable
 from armjit.backends.cpu_acc.staging.values import (
+    BF16,
+    F16,
     F32,
     F64,
     I8,
@@ -19,6 +21,8 @@ from armjit.backends.cpu_acc.staging.values import (
 )
 
 __all__ = [
+    "BF16",
+    "F16",
     "F32",
     "F64",
     "I8",

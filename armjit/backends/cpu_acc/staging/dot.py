@@ -1,5 +1,6 @@
 """The multiply-accumulate step of a matrix product, for each type of number and instruction set."""
 
+from armjit.backends.cpu_acc.staging.code import Code
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -47,11 +48,10 @@ class DotInstruction:
                 self._accumulate_pair(sums[start : start + 2], data, loaded[start : start + 2])
 
     def _accumulate_pair(self, totals: Sequence[Variable], data: Value, weights: Sequence[Value]) -> None:
-        code, isa = data.code, data.code.isa
+        isa = data.code.isa
         if self.group == 2 and really_has(isa, "avx2") and not for_bytes(isa):
             # Two multiplies and then two additions share the ports better than taking turns does.
-            name = "avx512.pmaddw.d.512" if isa.has("avx512f") else "avx2.pmadd.wd"
-            products = [pinned(code.call(f"llvm.x86.{name}", I32, isa.lanes, data, w)) for w in weights]
+            products = [pinned(_pairwise_products(data, w)) for w in weights]
             for total, product in zip(totals, products, strict=True):
                 total.value = pinned(total.value + product)
             return
@@ -107,6 +107,41 @@ class MatrixInstruction(DotInstruction):
         return total + _group_sums(rows.to(I32) * weights.shuffle([*range(16)] * 2).to(I32), 8)
 
 
+@dataclass(frozen=True)
+class CodeInstruction(DotInstruction):
+    """Signed bytes of data times the unsigned codes of low-bit weights, over one block of at most 32.
+
+    Its tile is one of floats, since each block's sum is scaled before it is added.
+    """
+
+    def zeros(self, code: Code) -> Value:
+        lanes = code.isa.lanes
+        return (
+            code.constant(0, I16, 2 * lanes) if self._adds_words(code.isa) else code.constant(0, I32, lanes)
+        )
+
+    def _adds_words(self, isa: InstructionSet) -> bool:
+        """Products with codes of at most 4 bits cannot saturate vpmaddubsw, nor can a block's overflow."""
+        return really_has(isa, "avx2") and not for_bytes(isa)
+
+    def accumulate(self, total: Value, data: Value, weights: Value) -> Value:
+        code, isa = total.code, total.code.isa
+        if self._adds_words(isa):
+            name = "avx512.pmaddubs.w.512" if isa.has("avx512f") else "avx2.pmadd.ub.sw"
+            return pinned(total + code.call(f"llvm.x86.{name}", I16, total.lanes, weights, data))
+        unsigned_first = DotInstruction(I8, I8, I32, 4, signed_data=has_signed_codes(isa))
+        return pinned(unsigned_first.accumulate(total, weights, data))
+
+    def block_sum(self, total: Value) -> Value:
+        """As int32."""
+        return _pairwise_products(total, total.like(1)) if total.element is I16 else total
+
+
+def _pairwise_products(a: Value, b: Value) -> Value:
+    name = "avx512.pmaddw.d.512" if a.code.isa.has("avx512f") else "avx2.pmadd.wd"
+    return a.code.call(f"llvm.x86.{name}", I32, a.code.isa.lanes, a, b)
+
+
 def _group_sums(products: Value, group: int) -> Value:
     return reduce(Value.__add__, (products.shuffle(range(i, products.lanes, group)) for i in range(group)))
 
@@ -132,4 +167,16 @@ def for_bytes(isa: InstructionSet) -> DotInstruction | None:
         return DotInstruction(I8, I8, I32, 4)
     if isa.has("avx512vnni") or isa.has("avxvnni"):
         return DotInstruction(I8, I8, I32, 4, signed_data=False)
+    return None
+
+
+def has_signed_codes(isa: InstructionSet) -> bool:
+    """Arm's dot product takes signed bytes on both sides, so there codes of 8 bits are stored less 128."""
+    return isa.has("dotprod")
+
+
+def for_codes(isa: InstructionSet, bits: int) -> CodeInstruction | None:
+    """The integer instruction for low-bit weights, if there is an exact one that is quicker than floats."""
+    if for_bytes(isa) or (isa.has("avx2") and bits <= 4):
+        return CodeInstruction(I8, I8, F32, 4, spare_registers=1 if for_bytes(isa) else 2)
     return None

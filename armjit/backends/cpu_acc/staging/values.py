@@ -16,7 +16,7 @@ class ElementType(NamedTuple):
     is_float: bool = False
 
     def __repr__(self) -> str:
-        return self.name
+        return "bfloat" if self is BF16 else self.name
 
     def of(self, lanes: int) -> str:
         """The type of a vector of so many lanes; 0 lanes make a scalar."""
@@ -24,7 +24,7 @@ class ElementType(NamedTuple):
 
     def suffix(self, lanes: int) -> str:
         """That type, as the name of an intrinsic spells it."""
-        element = f"f{8 * self.size}" if self.is_float else self.name
+        element = f"f{8 * self.size}" if self.is_float and self is not BF16 else self.name
         return f"v{lanes}{element}" if lanes else element
 
 
@@ -37,6 +37,8 @@ BOOL, I8, I16, I32, I64 = (
     ElementType("i64", 8),
 )
 POINTER = ElementType("ptr", 8)
+BF16 = ElementType("i16", 2, True)
+"""Only stored and converted. LLVM's own type for it would need a compiler library."""
 
 Operand: TypeAlias = "Value | float"
 Int: TypeAlias = "Value | int"
@@ -155,6 +157,12 @@ class Value:
         """The same number in another type. Floats are cut towards zero, and must fit."""
         if element is self.element:
             return self
+        if self.element is BF16:
+            return (self.bits_as(I16).to(I32, signed=False) << 16).bits_as(F32).to(element)
+        if element is BF16:
+            bits = self.to(F32).bits_as(I32)
+            nearest = self.differs(self).where(bits | 1 << 22, bits + 0x7FFF + (bits >> 16 & 1))
+            return (nearest >> 16).to(I16).bits_as(BF16)
         wider, signed = element.size > self.element.size, signed and self.element is not BOOL
         if self.element.is_float:
             name = ("fpext" if wider else "fptrunc") if element.is_float else "fptosi"
@@ -223,3 +231,26 @@ def transposed(rows: Sequence[Value]) -> list[Value]:
             a, b = vectors[i], vectors[i + size]
             vectors[i], vectors[i + size] = a.shuffle(upper, b), a.shuffle([n + size for n in upper], b)
     return vectors
+
+
+def across_lanes(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
+    """All lanes, a power of two, combined into a scalar."""
+    while vector.lanes > 1:
+        half = vector.lanes // 2
+        vector = combine(vector.resized(half), vector.shuffle(range(half, vector.lanes)))
+    return vector.lane(0)
+
+
+def lane_sums(vectors: Sequence[Value]) -> Value:
+    """A lane for each of four vectors, with the sum of its lanes. Only the last steps cross 128 bits."""
+    lanes = vectors[0].lanes
+
+    def paired(a: Value, b: Value, picks: Sequence[int], distance: int) -> Value:
+        first = [start + pick for start in range(0, lanes, 4) for pick in picks]
+        return a.shuffle(first, b) + a.shuffle([i + distance for i in first], b)
+
+    low, high = (paired(a, b, (0, lanes, 1, lanes + 1), 2) for a, b in (vectors[:2], vectors[2:]))
+    sums = paired(low, high, (0, 1, lanes, lanes + 1), 2)
+    while sums.lanes > 4:
+        sums = sums.resized(sums.lanes // 2) + sums.shuffle(range(sums.lanes // 2, sums.lanes))
+    return sums

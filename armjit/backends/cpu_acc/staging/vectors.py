@@ -73,6 +73,14 @@ def pinned(value: Value) -> Value:
     )
 
 
+def lane_numbers(code: Code, lanes: int, step: int = 1) -> Value:
+    return Value(code, f"<{', '.join(f'i32 {i * step}' for i in range(lanes))}>", I32, lanes)
+
+
+def any_lane(flags: Value) -> Value:
+    return flags.code.call(f"llvm.vector.reduce.or.{BOOL.suffix(flags.lanes)}", BOOL, 0, flags)
+
+
 def _mask(code: Code, count: int, lanes: int) -> Value:
     flags = ", ".join("i1 true" if i < count else "i1 false" for i in range(lanes))
     return Value(code, f"<{flags}>", BOOL, lanes)

@@ -11,8 +11,9 @@ from armjit.layers.activation import Activation
 from armjit.layers.arithmetic import ElementwiseBinary, Select
 from armjit.layers.contraction import FullyConnected
 from armjit.layers.conversion import DynamicQuantize
+from armjit.layers.low_bit import BlockFullyConnected, unpack_codes
 from armjit.layers.reduction import Mean
-from armjit.layers.reshaping import Squeeze, Transpose
+from armjit.layers.reshaping import Reshape, Squeeze, Transpose
 from armjit.layers.slicing import Concat
 from armjit.readers.onnx.lowering import MICROSOFT, Flag, lowers
 from armjit.readers.onnx.operators.pooling import average
@@ -21,7 +22,7 @@ from armjit.readers.onnx.operators.quantized import Scaling, mat_mul_integer, on
 from armjit.readers.onnx.operators.reduction import along_rows
 from armjit.readers.onnx.operators.windows import AutoPad, Window
 from armjit.readers.onnx.scope import Node
-from armjit.tensors import Array, Dims, TensorInfo, inverse
+from armjit.tensors import Dims, TensorInfo, inverse
 
 q_linear = partial(lowers, domains=[MICROSOFT], quantized=True)
 
@@ -227,23 +228,20 @@ def mat_mul_n_bits(
     bits: Literal[2, 4, 8] = 4,
     accuracy_level: int = 0,
 ) -> Tensor:
-    """The weights are widened to floats, which is at least as accurate as any `accuracy_level`."""
+    """An `accuracy_level` of 4 quantizes the data. The others run in float32, as in ONNX Runtime."""
     if group_indices is not None:
         raise UnsupportedError("g_idx")
 
-    def unpacked(packed: Array) -> Array:
-        fields = packed.reshape(N, -1, 1) >> np.arange(0, 8, bits, dtype=np.uint8)
-        return np.asarray(fields & (2**bits - 1)).reshape(N, -1)
-
-    steps = unpacked(node.known(b, "a weight")).reshape(N, -1, block_size).astype(np.float32)
-    if zeros is None:
-        steps -= 2 ** (bits - 1)
-    else:
-        given = node.known(zeros, "a zero point")
-        given = unpacked(given)[:, : steps.shape[1]] if given.dtype == np.uint8 else given
-        steps -= given.reshape(N, -1, 1)
-    steps *= node.known(scales, "a scale").reshape(N, -1, 1)
-    weights = node.constant(steps.reshape(N, -1)[:, :K], a.info.dtype)
-    return node.layer(
-        FullyConnected(transpose_weights=True, keep_dims=True), a, weights, *filter(None, [bias])
+    codes = node.known(b, "a weight").reshape(N, -1, block_size * bits // 8)
+    given = np.float32(2 ** (bits - 1)) if zeros is None else node.known(zeros, "a zero point").reshape(N, -1)
+    if given.dtype == np.uint8:
+        given = unpack_codes(np.asarray(given), bits)[:, : codes.shape[1]]
+    numbers = node.known(scales, "a scale").reshape(N, -1), given
+    y = node.layer(
+        BlockFullyConnected(bits, quantize_data=accuracy_level == 4),
+        node.cast(a, np.float32),
+        node.layer(Reshape(codes.shape), b),
+        *(node.constant(x, np.float32) for x in numbers),
+        *([node.cast(bias, np.float32)] if bias else []),
     )
+    return node.cast(y, a.info.dtype)
