@@ -6,6 +6,7 @@ No file holds them, and only a backend that takes extents runs them.
 from collections.abc import Sequence
 
 from armjit.extents import Extent
+from armjit.layers.attention import UpdateCache
 from armjit.layers.operation import Element, Infos, Operation
 from armjit.layers.searching import NonMaxSuppression, NonZero
 from armjit.tensors import DataType, Dims, Shape
@@ -70,3 +71,18 @@ class PaddedSuppression(NonMaxSuppression, Traced, abstract=True, type_name="Non
 
     def shapes(self, *inputs: Dims) -> Sequence[Shape]:
         return [(self.most_rows, 3), ()]
+
+
+class GrowCache(UpdateCache, Traced, abstract=True, type_name="UpdateCache"):
+    """UpdateCache on a model's own state, which has spare rows beyond those that are `filled`.
+
+    The result has `capacity` rows. While that stays the same, a backend may write it over the cache.
+    """
+
+    filled: int = 0
+    capacity: int = 0
+
+    def shape(self, *inputs: Dims) -> Shape:
+        axis, cache = self.axis % len(inputs[0]), inputs[0]
+        super().shape(*inputs)
+        return (*cache[:axis], self.capacity, *cache[axis + 1 :])

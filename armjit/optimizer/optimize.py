@@ -23,6 +23,7 @@ from armjit.optimizer.assignment import Assignment
 from armjit.optimizer.deferral import defer_unknown_shapes
 from armjit.optimizer.dependence import Dependence
 from armjit.optimizer.edges import Edges
+from armjit.optimizer.feedback import add_feedback, grow_in_place
 from armjit.optimizer.options import DEFAULT_BACKENDS, Keywords, Options, check_options
 from armjit.optimizer.partition import partition
 from armjit.optimizer.passes import Trace, default_passes
@@ -107,7 +108,8 @@ class Optimizer:
             options.disabled_passes, float16, options.synthetic_uint8, options.passes
         )
         self._trace, self._widener = Trace(options.snapshots), Widener()
-        self.prepared = network.copy()
+        self.prepared, self._state = network.copy(), {} if depth else options.state
+        add_feedback(self.prepared, self._state)
         self._rewrite(self.prepared, self._trace)
         if not all(tensor.info.is_static for layer in self.prepared.layers for tensor in layer.outputs):
             self.prepared = self._rewrite(specialize(self.prepared, {}), self._trace)
@@ -159,6 +161,7 @@ class Optimizer:
         trace = self._branch_trace()
         for network in nested_networks(graph):
             self._rewrite(network, trace)
+        grow_in_place(graph, self._state)
         return self._finish(graph, trace)
 
     def _finish(self, graph: Network, trace: Trace) -> OptimizedNetwork:

@@ -32,6 +32,7 @@ class Keywords(TypedDict, total=False):
     device: Iterable[str] | None
     checking: bool
     cache: bool
+    state: Mapping[str, str]
 
 
 class Options(NamedTuple):
@@ -52,6 +53,7 @@ class Options(NamedTuple):
     cache: bool = True
     passes: tuple[Callable[..., Any], ...] = ()
     backend_options: Mapping[str, Mapping[str, Any]] = {}
+    state: Mapping[str, str] = {}
 
     def start_backends(self) -> BackendSet:
         threads = self.threads or usable_cpus()
@@ -74,6 +76,14 @@ def check_options(backends: Sequence[BackendChoice], threads: int | None, keywor
                 raise DataTypeError(f"instruction_set is a name such as 'avx2', or None, not {value!r}")
         elif name == "passes":
             chosen[name] = tuple(map(_checked_rewrite, _listed(value)))
+        elif name == "state":
+            if not isinstance(value, Mapping) or not all(
+                isinstance(x, str) for x in (*value, *value.values())
+            ):
+                raise DataTypeError(
+                    f"state is like {{'an input': 'the output that feeds it'}}, not {value!r}"
+                )
+            chosen[name] = dict(value)
         elif name == "backend_options":
             if not isinstance(value, Mapping) or not all(isinstance(own, Mapping) for own in value.values()):
                 raise DataTypeError(
@@ -111,3 +121,8 @@ def check_count(name: str, value: Any, most: int) -> int:
 def _listed(value: Any) -> tuple[Any, ...]:
     """One item stands for a list of one."""
     return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
+
+
+def measure_of(name: str) -> str:
+    """The name of the input or output that says how much of a state's buffer is filled."""
+    return f"{name} (filled)"

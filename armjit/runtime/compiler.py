@@ -123,8 +123,8 @@ class Compiler:
         network, planner = self.network, self.planner
         graph = planner.optimizer.prepared
         signature = Signature(
-            [_port(network, layer.name, layer.outputs[0].info) for layer in graph.input_layers],
-            [_port(network, layer.name, layer.inputs[0].info) for layer in graph.output_layers],
+            [_port(graph, layer.name, layer.outputs[0].info) for layer in graph.input_layers],
+            [_port(graph, layer.name, layer.inputs[0].info) for layer in graph.output_layers],
             dict(network.aliases),
             {layer.name: layer.initial.copy() for layer in graph.variables if layer.initial is not None},
             planner.optimizer.shape_inputs,

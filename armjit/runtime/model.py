@@ -15,6 +15,7 @@ from armjit.errors import DataTypeError, InvalidArgumentError, LayerValidationEr
 from armjit.optimizer.options import DEFAULT_BACKENDS, Keywords, Options, check_count, check_options
 from armjit.runtime.compiler import Compiler
 from armjit.runtime.conditions import Request
+from armjit.runtime.feedback import Feedback
 from armjit.runtime.plan import Plan, Run, is_plain
 from armjit.runtime.selection import PlanSelector, shortcut
 from armjit.runtime.signature import as_input, check_output, check_output_shape
@@ -240,7 +241,7 @@ class Model(Displayed):
     def _run_checked(
         self, keys: Sequence[str], values: Sequence[Any], outputs: Mapping[str, Array] | None
     ) -> list[Array]:
-        selector, arrays = self._selector, list(map(as_input, values, self.inputs))
+        selector, arrays = self._selector, list(map(as_input, values, self._signature.inputs))
         if self._debug_callback:
             self._debug(arrays, self._debug_callback)
         self._shortcut = _NO_SHORTCUT  # it may be for another plan, which is no longer the latest
@@ -262,7 +263,8 @@ class Model(Displayed):
 
     def _run_into(self, plan: Plan, inputs: Sequence[Array], outputs: Mapping[str, Array]) -> list[Array]:
         keys = self._signature.keys_for(self.outputs, outputs, "output")
-        buffers = [check_output(outputs[keys[p.name]], p) if p.name in keys else None for p in self.outputs]
+        ports = self._signature.outputs
+        buffers = [check_output(outputs[keys[p.name]], p) if p.name in keys else None for p in ports]
         in_use = [*inputs, *(buffer for buffer in buffers if buffer is not None)]
 
         def is_exportable(buffer: Array) -> bool:
@@ -272,7 +274,7 @@ class Model(Displayed):
         offered = [b if b is not None and is_exportable(b) else None for b in buffers]
         run = partial(plan.run, buffers=offered) if self._compiler.options.export_memory else plan.run
         results = self._with_state(run)(inputs)
-        for i, (port, buffer) in enumerate(zip(self.outputs, buffers, strict=True)):
+        for i, (port, buffer) in enumerate(zip(ports, buffers, strict=True)):
             if buffer is not None and buffer is not results[i]:
                 check_output_shape(buffer, port.info.with_shape(results[i].shape), port.name)
                 buffer[...] = results[i]
@@ -289,6 +291,56 @@ class Model(Displayed):
         tensors = [t for layer in self._compiler.network.layers for t in layer.outputs if t.value is None]
         for tensor, array in zip(tensors, self._look_at(tensors, inputs), strict=True):
             callback(tensor.producer, tensor.producer.outputs.index(tensor), array)
+
+
+class _ModelWithFeedback(Model):
+    """A model with the option `state`. Its runs take turns."""
+
+    def __init__(self, origin: "Source | Network", options: Options) -> None:
+        super().__init__(origin, options)
+        self._feedback = Feedback(self._signature, options.state)
+        self.inputs, self.outputs = self._feedback.inputs, self._feedback.outputs
+
+    def __call__(self, /, *inputs: Any, **named: Any) -> Any:
+        """It takes all inputs, or all but the state."""
+        ports = self.inputs if len(inputs) == len(self.inputs) else self._feedback.others
+        if named or len(inputs) != len(ports) or any(isinstance(x, Mapping) for x in inputs):
+            raise DataTypeError(
+                f"the model is called with arrays for {list(ports)}; pass a dict to model.run"
+            )
+        results = tuple(self.run({port.name: x for port, x in zip(ports, inputs, strict=True)}).values())
+        return results[0] if len(results) == 1 else results
+
+    def run(self, inputs: Mapping[str, Any], outputs: Mapping[str, Array] | None = None) -> dict[str, Array]:
+        with self._feedback.lock:
+            results = super().run(self._completed(inputs), outputs)
+            self._feedback.keep(results)
+        return results
+
+    def reset(self) -> None:
+        with self._feedback.lock:
+            super().reset()
+            self._feedback.kept = {}
+
+    def close(self) -> None:
+        super().close()
+        self._feedback.kept = {}
+
+    def _completed(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
+        keys = self._signature.keys_for(self.inputs, inputs, "input")
+        return self._feedback.complete(
+            {x.name: as_input(inputs[keys[x.name]], x) for x in self.inputs if x.name in keys}
+        )
+
+    def _arrays(self, inputs: Mapping[str, Any]) -> list[Array]:
+        """Copies, for the runs that must leave the state as it is."""
+        with self._feedback.lock:
+            arrays = self._completed(inputs)
+            return [arrays[port.name].copy() for port in self._signature.inputs]
+
+
+def _new_model(origin: "Source | Network", options: Options) -> Model:
+    return (_ModelWithFeedback if options.state else Model)(origin, options)
 
 
 class _AliasedResults(dict[str, Array]):
@@ -314,16 +366,16 @@ def compile(
     """
     if isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
         chosen = check_options(backends, threads, options)
-        return Model(Source(source), chosen)
+        return _new_model(Source(source), chosen)
 
     if isinstance(source, optimize.OptimizedNetwork):
         if backends is not DEFAULT_BACKENDS or options:
             raise InvalidArgumentError("an optimized network has its backends and options; give only threads")
         threads = check_options(backends, threads, {}).threads
         optimize.require_unedited(source)
-        return Model(optimize.checked_copy(source.original), source.options._replace(threads=threads))
+        return _new_model(optimize.checked_copy(source.original), source.options._replace(threads=threads))
     chosen = check_options(backends, threads, options)
-    return Model(
+    return _new_model(
         optimize.checked_copy(source) if isinstance(source, graph.Network) else Source(source), chosen
     )
 
@@ -332,8 +384,8 @@ def plan_ahead(model: Model, example: Mapping[str, Any] | None) -> int:
     """Make the plans for all likely sizes, which the cache then holds, and tell their number."""
     model._compiler.keeps_network = True
     arrays = None if example is None else model._arrays(example)
-    return len(size_classes.plan_ahead(model._selector, model.inputs, arrays))
+    return len(size_classes.plan_ahead(model._selector, model._signature.inputs, arrays))
 
 
 def _unpickle(data: bytes, options: dict[str, Any]) -> Model:
-    return Model(Source(data), Options(**options))
+    return _new_model(Source(data), Options(**options))

@@ -213,7 +213,10 @@ _TABLE: list[tuple[Sequence[type[Operation]], Entry]] = [
     # Attention
     ([Attention], _plain(attention.lay_out_attention)._replace(is_anchor=True, needs_elements=True)),
     ([RotaryEmbedding], _decomposed(lambda layer: True, recurrent.wire)),
-    ([UpdateCache], Entry(attention.lay_out_cache_update, also_takes=_UNCOMPUTED, takes_empty_parts=True)),
+    (
+        [UpdateCache, symbolic.GrowCache],
+        Entry(attention.lay_out_cache_update, also_takes=_UNCOMPUTED, takes_empty_parts=True),
+    ),
     # Reductions and normalizations
     ([reduction.Reduce, reduction.Mean], _anchor(reductions.lay_out_reduce, refusals.reduce)),
     ([reduction.ArgMinMax], _anchor(reductions.lay_out_arg_min_max, refusals.arg_min_max)),

@@ -89,8 +89,9 @@ def bind(plan: MemoryPlan, settings: Settings) -> Executable:
             list(map(table.register, info.dims)),
             info.data_type.name,
             address and table.address_register(address),
+            replaces,
         )
-        for info, address in configuration.interface.outputs
+        for info, address, replaces in configuration.interface.outputs
     ]
     inputs = [list(map(table.register, info.dims)) for info in configuration.interface.inputs]
     if program:

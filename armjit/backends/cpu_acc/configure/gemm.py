@@ -1,7 +1,7 @@
 """The call that convolutions, fully connected layers and matrix products share."""
 
-from dataclasses import replace
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 from armjit.backends.cpu_acc.configure.expressions import express, traffic_of

@@ -26,5 +26,5 @@ def configure_plain(settings: Settings, dispatch: PlainDispatch) -> Call[PlainAr
         PlainArguments(parameters=parameters, block_rows=block_rows),
         ceil_div(rows, block_rows) if rows else 0,
         dispatch.cycles,
-        traffic=sum(view.distinct_bytes for view in views),
+        traffic=sum(view.distinct_bytes for view in views) if dispatch.traffic is None else dispatch.traffic,
     )

@@ -85,6 +85,8 @@ class Result(NamedTuple):
     info: TensorInfo
     address: Address | None
     """Where it lies if its shape comes from the data, so that the caller could not give an array for it."""
+    replaces: int | None = None
+    """The number of the input whose array it takes, if that has its shape: a cache that grows in place."""
 
 
 class Interface(NamedTuple):

@@ -275,6 +275,8 @@ class PlainDispatch:
     cycles: int
     divided: int = 0
     """Threads may each take a part of the first axis of so many leading operands."""
+    traffic: int | None = None
+    """The bytes that it reads and writes, if not all of its arrays."""
     layers: Sequence[Layer] = ()
 
     def __str__(self) -> str:

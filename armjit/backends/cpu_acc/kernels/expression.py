@@ -140,8 +140,10 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "gelu": functions.gelu,
     "gelu_tanh": functions.gelu_tanh,
     "softplus": functions.softplus,
-    # The last three are calls into libm, one lane at a time.
-    **{name: _llvm(name) for name in ("fabs", "sqrt", "floor", "ceil", "rint", "pow", "sin", "cos")},
+    "sin": functions.sin,
+    "cos": functions.cos,
+    # The last is a call into libm, one lane at a time.
+    **{name: _llvm(name) for name in ("fabs", "sqrt", "floor", "ceil", "rint", "pow")},
 }
 
 _CYCLES: dict[str, float] = {
@@ -149,8 +151,8 @@ _CYCLES: dict[str, float] = {
     "sqrt": 5,
     "look_up": 10,
     **dict.fromkeys(("exp", "log", "sigmoid", "tanh", "expm1_of_negative"), 10),
-    **dict.fromkeys(("erf", "gelu", "gelu_tanh", "softplus"), 16),
-    **dict.fromkeys(("pow", "sin", "cos", "floor_divide", "floor_remainder", "remainder"), 100),
+    **dict.fromkeys(("erf", "gelu", "gelu_tanh", "softplus", "sin", "cos"), 16),
+    **dict.fromkeys(("pow", "floor_divide", "floor_remainder", "remainder"), 100),
 }
 
 

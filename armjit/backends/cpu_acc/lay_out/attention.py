@@ -30,6 +30,7 @@ from armjit.backends.cpu_acc.staging import F32, I64
 from armjit.extents import less
 from armjit.graph import Layer, Tensor
 from armjit.layers.attention import Attention, UpdateCache
+from armjit.layers.symbolic import GrowCache
 from armjit.tensors import Dims
 
 _FLOATS = Encoding(np.dtype(np.float32))
@@ -131,9 +132,19 @@ def lay_out_cache_update(builder: Builder, group: Group) -> None:
     starts = builder.once(
         (layer.inputs[2], "starts", shape[:axis]), partial(_starts, builder, layer.inputs[2], shape[:axis])
     )
-    numbers = cache.shape[1], result.shape[1], int(operation.clears)
+    filled = operation.filled if isinstance(operation, GrowCache) else cache.shape[1]
+    numbers = filled, cache.shape[1] if operation.length is None else operation.length, int(operation.clears)
+    written = rows if isinstance(operation, GrowCache) else result
     arguments = (result, cache, rows, starts, plain.FAULT_WORDS, *numbers)
-    builder.add(PlainDispatch(indexing.update_cache, arguments, result.distinct_bytes // 8, divided=4))
+    builder.add(
+        PlainDispatch(
+            indexing.update_cache,
+            arguments,
+            written.distinct_bytes // 8,
+            divided=4,
+            traffic=2 * written.distinct_bytes,
+        )
+    )
 
 
 def _starts(builder: Builder, tensor: Tensor, outer: Dims) -> View:

@@ -27,6 +27,7 @@ from armjit.extents.scope import Scope
 from armjit.graph import Network
 from armjit.graph.flow import nested_networks
 from armjit.layers.contraction import Contraction, MatMulInteger
+from armjit.layers.symbolic import GrowCache
 
 
 def lay_out(schedule: Schedule, settings: Settings) -> Layout:
@@ -63,7 +64,9 @@ def _place_ends(builder: Builder, network: Network) -> list[Result]:
             builder.views[tensor] = view
         else:
             builder.destinations.outputs[end] = view
-            results.append(Result(tensor.info, view.address if is_late else None))
+            grows = isinstance(tensor.producer.operation, GrowCache) and not is_late
+            replaced = network.input_layers.index(tensor.producer.inputs[0].producer) if grows else None
+            results.append(Result(tensor.info, view.address if is_late else None, replaced))
     return results
 
 

@@ -95,7 +95,6 @@ def update_cache(
     If `y` is the cache itself, the rows that stay are not touched.
     """
     count, width, in_place = rows.shape[1], y.shape[2], y.ctypes.data == cache.ctypes.data
-    in_place = in_place and y.shape[1] == cache.shape[1]
     for entry in range(len(y)):
         start = starts[entry]
         if not 0 <= start <= length - count:
@@ -104,7 +103,7 @@ def update_cache(
         for row in range(0 if in_place else kept):
             for i in range(width):
                 y[entry, row, i] = cache[entry, row, i]
-        for row in range(kept, length):
+        for row in range(kept, length if in_place else y.shape[1]):
             for i in range(width):
                 y[entry, row, i] = 0
         for row in range(count):

@@ -61,6 +61,8 @@ class OutputRecord(NamedTuple):
     data_type: str
     address: int | None
     """Of a result that lies in the arena, since its shape comes from the data. Others go into new arrays."""
+    replaces: int | None
+    """The number of an input that takes the result instead, if it has that shape."""
 
 
 class Executable(NamedTuple):

@@ -57,14 +57,14 @@ class Frame:
     def describe_outputs(self) -> None:
         self.outputs = [
             (self.shape(extents), DataType[name].dtype)
-            for extents, name, address in self.executable.outputs
+            for extents, name, address, _ in self.executable.outputs
             if address is None
         ]
 
     def with_late_outputs(self, written: Sequence[Array]) -> list[Array]:
         """All results: those in the caller's arrays, and copies of those in the arena."""
         results, early = [], iter(written)
-        for extents, name, address in self.executable.outputs:
+        for extents, name, address, _ in self.executable.outputs:
             results.append(
                 next(early) if address is None else np.empty(self.shape(extents), DataType[name].dtype)
             )

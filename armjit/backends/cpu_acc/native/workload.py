@@ -39,6 +39,7 @@ class NativeWorkload(Workload):
         self._bind: services.Service | None
         self._bind, self._binder_address = services.binder() if executable.has_program else (None, 0)
         self._has_late_outputs = any(output.address is not None for output in executable.outputs)
+        self._replaced = {i: x.replaces for i, x in enumerate(executable.outputs) if x.replaces is not None}
         self._is_random, self.new_seed = executable.is_random, new_seed
         self._frames: dict[Arena, Frame] = {}
         self._latest: Frame | None = None
@@ -57,6 +58,8 @@ class NativeWorkload(Workload):
                 frame = self._new_frame(arena)
             if self._bind is not None:
                 self._bind_shapes(self._bind, frame, tuple(inputs))
+            if self._replaced:
+                outputs = self._with_caches(inputs, outputs)
             if outputs is None:
                 results = []
                 for shape, dtype in frame.outputs:
@@ -105,6 +108,14 @@ class NativeWorkload(Workload):
         if status == abi.REBOUND:
             frame.describe_outputs()
         words[abi.LOOP_TURNS], self._latest = limits.loop_turns, frame
+
+    def _with_caches(
+        self, inputs: Sequence[Array], offers: Sequence[Array | None] | None
+    ) -> list[Array | None]:
+        arrays = list(offers or [None] * len(self._executable.outputs))
+        for output, number in self._replaced.items():
+            arrays[output] = inputs[number]
+        return arrays
 
     def _usable(self, frame: Frame, offers: Sequence[Array | None]) -> list[Array]:
         early = (

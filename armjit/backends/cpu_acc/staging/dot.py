@@ -1,12 +1,11 @@
 """The multiply-accumulate step of a matrix product, for each type of number and instruction set."""
 
-from armjit.backends.cpu_acc.staging.code import Code
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
 from armjit.backends.cpu_acc.instruction_sets import InstructionSet
-from armjit.backends.cpu_acc.staging.code import Variable
+from armjit.backends.cpu_acc.staging.code import Code, Variable
 from armjit.backends.cpu_acc.staging.values import F32, F64, I8, I16, I32, I64, ElementType, Value
 from armjit.backends.cpu_acc.staging.vectors import pinned, really_has
 

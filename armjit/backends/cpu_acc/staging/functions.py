@@ -6,13 +6,18 @@ The polynomials are minimax fits over the stated ranges, lowest power first.
 import math
 from collections.abc import Sequence
 
-from armjit.backends.cpu_acc.staging.values import F32, I32, Value
-from armjit.backends.cpu_acc.staging.vectors import by_register, pinned
+from armjit.backends.cpu_acc.staging.code import Variable
+from armjit.backends.cpu_acc.staging.values import F32, F64, I32, I64, Value
+from armjit.backends.cpu_acc.staging.vectors import any_lane, by_register, pinned
 
 _ROUNDER = 1.5 * 2**23 + 127
 """Adding it leaves the nearest integer, with the bias of an exponent, in the low bits."""
 _LN2_HIGH = 0.693359375  # few enough bits that a multiple of it is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
+_PI_HIGH = 3.1415926814079285  # likewise, with 26 bits
+_PI_LOW = -2.7818135228334233e-08
+_REDUCIBLE = 2.0**26
+"""Beyond this, a sine is left to libm, lane by lane."""
 _LOG2_ERFC_OVER_X = (
     -1.62790709,
     -0.918443462,
@@ -123,3 +128,28 @@ def softplus(x: Value) -> Value:
     halved = small > math.sqrt(2) - 1
     logarithm = _log_near_one(halved.where(small * 0.5 - 0.5, small))
     return x.max(0.0) + halved.where(logarithm + math.log(2), logarithm)
+
+
+def _sine(x: Value, name: str) -> Value:
+    """x = n * pi + r, with n whole for the sine and half odd for the cosine. That takes float64."""
+    shift, wide = 0.5 if name == "cos" else 0.0, x.to(F64)
+    shifted = wide.like(shift).fma(wide, 1 / math.pi) + 1.5 * 2**52
+    n = shifted - 1.5 * 2**52 - shift
+    r = (wide - n * _PI_HIGH).fma(n, -_PI_LOW).to(F32)
+    series = _polynomial(r * r, (-0.166666595, 0.00833306459, -0.00019809473, 2.60547709e-06))
+    value = r.fma(r * (r * r), series).min(1.0).max(-1.0).bits_as(I32) ^ shifted.bits_as(I64).to(I32) << 31
+    result = Variable(value.bits_as(F32))
+    if name == "sin":
+        result.value = x.equals(0.0).where(x, result.value)
+    is_huge = x.intrinsic("fabs") > _REDUCIBLE
+    with x.code.when(any_lane(is_huge)):
+        result.value = is_huge.where(x.intrinsic(name), result.value)
+    return result.value
+
+
+def sin(x: Value) -> Value:
+    return _sine(x, "sin")
+
+
+def cos(x: Value) -> Value:
+    return _sine(x, "cos")

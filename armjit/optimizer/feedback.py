@@ -1,0 +1,151 @@
+"""The option `state`: outputs that the next call gets as inputs.
+
+If the runtime only kept those arrays, a decoder's keys and values would be copied whole for each token.
+So an input that the network extends becomes a buffer with spare rows, and gets a *measure*: a second input,
+without elements, whose extent on that axis says how many rows are filled. Its output gets one too.
+
+    buffer ─ Slice ─▶ past ─ Concat ─▶ present        buffer ─ GrowCache ─▶ buffer ─ Slice ─▶ present
+    measure ──┘    new rows ──┘                    new rows ──────┘
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from armjit.errors import DataTypeError, InvalidArgumentError, UnknownNameError
+from armjit.extents import less, where
+from armjit.graph import Layer, Network, Tensor
+from armjit.graph.control import If
+from armjit.layers.attention import UpdateCache
+from armjit.layers.conversion import Quantize
+from armjit.layers.reshaping import Reshape, Shape
+from armjit.layers.slicing import Concat, Slice
+from armjit.layers.symbolic import ExtentValues, GrowCache
+from armjit.optimizer.options import measure_of
+from armjit.tensors import MAX_RANK, DataType, TensorInfo
+
+_WIDE = TensorInfo(None, DataType.Signed64)
+_LEAST_SPARE_ROWS = 64
+
+
+def _end(network: Network, ends: list[Layer], name: str, role: str) -> Layer:
+    by_name = {layer.name: layer for layer in ends}
+    for key in (name, network.aliases.get(f"{role}:{name}"), network.aliases.get(name)):
+        if key in by_name:
+            return by_name[key]
+    raise UnknownNameError(f"state names the {role} {name!r}, but the model has {list(by_name)}")
+
+
+def _ends(network: Network, state: Mapping[str, str]) -> list[tuple[Layer, Layer]]:
+    return [
+        (
+            _end(network, network.input_layers, source, "input"),
+            _end(network, network.output_layers, sink, "output"),
+        )
+        for source, sink in state.items()
+    ]
+
+
+def _extended_axis(past: Tensor) -> int | None:
+    """The open axis along which the network appends to this input, if it does."""
+    for reader in past.consumers if past.shape and len(past.shape) < MAX_RANK else ():
+        operation = reader.unbound().operation
+        if isinstance(operation, If) and past in reader.inputs[1:]:
+            slot, branches = reader.inputs.index(past, 1) - 1, (operation.then_branch, operation.else_branch)
+            axes = [_extended_axis(branch.input_layers[slot].outputs[0]) for branch in branches]
+        else:
+            axes = (
+                [operation.axis]
+                if isinstance(operation, Concat | UpdateCache) and reader.inputs[0] is past
+                else []
+            )
+        for axis in axes:
+            if axis is not None and past.shape and axis % len(past.shape) and past.shape[axis] is None:
+                return axis % len(past.shape)
+    return None
+
+
+def add_feedback(network: Network, state: Mapping[str, str]) -> None:
+    """Check `state`, and give the inputs that grow their measures."""
+    ends = _ends(network, state)
+    if len({source for source, _ in ends}) < len(ends) or len({sink for _, sink in ends}) < len(ends):
+        raise InvalidArgumentError(f"state names an input or an output twice: {dict(state)}")
+    for source, sink in ends:
+        past, present = source.outputs[0].info, sink.inputs[0].info
+        if past.quantization and present.quantization and past.quantization != present.quantization:
+            network.connect(sink, [network.add(Quantize(), sink.inputs[0], like=past, name=sink.name)])
+        shapes = past.shape or (), present.shape or ()
+        fits = all(a == b or None in (a, b) for a, b in zip(*shapes, strict=False))
+        fits = fits and (past.rank == present.rank or None in (past.rank, present.rank))
+        if not fits or sink.inputs[0].info.dtype != past.dtype:
+            raise DataTypeError(
+                f"the output {sink.name!r} is {present}, and cannot feed the input {source.name!r}, {past}"
+            )
+        if (axis := _extended_axis(source.outputs[0])) is not None:
+            _add_measures(network, source, sink, axis)
+
+
+def _add_measures(network: Network, source: Layer, sink: Layer, axis: int) -> None:
+    buffer, rank = source.outputs[0], len(source.outputs[0].shape or ())
+
+    def with_length(x: Tensor, others: int, *last: int) -> Tensor:
+        """A shape with the extent of `x` on the axis."""
+        length = network.add(Slice((axis,), (1,)), network.add(Shape(), x, like=_WIDE))
+        before, after = (
+            np.full(axis, others, np.int64),
+            np.array([*[others] * (rank - axis - 1), *last], np.int64),
+        )
+        return network.add(Concat(), network.constant(before), length, network.constant(after))
+
+    shape = (*[1] * axis, None, *[1] * (rank - axis - 1), 0)
+    measure, readers = network.input(measure_of(source.name), shape, np.uint8), list(buffer.consumers)
+    past = network.add(Slice((0,) * rank), buffer, late={"size": with_length(measure, -1)}, name=source.name)
+    past.info = buffer.info
+    network.replace(buffer, past, keep=[x for x in buffer.consumers if x not in readers])
+    target = with_length(sink.inputs[0], 1, 0)
+    network.output(network.add(Reshape(), measure, late={"target": target}), measure_of(sink.name))
+    declared = list(network.declared_shapes.get(source.name, ()))
+    if len(declared) == rank and isinstance(name := declared[axis], str):
+        network.declared_shapes[measure_of(source.name)] = tuple(name if n is None else n for n in shape)
+        declared[axis] = f"room for {name}"
+        network.declared_shapes[source.name] = tuple(declared)
+
+
+def grow_in_place(network: Network, state: Mapping[str, str]) -> None:
+    """In a traced network: an output that is its buffer's rows and some more is written into that buffer."""
+    measured = {layer.name for layer in network.input_layers}
+    for source, sink in _ends(network, state):
+        buffer, present = source.outputs[0], sink.inputs[0]
+        join, operation = present.producer, present.producer.operation
+        if measure_of(source.name) not in measured or not isinstance(operation, Concat | UpdateCache):
+            continue
+        past, axis = join.inputs[0], operation.axis % len(buffer.info.dims)
+        length, filled, room = (x.info.dims[axis] for x in (present, past, buffer))
+        whole_rows = Slice(
+            (0,) * len(past.info.dims), tuple(filled if i == axis else -1 for i in range(len(past.info.dims)))
+        )
+        if (
+            past.producer.inputs != [buffer]
+            or past.producer.operation != whole_rows
+            or buffer.info.quantization
+        ):
+            continue
+        if isinstance(operation, Concat) and len(join.inputs) == 2:
+            starts = network.attach(ExtentValues((filled,), ()), (), [_WIDE.with_shape(())]).outputs[0]
+        elif isinstance(operation, UpdateCache) and past.consumers == [join]:  # it may replace rows
+            starts = join.inputs[2]
+        else:
+            continue
+        capacity = where(less(room, length), length + length // 2 + _LEAST_SPARE_ROWS, room)
+        clears = isinstance(operation, UpdateCache) and operation.clears
+        grow = GrowCache(axis, length, clears, filled, capacity)
+        shape = tuple(capacity if i == axis else n for i, n in enumerate(present.info.dims))
+        grown = network.attach(
+            grow, [buffer, join.inputs[1], starts], [present.info.with_shape(shape)], join.name
+        ).outputs[0]
+        rows = network.attach(
+            Slice(whole_rows.begin, present.info.dims), [grown], [present.info], join.name
+        ).outputs[0]
+        network.connect(sink, [grown])
+        network.replace(present, rows)
+    network.prune()
