@@ -220,7 +220,9 @@ class Tracer(Specializer):
 
     def _count(self, tensor: Tensor, most: int, path: Path) -> int:
         """The value of a scalar that is known to lie between 0 and `most`."""
-        symbol = self._read(tensor, path, (0, most.high if isinstance(most, Extent) else most)).item()
+        if not (high := most.high if isinstance(most, Extent) else most):
+            return 0
+        symbol = self._read(tensor, path, (0, high)).item()
         resolved: int = self._resolved(symbol)
         return resolved
 
