@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from armjit.extents import same_dims
 from armjit.layers.operation import Element, Infos, Operation, per_tensor, require, to_real
 from armjit.tensors import Array, DataType, Dims, Shape
 
@@ -68,9 +69,8 @@ class DetectionPostProcess(Operation):
     def shapes(self, *inputs: Dims) -> Sequence[Shape]:
         encodings, scores, anchors = inputs
         fits = len(encodings) == len(scores) == 3 and anchors[1:] == (4,) and encodings[2] >= 4
-        fits = (
-            fits and encodings[:2] == scores[:2] == (1, anchors[0]) and scores[2] - self.num_classes in (0, 1)
-        )
+        fits = fits and all(same_dims(x[:2], (1, anchors[0])) for x in (encodings, scores))
+        fits = fits and scores[2] - self.num_classes in (0, 1)
         require(fits, f"shapes {inputs} are not one image's encodings, scores and anchors")
         slots = self.max_detections * self.max_classes_per_detection
         return [(1, slots, 4), (1, slots), (1, slots), (1,)]

@@ -155,7 +155,7 @@ class RnnSequence(Recurrent):
         named, element = self.named(inputs), inputs[0].info
         if not element.dims[0]:
             shapes = [TensorInfo(shape).dims for shape in self.shapes(*(x.info.dims for x in inputs))]
-            return [apply(Reshape(shape), np.zeros(shape, element.dtype)) for shape in shapes]
+            return [apply(BroadcastTo(shape), np.zeros((), element.dtype)) for shape in shapes]
         lengths = named.pop("lengths", None)
         narrow = element.dtype.itemsize == 2  # rounding at every step would add up
         if narrow:
@@ -185,7 +185,8 @@ class RnnSequence(Recurrent):
             times = apply(Reshape((steps, 1, 1)), apply(Range(0, steps), like=_TIMES))
             ends = apply(Reshape((batch, 1)), apply(Cast(), lengths, like=_TIMES))
             running = apply(Comparison("Greater"), ends, times)
-            state = [x if x is zeros else apply(Select(), entry(apply, running, 0), x, zeros) for x in state]
+            starts = apply(Comparison("Greater"), ends, np.zeros((), np.int64))
+            state = [x if x is zeros else apply(Select(), starts, x, zeros) for x in state]
 
         def step(index: int, *old: Wire) -> list[Wire]:
             new = cell(entry(apply, projected, index), *old)
