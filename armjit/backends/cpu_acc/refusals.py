@@ -18,6 +18,7 @@ from armjit.layers.counting import Range
 from armjit.layers.normalization import Normalization
 from armjit.layers.operation import Operation
 from armjit.layers.pooling import Pooling2d
+from armjit.layers.recurrent import Recurrent
 from armjit.layers.reduction import ArgMinMax, Reduce, Softmax
 from armjit.layers.resize import Resize
 from armjit.layers.slicing import Pad
@@ -70,11 +71,7 @@ def binary(layer: Layer, operation: ElementwiseBinary) -> str | None:
     x, function = layer.inputs[0].info, operation.function
     if function not in BINARY:
         return f"there is no kernel for {function}"
-    if function == "Power" and not x.data_type.is_float:
-        return "Power has a kernel for floats only"
-    if function in ("FloorMod", "TruncMod") and (x.quantization or x.data_type.is_float):
-        return f"{function} has a kernel for plain integers only"
-    return None
+    return "there is no kernel for quantized Power" if function == "Power" and x.quantization else None
 
 
 def reinterpret(layer: Layer, operation: Operation) -> str | None:
@@ -161,6 +158,14 @@ def softmax(layer: Layer, operation: Softmax) -> str | None:
 def progression(layer: Layer, operation: Range) -> str | None:
     is_narrow = operation.running_sum and layer.outputs[0].info.data_type is DataType.Float16
     return "it does not round each sum to Float16" if is_narrow else None
+
+
+def recurrent(layer: Layer, operation: Recurrent) -> str | None:
+    """It may have no steps, or an empty batch. Its products need something to sum."""
+    matrices = [x for name, x in operation.named(layer.inputs).items() if name.endswith("weights")]
+    return (
+        None if all(ordered(1, n) for x in matrices for n in x.shape or () if n is not None) else FROM_NOTHING
+    )
 
 
 def suppression(layer: Layer, operation: Operation) -> str | None:

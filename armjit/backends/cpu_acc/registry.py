@@ -15,7 +15,7 @@ from armjit.backends.cpu_acc.decompose import windows as volumes
 from armjit.backends.cpu_acc.decompose.parts import Decomposition, Parts, floats, movable
 from armjit.backends.cpu_acc.instruction_sets import InstructionSet
 from armjit.backends.cpu_acc.ir.groups import Group
-from armjit.backends.cpu_acc.ir.operations import ExactLayerNormalization, ResampleTaps
+from armjit.backends.cpu_acc.ir.operations import ExactLayerNormalization, ResampleTaps, ScalarBinary
 from armjit.backends.cpu_acc.ir.terms import Term
 from armjit.backends.cpu_acc.lay_out import (
     convolutions,
@@ -115,7 +115,8 @@ def _normalizing(lay_out: LayOut, applies: Callable[[Layer], bool], build: Calla
 
 
 def _plain(lay_out: LayOut) -> Entry:
-    return Entry(lay_out, decomposition=Decomposition(retyping.has_narrow_values, retyping.on_real_values))
+    widening = Decomposition(retyping.has_narrow_values, retyping.on_real_values)
+    return Entry(lay_out, decomposition=widening, takes_empty_parts=True)
 
 
 def _has_constant_matrix(layer: Layer) -> bool:
@@ -125,7 +126,12 @@ def _has_constant_matrix(layer: Layer) -> bool:
 _VIEW = Entry(movement.lay_out_view, also_takes=_UNCOMPUTED)
 _SHUFFLE = _decomposed(movable, rearranging.shuffle, also_takes=_UNCOMPUTED)
 _CAST = Entry(term=elementwise.cast_term)
-_BINARY = Entry(term=elementwise.binary_term, kernel_refusal=refusals.binary)
+_BINARY = Entry(
+    term=elementwise.binary_term,
+    decomposition=Decomposition(retyping.is_scalar_arithmetic, retyping.scalar_arithmetic),
+    kernel_refusal=refusals.binary,
+    takes_empty_parts=True,
+)
 _UNARY = Entry(
     spectra.lay_out_complex_part,
     term=elementwise.function_term,
@@ -141,7 +147,9 @@ _CONVOLUTION = _anchor(
     needs_elements=True,
 )
 _PRODUCT = _anchor(products.lay_out_product, refusals.contraction, packs=_has_constant_matrix)
-_RECURRENT = _decomposed(lambda layer: True, recurrent.wire, needs_elements=True)
+_RECURRENT = _decomposed(
+    lambda layer: True, recurrent.wire, refusal=refusals.recurrent, takes_empty_parts=True
+)
 _FOURIER = Entry(
     spectra.lay_out_rfft, kernel_refusal=refusals.rfft, also_takes=frozenset({DataType.Complex64})
 )
@@ -153,7 +161,8 @@ _TABLE: list[tuple[Sequence[type[Operation]], Entry]] = [
     ([activation.ElementwiseUnary, activation.Floor], _UNARY),
     ([arithmetic.ElementwiseBinary, arithmetic.Addition, arithmetic.Subtraction], _BINARY),
     ([arithmetic.Multiplication, arithmetic.Division, arithmetic.Maximum, arithmetic.Minimum], _BINARY),
-    ([arithmetic.LogicalBinary], _BINARY),
+    ([arithmetic.LogicalBinary], Entry(term=elementwise.binary_term)),
+    ([ScalarBinary], Entry(plain.lay_out_scalar_binary)),
     ([arithmetic.Comparison], Entry(term=elementwise.comparison_term)),
     ([arithmetic.Prelu], Entry(term=elementwise.prelu_term)),
     ([arithmetic.Select], Entry(term=elementwise.select_term)),
@@ -201,13 +210,24 @@ _TABLE: list[tuple[Sequence[type[Operation]], Entry]] = [
         [pooling.Pooling3d],
         _decomposed(volumes.separable, volumes.pooling3d, refusal=refusals.window, needs_elements=True),
     ),
-    ([RnnSequence, GruSequence, LstmSequence], _RECURRENT),
+    (
+        [RnnSequence, GruSequence, LstmSequence],
+        _RECURRENT._replace(decomposition=Decomposition(lambda layer: True, recurrent.sequence)),
+    ),
     (
         [lstm.Lstm, lstm.QLstm, lstm.QuantizedLstm, lstm.UnidirectionalSequenceLstm],
         _RECURRENT._replace(packs=lambda layer: True),
     ),
     # Reductions and normalizations
-    ([reduction.Reduce, reduction.Mean], _anchor(reductions.lay_out_reduce, refusals.reduce)),
+    (
+        [reduction.Reduce, reduction.Mean],
+        _anchor(
+            reductions.lay_out_reduce,
+            refusals.reduce,
+            decomposition=Decomposition(statistics.reduces_nothing, statistics.reduce_nothing),
+            takes_empty_parts=True,
+        ),
+    ),
     ([reduction.ArgMinMax], _anchor(reductions.lay_out_arg_min_max, refusals.arg_min_max)),
     ([reduction.Softmax], _anchor(reductions.lay_out_softmax, refusals.softmax)),
     (
@@ -278,19 +298,25 @@ _TABLE: list[tuple[Sequence[type[Operation]], Entry]] = [
     # Layers that count, search and scatter
     ([counting.Range], _plain(plain.lay_out_range)._replace(refusal=refusals.progression)),
     ([counting.CumSum, counting.CumProd], _plain(plain.lay_out_cumulative)),
-    ([counting.OneHot], _decomposed(lambda layer: not layer.inputs[0].info.quantization, retyping.one_hot)),
+    (
+        [counting.OneHot],
+        _decomposed(
+            lambda layer: not layer.inputs[0].info.quantization, retyping.one_hot, takes_empty_parts=True
+        ),
+    ),
     ([noise.Noise], _plain(plain.lay_out_noise)),
     ([searching.TopK], _plain(plain.lay_out_top_k)),
-    ([gathering.ScatterNd], _plain(plain.lay_out_scatter_nd)._replace(takes_empty_parts=True)),
-    ([elements.ScatterElements], _plain(plain.lay_out_scatter_elements)._replace(takes_empty_parts=True)),
+    ([gathering.ScatterNd], _plain(plain.lay_out_scatter_nd)),
+    ([elements.ScatterElements], _plain(plain.lay_out_scatter_elements)),
     (
         [elements.GatherElements],
         Entry(
             plain.lay_out_gather_elements,
             decomposition=Decomposition(retyping.requantizes, retyping.gather_elements),
+            takes_empty_parts=True,
         ),
     ),
-    ([detection.DetectionPostProcess], Entry(plain.lay_out_detection)),
+    ([detection.DetectionPostProcess], Entry(plain.lay_out_detection, takes_empty_parts=True)),
     # Layers of a traced network
     ([symbolic.CountedNonZero], Entry(plain.lay_out_non_zero, takes_empty_parts=True)),
     (
@@ -321,9 +347,11 @@ def decomposition_of(layer: Layer) -> Decomposition | None:
 
 def fusion_role(layer: Layer) -> FusionRole | None:
     entry = entry_of(layer)
+    if decomposition_of(layer):
+        return None
     if entry.term and layer.inputs[0].info.data_type is not DataType.Complex64:
         return FusionRole.Elementwise
-    return FusionRole.Anchor if entry.is_anchor and not decomposition_of(layer) else None
+    return FusionRole.Anchor if entry.is_anchor else None
 
 
 def lay_out_of(group: Group) -> LayOut:

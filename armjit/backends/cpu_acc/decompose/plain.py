@@ -1,11 +1,14 @@
 """Brings layers to the types that their plain kernels take."""
 
 from armjit.backends.cpu_acc.decompose.parts import Parts
+from armjit.backends.cpu_acc.ir.operations import ScalarBinary
+from armjit.backends.cpu_acc.loops.arithmetic import OF_INTEGERS, OF_REALS
 from armjit.graph import Layer, Tensor
-from armjit.layers.arithmetic import Comparison, Select
+from armjit.layers.arithmetic import Comparison, ElementwiseBinary, Select
 from armjit.layers.counting import OneHot, Range
 from armjit.layers.elements import GatherElements
 from armjit.layers.operation import Operation
+from armjit.layers.reshaping import BroadcastTo
 from armjit.tensors import DataType, TensorInfo
 
 _WIDE_INDICES = TensorInfo(None, DataType.Signed64)
@@ -23,6 +26,20 @@ def on_real_values(parts: Parts, operation: Operation, *inputs: Tensor) -> list[
     """In float32, as the reference does it."""
     outputs = [TensorInfo(y.shape) if _is_narrow(y) else y.info for y in parts.layer.outputs]
     return parts.add_all(operation, list(map(parts.real, inputs)), outputs)
+
+
+def is_scalar_arithmetic(layer: Layer) -> bool:
+    """Libraries differ in an angle's last bit, which could decide a quantized result."""
+    operation, x = layer.operation, layer.inputs[0].info
+    assert isinstance(operation, ElementwiseBinary)
+    if x.quantization:
+        return operation.function in OF_REALS and operation.function != "Atan2"
+    return operation.function in (OF_REALS if x.data_type.is_float else OF_INTEGERS)
+
+
+def scalar_arithmetic(parts: Parts, operation: ElementwiseBinary, *inputs: Tensor) -> Tensor:
+    operands = [parts.add(BroadcastTo(parts.result.dims), parts.real(x)) for x in inputs]
+    return parts.add(ScalarBinary(operation.function), *operands)
 
 
 def requantizes(layer: Layer) -> bool:

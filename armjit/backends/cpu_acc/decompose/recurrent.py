@@ -6,20 +6,36 @@ from typing import Any, cast
 
 from armjit.backends.cpu_acc.decompose.parts import Parts
 from armjit.backends.cpu_acc.ir.operations import ExactLayerNormalization
+from armjit.extents import is_never_negative, is_symbolic
 from armjit.extents.scope import Scope
 from armjit.graph import Network, Tensor
 from armjit.graph.flow import Block, Loop
+from armjit.layers.arithmetic import Comparison, Select
 from armjit.layers.boundary import Input, Output
 from armjit.layers.composite import Apply, Composite, Step, Wire
 from armjit.layers.normalization import LayerNormalization
 from armjit.layers.operation import Operation
 from armjit.layers.parameters import parameters
+from armjit.layers.recurrent import RnnSequence
 from armjit.layers.reshaping import ExpandDims
-from armjit.tensors import TensorInfo
+from armjit.tensors import DataType, TensorInfo
 
 
 def wire(parts: Parts, operation: Composite, *inputs: Tensor) -> list[Tensor]:
     return cast("list[Tensor]", operation.wire(_Wiring(parts), inputs))
+
+
+def sequence(parts: Parts, operation: RnnSequence, *inputs: Tensor) -> list[Tensor]:
+    """Without a step its last states are zeros, where the loop would leave the initial ones."""
+    (outputs, *states), steps = wire(parts, operation, *inputs), inputs[0].info.dims[0]
+    if (
+        is_symbolic(steps)
+        and not is_never_negative(steps - 1)
+        and set(operation.states) & set(operation.given)
+    ):
+        has_run = parts.add(Comparison("Greater"), parts.scalar(steps, DataType.Signed64), 0)
+        states = [parts.add(Select(), has_run, x, 0) for x in states]
+    return [outputs, *states]
 
 
 class _Wiring(Apply):

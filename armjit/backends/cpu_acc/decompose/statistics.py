@@ -1,6 +1,9 @@
 """Normalizations and the like, as elementwise layers and reductions in float32."""
 
+from dataclasses import replace
 from functools import partial, reduce
+
+import numpy as np
 
 from armjit.backends.cpu_acc.decompose.parts import Parts, floats
 from armjit.graph import Layer, Tensor
@@ -12,6 +15,7 @@ from armjit.layers.normalization import (
     Normalization,
 )
 from armjit.layers.reduction import LogSoftmax, Reduce
+from armjit.layers.reshaping import BroadcastTo
 from armjit.layers.slicing import Pad
 from armjit.layers.special import Fused
 
@@ -86,3 +90,17 @@ def add_mul_add(parts: Parts, operation: Fused, *inputs: Tensor) -> list[Tensor]
     a, b, multiplier, addend = map(parts.widen, inputs)
     total = parts.binary("Add", a, b)
     return [total, parts.binary("Add", parts.binary("Mul", total, multiplier), addend)]
+
+
+def reduces_nothing(layer: Layer) -> bool:
+    return 0 in (layer.inputs[0].shape or ())
+
+
+def reduce_nothing(parts: Parts, operation: Reduce, x: Tensor) -> Tensor:
+    """Every result is the same: what the reference makes of an empty vector."""
+    y, whole = parts.result, replace(operation, axes=None, keep_dims=False)
+    with np.errstate(all="ignore"):
+        (value,) = whole.compute([np.empty(0, x.info.dtype)], [x.info.with_shape((0,))], [y.with_shape(())])
+    return parts.add(
+        BroadcastTo(y.dims), parts.network.constant(value, y.quantization, data_type=y.data_type)
+    )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from armjit.layers.arithmetic import ElementwiseBinary
 from armjit.layers.normalization import LayerNormalization
 from armjit.layers.operation import Element, Infos
 from armjit.layers.resampling import Resample
@@ -11,6 +12,10 @@ from armjit.tensors import DataType, Dims, Shape
 
 class ExactLayerNormalization(LayerNormalization, abstract=True, type_name="LayerNormalization"):
     """Of floats that are quantized afterwards, and so need the reference's last bits."""
+
+
+class ScalarBinary(ElementwiseBinary, abstract=True, type_name="ElementwiseBinary"):
+    """Of operands that have the result's shape and type, for a plain kernel."""
 
 
 class ResampleTaps(Traced, abstract=True, type_name="Resample"):

@@ -10,10 +10,11 @@ from armjit.backends.cpu_acc.ir import terms
 from armjit.backends.cpu_acc.ir.buffers import FAULT, SEED, Address
 from armjit.backends.cpu_acc.ir.dispatches import PlainDispatch
 from armjit.backends.cpu_acc.ir.groups import Group
+from armjit.backends.cpu_acc.ir.operations import ScalarBinary
 from armjit.backends.cpu_acc.ir.views import Encoding, View
 from armjit.backends.cpu_acc.kernels.arguments import Scalar
 from armjit.backends.cpu_acc.lay_out.builder import Builder
-from armjit.backends.cpu_acc.loops import counting, indexing, ranking, suppression
+from armjit.backends.cpu_acc.loops import arithmetic, counting, indexing, ranking, suppression
 from armjit.backends.cpu_acc.staging import F32, F64, I64
 from armjit.extents import Extent
 from armjit.extents.real import Real, as_real
@@ -77,6 +78,14 @@ def _number(value: Any) -> Scalar:
     return Scalar(
         value, I64 if isinstance(value, Extent) or (isinstance(value, int) and abs(value) < 2**63) else F64
     )
+
+
+def lay_out_scalar_binary(builder: Builder, group: Group) -> None:
+    operation, operands = group.first.operation, list(map(builder.dense, group.first.inputs))
+    assert isinstance(operation, ScalarBinary)
+    function = (arithmetic.OF_INTEGERS | arithmetic.OF_REALS)[operation.function]
+    arrays = [_flat(view) for view in (builder.place_dense(group.result), *operands)]
+    builder.add(PlainDispatch(function, arrays, 20 * arrays[0].size, divided=3))
 
 
 def lay_out_range(builder: Builder, group: Group) -> None:

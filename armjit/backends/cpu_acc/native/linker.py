@@ -16,7 +16,7 @@ from armjit.system.platform import Platform
 IMPORTS = frozenset(
     {"memcpy", "memmove", "memset", "bzero", "__bzero", "__chkstk"}
     | {"floorf", "ceilf", "rintf", "powf", "sinf", "cosf", "sincosf", "__sincosf_stret"}
-    | {"expf", "logf", "fmodf", "floor", "ceil", "trunc", "exp", "log", "pow"}
+    | {"expf", "logf", "fmodf", "atan2f", "floor", "ceil", "trunc", "exp", "log", "pow"}
     | {"clock_gettime", "QueryPerformanceCounter", "QueryPerformanceFrequency"}
     | {"sched_yield", "SwitchToThread", "sched_getcpu", "sched_getaffinity", "sched_setaffinity"}
     | {"PyThread_acquire_lock", "PyThread_release_lock"}
