@@ -9,7 +9,9 @@ import numpy as np
 from armjit import ArmjitError, DataType, Network, TensorInfo
 from armjit.backends.cpu_acc import CpuAcc
 from armjit.backends.cpu_ref import CpuRef
+from armjit.extents.scope import Scope
 from armjit.graph.builders import builder_methods
+from armjit.graph.tracing.inputs import trace_network
 from armjit.layers import activation, arithmetic, reduction, slicing
 from armjit.layers.boundary import Sink, Source
 from armjit.layers.parameters import field_types
@@ -44,6 +46,13 @@ OPERANDS = {
     "Select": "bxx",
     "StandIn": "x",
     "Switch": "xb",
+}
+# A backend gets these in the form that tracing gives them, which needs shapes.
+TRACED = {
+    "If": [(), (2,)],
+    "NonMaxSuppression": [(1, 2, 4), (1, 1, 2), (), (), ()],
+    "NonZero": [(2,)],
+    "While": [(2,)],
 }
 PARAMETERS = {
     "DetectionPostProcess": {"max_detections": 1, "num_classes": 1},
@@ -81,7 +90,7 @@ def _operations(kind, data_type):
 
 
 def _example(operation, data_type):
-    """A layer on data of unknown shape, so that types and parameters decide. None if it is invalid."""
+    """A network and its one layer, or None if that is invalid. Without shapes, types and parameters decide."""
     network, quantized = Network(), data_type.is_quantized
     types = {"x": data_type, "i": DataType.Signed32, "f": DataType.Float32, "b": DataType.Boolean}
     types |= {"w": DataType.QSymmS8 if quantized else data_type, "s": types["i"] if quantized else data_type}
@@ -91,23 +100,32 @@ def _example(operation, data_type):
             ones = np.ones((1,) * len(getattr(operation, "layout", "NC")))
             inputs.append(network.constant(ones, data_type=types["w"]))
         else:
-            inputs.append(network.input("", None, types[letter]))
+            inputs.append(network.input(f"x{len(inputs)}", None, types[letter]))
     result = TensorInfo(None, "QAsymmS8" if operation.type == "Quantize" else data_type)
     declared = [(result.data_type, result.quantization)] if operation.type == "Quantize" or not inputs else []
     try:
-        return network.add_layer(operation, inputs, declared)
+        return network, network.add_layer(operation, inputs, declared)
     except ArmjitError:
         return None
 
 
+def _takes(backend, network, layer):
+    if not (backend.takes_extents and layer.type in TRACED):
+        return backend.refusal(layer) is None
+    network.output(layer.outputs[0], "y")
+    shapes = {f"x{i}": shape for i, shape in enumerate(TRACED[layer.type])}
+    traced = trace_network(network, Scope(), shapes, {}, optimistic=True)
+    return all(backend.refusal(part) is None for part in traced.layers)
+
+
 def _cell(kind, data_type, backends):
-    layers = [
-        layer for operation in _operations(kind, data_type) if (layer := _example(operation, data_type))
-    ]
-    accelerated, plain = ([backend.refusal(layer) is None for layer in layers] for backend in backends)
+    examples = list(
+        filter(None, (_example(operation, data_type) for operation in _operations(kind, data_type)))
+    )
+    accelerated, plain = ([_takes(backend, *example) for example in examples] for backend in backends)
     if any(accelerated):
         return "Acc" if all(accelerated) else "part"
-    return "Ref" if any(plain) else "none" if layers else ""
+    return "Ref" if any(plain) else "none" if examples else ""
 
 
 def _signature(method, kind):
