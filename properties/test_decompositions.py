@@ -110,21 +110,3 @@ def test_resizing_three_axes(kind, method, coordinates, target):
         lambda network, x: getattr(network, kind)(x, method=method, coordinates=coordinates, **target),
         noise(2, 3, 5, 4),
     )
-
-
-@pytest.mark.parametrize("axis", [0, 1, -1])
-def test_gather_elements(axis):
-    x = noise(3, 4, 5)
-    indices = np.random.default_rng(0).integers(-x.shape[axis], x.shape[axis], (2, 4, 3))
-    assert_runs_like_the_reference(
-        lambda network, *inputs: network.gather_elements(*inputs, axis), x, indices
-    )
-
-
-def test_gather_elements_refuses_an_index_that_would_land_in_the_next_row():
-    network = Network()
-    network.output(
-        network.gather_elements(network.input("x", (2, 3)), network.input("i", (2, 1), np.int64), 1)
-    )
-    with pytest.raises(IndexError):
-        armjit.compile(network, ["CpuAcc"])(noise(2, 3), np.array([[3], [0]]))

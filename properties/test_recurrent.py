@@ -1,20 +1,23 @@
-"""Recurrent layers agree with ONNX Runtime, and their decompositions with their references."""
+"""Recurrent layers agree with ONNX Runtime, and run as native loops at any length."""
 
-from dataclasses import replace
+import re
 
 import numpy as np
 import onnxruntime
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import TensorProto, helper, numpy_helper
 
 import armjit
-from armjit.backends.cpu_acc.decompose.parts import Parts
-from armjit.backends.cpu_acc.registry import decomposition_of
-from armjit.graph.evaluate import evaluate, evaluate_all
-from armjit.graph.specialize import specialize
-from armjit.layers.recurrent import GruSequence, LstmSequence, Recurrent, RnnSequence
+from armjit import Quantization
+from armjit.graph.evaluate import evaluate
+from armjit.layers.lstm import UnidirectionalSequenceLstm
+from armjit.layers.recurrent import GruSequence, LstmSequence, RnnSequence
+from properties.native import assert_same, check_calls, checked, network_for, run_natively
+from tests.onnx.models import Case, run_peer
+from tests.tflite.litert_process import litert_runs
+from tests.tflite.oracle import assert_same_runs
 from tests.tflite.recipes import RECIPES
 from tests.tflite.recipes.drawing import between, flip, pick, values
 from tests.tflite.writer import new_graph
@@ -72,35 +75,76 @@ def test_a_cell_gives_onnx_runtime_s_results(name, seed):
         np.testing.assert_allclose(got, want, rtol=1e-3, atol=1e-4, strict=True)
 
 
-def assert_decompositions_give_the_same_bits(network, inputs):
-    known = evaluate_all(network, inputs)
-    (layer,) = [layer for layer in network.layers if isinstance(layer.operation, Recurrent)]
-    if (decomposition := decomposition_of(layer)) is None:
-        assert layer.inputs[0].info.quantization and "norm_weights" in layer.operation.given
-        return
-    unrolled, fed = armjit.Network(), [tensor for tensor in layer.inputs if tensor.value is None]
-    twins = [
-        unrolled.input("", t.info) if t in fed else unrolled.constant(t.value, t.info.quantization)
-        for t in layer.inputs
-    ]
-    for tensor in Parts(unrolled, replace(layer, inputs=twins)).rebuild(decomposition):
-        unrolled.output(tensor, "")
-    for got, tensor in zip(evaluate(unrolled, [known[t] for t in fed]), layer.outputs, strict=True):
-        np.testing.assert_array_equal(got, known[tensor], strict=True)
-    for step in unrolled.layers:
-        assert not isinstance(step.operation, Recurrent)
-        assert step.type != "FullyConnected" or step.inputs[1].value is not None, "weights stay constants"
+MOST_KERNELS = 100
+"""Of one layer in both directions. A loop that was unrolled would have some for each step."""
 
 
-@given(name=st.sampled_from(list(KINDS)), seed=seeds)
-def test_an_unrolled_cell_is_its_reference(name, seed):
+@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("seed", range(settings().max_examples // 12))
+def test_a_cell_is_a_native_loop(name, seed):
     network, x, _ = random_cell(name, np.random.default_rng(seed))
-    assert_decompositions_give_the_same_bits(network, [x])
+    model = check_calls(network, [[x]], 1e-4)
+    assert len(model.workloads[0].kernels) < MOST_KERNELS
 
 
-@given(name=st.sampled_from([name for name in RECIPES if name.startswith("lstm")]), seed=seeds)
-def test_an_unrolled_lstm_is_its_reference(name, seed):
-    model = RECIPES[name](new_graph(), np.random.default_rng(seed))
-    assert_decompositions_give_the_same_bits(
-        specialize(armjit.read(model.bytes()), {}), list(model.feed.values())
-    )
+@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize(("direction", "has_lengths"), [("reverse", False), ("bidirectional", True)])
+def test_one_loop_serves_every_length(name, direction, has_lengths):
+    rng, sides, rows = np.random.default_rng(0), 1 + (direction == "bidirectional"), KINDS[name].gates * 9
+
+    def feeds(steps, batch):
+        lengths = {"n": rng.integers(0, steps + 1, batch, np.int32)} if has_lengths else {}
+        return {"x": values(rng, (steps, batch, 5)), "h": values(rng, (sides, batch, 9))} | lengths
+
+    shapes = {"w": (sides, rows, 5), "r": (sides, rows, 9), "b": (sides, 2 * rows)}
+    lengths = "n" if has_lengths else '""'
+    node = f'y, z = {name}<hidden_size=9, direction="{direction}">(x, w, r, b, {lengths}, h)'
+    constants = {key: values(rng, shape) / 8 for key, shape in shapes.items()}
+    data = Case(node, feeds(1, 1), constants, outputs="y z").data("symbolic")
+    model, plans = checked(data), set()
+    for size in [(0, 2), (3, 2), (1, 1), (3000, 3), (2, 0), (17, 9), (0, 1)]:
+        given = feeds(*size)
+        # ONNX Runtime aborts on some empty inputs.
+        wanted = run_peer(data, given) if all(size) else evaluate(armjit.read(data), list(given.values()))
+        assert_same(run_natively(model, given.values()), wanted, 1e-4)
+        assert len(model.workloads[0].kernels) < MOST_KERNELS
+        plans.update(model.workloads)
+    assert len(plans) <= 2
+    for given in (feeds(0, 2), feeds(2, 0)):
+        check_calls(Case(node, given, constants, outputs="y z").data(), [list(given.values())])
+
+
+@pytest.mark.parametrize("name", [name for name in RECIPES if re.search("lstm|rnn", name)])
+@pytest.mark.parametrize("seed", range(settings().max_examples // 25))
+def test_a_tflite_cell_is_a_native_loop(name, seed):
+    """The second run starts from the state that the first has left."""
+    written = RECIPES[name](new_graph(), np.random.default_rng([seed, *name.encode()]))
+    reference, model = armjit.compile(written.bytes(), ["CpuRef"]), checked(written.bytes())
+    runs = []
+    for _ in range(2):
+        results = run_natively(model, written.feed.values())
+        assert_same(results, reference.run(written.feed).values(), 1e-4)
+        runs.append(dict(zip([port.name for port in model.outputs], results, strict=True)))
+    assert_same_runs(written, runs, litert_runs(written.bytes(), [written.feed] * 2, written.kernels))
+
+
+@pytest.mark.parametrize("time_major", [False, True])
+def test_an_integer_lstm_has_the_same_bits_at_every_length(time_major):
+    rng, cells = np.random.default_rng(0), 9
+
+    def integers(*shape, dtype=np.int8):
+        return rng.integers(-127, 128, shape, dtype)
+
+    def build(n, *inputs):
+        weights = [n.constant(integers(4 * cells, width), Quantization(0.004)) for width in (5, cells)]
+        operands = [*inputs, *weights, n.constant(integers(4 * cells, dtype=np.int32))]
+        return n.add_layer(UnidirectionalSequenceLstm(time_major=time_major), operands).outputs
+
+    def call(steps, batch):
+        x = integers(steps, batch, 5) if time_major else integers(batch, steps, 5)
+        return [x, integers(batch, cells), integers(batch, cells, dtype=np.int16)]
+
+    calls = [call(*size) for size in [(3, 2), (1, 1), (300, 3), (0, 2), (2, 0), (17, 9)]]
+    quantizations = Quantization(0.02, -3), Quantization(1 / 128, 2), Quantization(2.0**-11)
+    model = check_calls(network_for(build, calls, quantizations), calls, plans=2)
+    assert len(model.workloads[0].kernels) < MOST_KERNELS

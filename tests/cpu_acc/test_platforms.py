@@ -6,20 +6,26 @@ Code for this machine's architecture runs here even in Mach-O, since macOS has t
 import ctypes
 import sys
 from functools import cache
+from importlib import import_module
+from inspect import getmembers, isfunction
+from pkgutil import iter_modules
 
 import numpy as np
 import pytest
 
 import armjit
-from armjit.backends.cpu_acc import CpuAcc, host
+from armjit.backends.cpu_acc import CpuAcc, host, loops
 from armjit.backends.cpu_acc.compiler import Settings, configured
 from armjit.backends.cpu_acc.instruction_sets import InstructionSet
 from armjit.backends.cpu_acc.kernels.arguments import Arguments
+from armjit.backends.cpu_acc.kernels.plain import Plain
 from armjit.backends.cpu_acc.native import compiler, linker, loader, objects, target
 from armjit.backends.cpu_acc.native.executor import service
 from armjit.backends.cpu_acc.native.memory import address_of
 from armjit.backends.cpu_acc.staging import I32
+from armjit.extents.scope import Scope
 from armjit.graph.evaluate import evaluate
+from armjit.graph.tracing.inputs import trace_network
 from armjit.system import platform as system
 from armjit.system.platform import LINUX, MACOS, WINDOWS, Platform
 from tests.backends.toys import sample
@@ -32,11 +38,19 @@ PLATFORMS = [
 ]
 MEMORY = {"memcpy", "memmove", "memset"}
 LOCKS = {"PyThread_acquire_lock", "PyThread_release_lock"}
-LIBM = {"powf", "sinf", "cosf"}
+LIBM = {"powf", "sinf", "cosf", "expf", "logf", "fmodf", "atan2f", "exp", "log"}
+CALLERS_OF_LIBM = {"normal_noise", "log_softmax", "truncated_remainder", "angle"}
 # What each system's own libraries export.
 EXPORTED = {
-    LINUX: {"clock_gettime", "sched_yield", "sched_getcpu", "sched_getaffinity", "sched_setaffinity"},
-    MACOS: {"clock_gettime", "sched_yield", "bzero", "__bzero"},
+    LINUX: {
+        "sincosf",
+        "clock_gettime",
+        "sched_yield",
+        "sched_getcpu",
+        "sched_getaffinity",
+        "sched_setaffinity",
+    },
+    MACOS: {"clock_gettime", "sched_yield", "bzero", "__bzero", "__sincosf_stret"},
     WINDOWS: {"QueryPerformanceCounter", "QueryPerformanceFrequency", "SwitchToThread", "__chkstk"},
 }
 
@@ -58,12 +72,58 @@ def every_kind_of_kernel():
     return network
 
 
+@cache
+def every_plain_kernel():
+    """With an unknown extent, so that tables are computed in kernels too."""
+    n = armjit.Network()
+    x, places = n.input("x", (1, None, 4)), n.input("places", (1, 2, 4), np.int64)
+    steps = n.quantize(x, data_type="QAsymmS8", quantization=armjit.Quantization(0.05))
+    count, anchors = n.gather(n.shape(x), 1), n.reshape(x, (-1, 4))
+    results = [
+        *(n.range(0, count, 1, running_sum, data_type=np.float32) for running_sum in (False, True)),
+        *(n.noise((3,), distribution) for distribution in ("Normal", "Uniform")),
+        *(n.cum_sum(x), n.non_zero(x), *n.top_k(x), n.gather_elements(x, places, 1)),
+        n.scatter_elements(x, places, sample((1, 2, 4)), 1),
+        n.scatter_nd(x, n.reshape(places, (4, 2)), sample((4, 4))),
+        n.non_max_suppression(x, n.transpose(x, (0, 2, 1)), np.int64(2), np.float32(0.5), np.float32(0)),
+        *n.detection_post_process(x, x, anchors, 2, 4),
+        *(n.layer_normalization(steps), n.l2_normalization(steps), n.log_softmax(steps)),
+        n.normalization(n.expand_dims(steps, (0,)), 3, 1.0, 0.75, 1.0),
+        n.pooling2d(n.expand_dims(steps, (0,)), "Average", 3, padding="Same"),
+        n.resize(x, scales=(1, 1.5, 1)),
+        n.resample(x, scales=(1, 1.5, 1), method="Bicubic"),
+        *(n.elementwise_binary(places, places, function) for function in loops.arithmetic.OF_INTEGERS),
+        *(n.elementwise_binary(x, 0.7, function) for function in loops.arithmetic.OF_REALS),
+    ]
+    for i, y in enumerate(results):
+        n.output(y, f"y{i}")
+    return n
+
+
+@cache
+def plain_calls():
+    """A plain kernel is the same for every instruction set."""
+    backend, shapes = CpuAcc(), {"x": (1, 5, 4), "places": (1, 2, 4)}
+    traced = trace_network(every_plain_kernel(), Scope(), shapes, {}, optimistic=True)
+    calls = configured(traced, backend, backend.settings).calls
+    return {call.kernel.function: call for call in calls if isinstance(call.kernel, Plain)}
+
+
+def test_the_sample_has_every_plain_kernel():
+    """A kernel is a public function that no other one calls."""
+    modules = [import_module(f"{loops.__name__}.{each.name}") for each in iter_modules(loops.__path__)]
+    functions = [f for m in modules for _, f in getmembers(m, isfunction) if f.__module__ == m.__name__]
+    called = {name for f in functions for name in f.__code__.co_names}
+    assert set(plain_calls()) == {f for f in functions if f.__name__ not in called}
+
+
 def functions_for(isa):
     calls = configured(every_kind_of_kernel(), CpuAcc(), Settings(isa)).calls
     return [
         *((call.kernel, call.arguments) for call in calls),
         service("threaded executor"),
         service("worker"),
+        service("binder"),
     ]
 
 
@@ -81,7 +141,18 @@ def test_all_code_links_and_calls_only_what_its_system_has(platform):
         kinds.add(type(kernel).__name__)
     assert LOCKS | {"powf", "sinf", platform.system.yield_function} <= called
     assert called <= EXPORTED[platform.system] | MEMORY | LOCKS | LIBM
-    assert len(kinds) == 11
+    assert len(kinds) == 12
+
+
+@pytest.mark.parametrize("platform", PLATFORMS, ids=lambda p: f"{p.architecture}-{p.system.name}")
+def test_plain_kernels_link_and_call_only_what_their_system_has(platform):
+    """Apple's Arm code differs most from this machine's. The others get the kernels that call libm."""
+    isa, called = isa_for(platform), set()
+    for function, call in plain_calls().items():
+        if platform == PLATFORMS[0] or function.__name__ in CALLERS_OF_LIBM:
+            data = target.object_code(compiler.lower(call.kernel, call.arguments, isa, "entry"), isa)
+            called |= {name for _, name, _ in linker.link(data, "entry", platform).addresses if name}
+    assert {"logf", "exp", "fmodf", "atan2f"} <= called <= EXPORTED[platform.system] | MEMORY | LIBM
 
 
 @pytest.mark.parametrize("platform", PLATFORMS, ids=lambda p: f"{p.architecture}-{p.system.name}")
