@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from armjit.errors import LayerValidationError
-from armjit.extents import equal, maximum, minimum, ordered
+from armjit.extents import data_symbols, equal, is_never_negative, less, maximum, minimum, ordered
 from armjit.layers.operation import (
     MANY,
     Element,
@@ -36,6 +36,8 @@ def slice_range(entry: slice, extent: int) -> tuple[int, int, int]:
     def bound(index: int | None, default: int) -> int:
         if index is None:
             return default
+        if data_symbols(index) and not is_never_negative(index):  # a guard on its sign could fail in mid-run
+            return minimum(maximum(index + extent * less(index, 0), lowest), highest)
         return minimum(index, highest) if index >= 0 else maximum(index + extent, lowest)
 
     first, last = (lowest, highest) if step > 0 else (highest, lowest)
