@@ -293,6 +293,14 @@ def test_reductions_of_a_tensor_that_is_always_empty(dtype):
     check(build, [[np.zeros((rows, 0), dtype)] for rows in (3, 0, 9)], quantizations=steps_of(dtype))
 
 
+@pytest.mark.parametrize("dtype", variants([np.bool_], np.uint8, np.uint16, np.uint32, np.int32, np.int64))
+def test_the_extremes_of_no_elements(rng, dtype):
+    def build(n, x):
+        return [n.reduce(x, (axis,), function=function) for function in ("Max", "Min") for axis in (0, 1)]
+
+    check(build, [[values(rng, shape, dtype)] for shape in SHAPES], plans=1)
+
+
 @mock.patch.multiple(sharing, _SHARED_CYCLES=0, _TILE_CYCLES=10)
 def test_threads_share_the_rows(rng, instruction_sets):
     def build(n, x, places):

@@ -90,7 +90,7 @@ def _operations(kind, data_type):
 
 
 def _example(operation, data_type):
-    """A network and its one layer, or None if that is invalid. Without shapes, types and parameters decide."""
+    """A network and its one layer, or None if it is invalid. Without shapes, types and parameters decide."""
     network, quantized = Network(), data_type.is_quantized
     types = {"x": data_type, "i": DataType.Signed32, "f": DataType.Float32, "b": DataType.Boolean}
     types |= {"w": DataType.QSymmS8 if quantized else data_type, "s": types["i"] if quantized else data_type}

@@ -141,7 +141,9 @@ def reduce(layer: Layer, operation: Reduce) -> str | None:
     exact = x.data_type.is_float or operation.function != ("Prod" if x.quantization else "Mean")
     if not exact:
         return f"there is no kernel for {operation.function} of {x.data_type}"
-    starts_right = x.data_type.is_float or (operation.function in ("Sum", "Prod") and not x.quantization)
+    # An extreme starts at a limit of int32 or int64, whose low bits are no limit of a narrower signed type.
+    is_narrow = x.dtype.kind == "i" and x.dtype.itemsize < 4 and operation.function in ("Max", "Min")
+    starts_right = not (x.quantization or is_narrow)
     return None if starts_right else of_empty(layer)
 
 
