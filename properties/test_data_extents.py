@@ -18,8 +18,10 @@ CONSTANTS = {
     "w": floats(3, 3),
 }
 # `kept` has the rows of x with a positive sum, `count` their number, and `back` is 2 less than that.
-START = """sums = ReduceSum<keepdims=0>(x, second) mask = Greater(sums, nought) kept = Compress<axis=0>(x, mask)
-    count = Shape<end=1>(kept) signs = Cast<to=7>(mask) total = ReduceSum(signs) back = Sub(total, two)"""
+START = """sums = ReduceSum<keepdims=0>(x, second) mask = Greater(sums, nought)
+    kept = Compress<axis=0>(x, mask)
+    count = Shape<end=1>(kept) signs = Cast<to=7>(mask)
+    total = ReduceSum(signs) back = Sub(total, two)"""
 MODELS = {
     "products": "t = MatMul(kept, w) y = Softmax(t)",
     "a product over the rows": "t = Transpose(kept) y = MatMul(t, kept)",
