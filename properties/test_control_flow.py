@@ -8,7 +8,7 @@ import pytest
 import armjit
 from armjit import Quantization
 from armjit.errors import ArmjitError, IndexOutOfRangeError, LimitError
-from properties.native import check, check_calls, checked, network_for, run_natively
+from properties.native import check, check_calls, checked, network_for, run_natively, variants
 from tests.onnx.models import Case, floats, run_peer
 from tests.tflite.litert_process import litert_runs
 from tests.tflite.writer import Graph, new_graph, options
@@ -263,7 +263,7 @@ def keras_lstm(steps, batch=2, depth=5, cells=8):
     return g.output(*g.operator("WHILE", start, [g.tensor((), np.int32), *map(g.tensor, shapes)], table)[1:4])
 
 
-@pytest.mark.parametrize("steps", [1, 7, 300])
+@pytest.mark.parametrize("steps", variants([7], 1, 300))
 def test_a_keras_lstm(steps):
     written = keras_lstm(steps)
     (wanted,) = litert_runs(written.bytes(), [written.feed], written.kernels)

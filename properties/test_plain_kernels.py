@@ -243,7 +243,7 @@ def test_quantized_normalizations(rng, dtype):
     check(build, calls, quantizations=[steps])
 
 
-@pytest.mark.parametrize("arithmetic", ARITHMETICS)
+@pytest.mark.parametrize("arithmetic", variants(ARITHMETICS[1:3], ARITHMETICS[0], *ARITHMETICS[3:]))
 def test_tables_for_resizing(rng, arithmetic):
     def build(n, x):
         size, results = n.addition(n.shape(x), np.int32([0, 3, 0])), []

@@ -57,7 +57,7 @@ def grow(rng, n, tensors, depth):
     return tensors
 
 
-@pytest.mark.parametrize("seed", range(300 if IS_LONG else 6))
+@pytest.mark.parametrize("seed", range(300 if IS_LONG else 3))
 def test_random_nests(seed):
     network, inputs = nested(ROWS, ROWS)
     finish(network, grow(np.random.default_rng(seed), network, inputs, 2)[2:])

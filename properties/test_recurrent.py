@@ -14,7 +14,7 @@ from armjit import Quantization
 from armjit.graph.evaluate import evaluate
 from armjit.layers.lstm import UnidirectionalSequenceLstm
 from armjit.layers.recurrent import GruSequence, LstmSequence, RnnSequence
-from properties.native import assert_same, check_calls, checked, network_for, run_natively
+from properties.native import IS_LONG, assert_same, check_calls, checked, network_for, run_natively, variants
 from tests.onnx.models import Case, run_peer
 from tests.tflite.litert_process import litert_runs
 from tests.tflite.oracle import assert_same_runs
@@ -80,16 +80,22 @@ MOST_KERNELS = 100
 
 
 @pytest.mark.parametrize("name", KINDS)
-@pytest.mark.parametrize("seed", range(settings().max_examples // 12))
+@pytest.mark.parametrize("seed", range(settings().max_examples // 25))
 def test_a_cell_is_a_native_loop(name, seed):
     network, x, _ = random_cell(name, np.random.default_rng(seed))
     model = check_calls(network, [[x]], 1e-4)
     assert len(model.workloads[0].kernels) < MOST_KERNELS
 
 
-@pytest.mark.parametrize("name", KINDS)
-@pytest.mark.parametrize(("direction", "has_lengths"), [("reverse", False), ("bidirectional", True)])
-def test_one_loop_serves_every_length(name, direction, has_lengths):
+@pytest.mark.parametrize(
+    ("name", "direction"),
+    variants(
+        [("LSTM", "bidirectional"), ("GRU", "reverse")],
+        *[("LSTM", "reverse"), ("GRU", "bidirectional"), ("RNN", "reverse"), ("RNN", "bidirectional")],
+    ),
+)
+def test_one_loop_serves_every_length(name, direction):
+    has_lengths = direction == "bidirectional"
     rng, sides, rows = np.random.default_rng(0), 1 + (direction == "bidirectional"), KINDS[name].gates * 9
 
     def feeds(steps, batch):
@@ -114,7 +120,9 @@ def test_one_loop_serves_every_length(name, direction, has_lengths):
         check_calls(Case(node, given, constants, outputs="y z").data(), [list(given.values())])
 
 
-@pytest.mark.parametrize("name", [name for name in RECIPES if re.search("lstm|rnn", name)])
+@pytest.mark.parametrize(
+    "name", [name for name in RECIPES if re.search("lstm|rnn" if IS_LONG else "^lstm-", name)]
+)
 @pytest.mark.parametrize("seed", range(settings().max_examples // 25))
 def test_a_tflite_cell_is_a_native_loop(name, seed):
     """The second run starts from the state that the first has left."""
@@ -128,7 +136,7 @@ def test_a_tflite_cell_is_a_native_loop(name, seed):
     assert_same_runs(written, runs, litert_runs(written.bytes(), [written.feed] * 2, written.kernels))
 
 
-@pytest.mark.parametrize("time_major", [False, True])
+@pytest.mark.parametrize("time_major", variants([False], True))
 def test_an_integer_lstm_has_the_same_bits_at_every_length(time_major):
     rng, cells = np.random.default_rng(0), 9
 

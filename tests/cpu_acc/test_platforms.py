@@ -28,6 +28,7 @@ from armjit.graph.evaluate import evaluate
 from armjit.graph.tracing.inputs import trace_network
 from armjit.system import platform as system
 from armjit.system.platform import LINUX, MACOS, WINDOWS, Platform
+from properties.native import IS_LONG
 from tests.backends.toys import sample
 
 PLATFORMS = [
@@ -146,10 +147,10 @@ def test_all_code_links_and_calls_only_what_its_system_has(platform):
 
 @pytest.mark.parametrize("platform", PLATFORMS, ids=lambda p: f"{p.architecture}-{p.system.name}")
 def test_plain_kernels_link_and_call_only_what_their_system_has(platform):
-    """Apple's Arm code differs most from this machine's. The others get the kernels that call libm."""
+    """Most take Numba half a second, so the quick profile has only those that call libm."""
     isa, called = isa_for(platform), set()
     for function, call in plain_calls().items():
-        if platform == PLATFORMS[0] or function.__name__ in CALLERS_OF_LIBM:
+        if IS_LONG or function.__name__ in CALLERS_OF_LIBM:
             data = target.object_code(compiler.lower(call.kernel, call.arguments, isa, "entry"), isa)
             called |= {name for _, name, _ in linker.link(data, "entry", platform).addresses if name}
     assert {"logf", "exp", "fmodf", "atan2f"} <= called <= EXPORTED[platform.system] | MEMORY | LIBM
