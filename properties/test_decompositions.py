@@ -16,6 +16,10 @@ from armjit.testing import LAYER_TYPES, compare_network, random_case
 
 CASES = 300 if os.environ.get("ARMJIT_TEST_PROFILE") == "long" else 50
 DECOMPOSED = sorted(kind.__name__ for kind, entry in ENTRIES.items() if entry.decomposition)
+SELDOM_DRAWN = {"TransposeConvolution2d", "Reduce", "Mean"}
+"""Only the narrow ones decompose, and only the reductions of empty tensors."""
+NEVER_DRAWN = {"Resize", "Addition", "Subtraction", "Multiplication", "Division", "Maximum", "Minimum"}
+"""Only volumes decompose, and only functions that these older names do not stand for."""
 
 
 def decomposed(original):
@@ -29,10 +33,10 @@ def decomposed(original):
 
 
 @pytest.mark.parametrize(
-    "layer_type", [name for name in DECOMPOSED if name in LAYER_TYPES and name != "Resize"]
+    "layer_type", [name for name in DECOMPOSED if name in LAYER_TYPES and name not in NEVER_DRAWN]
 )
 def test_decompositions_agree_with_the_reference(layer_type):
-    count = 12 * CASES if layer_type == "TransposeConvolution2d" else CASES  # only the narrow ones decompose
+    count = 12 * CASES if layer_type in SELDOM_DRAWN else CASES
     cases = (random_case(seed, layer_type, most_layers=1) for seed in range(count))
     taken = [case for case in cases if decomposition_of(case.layers[0])]
     assert len(taken) >= 2
