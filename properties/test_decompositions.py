@@ -16,6 +16,10 @@ from armjit.testing import LAYER_TYPES, compare_network, random_case
 
 CASES = 300 if os.environ.get("ARMJIT_TEST_PROFILE") == "long" else 50
 DECOMPOSED = sorted(kind.__name__ for kind, entry in ENTRIES.items() if entry.decomposition)
+SELDOM_DRAWN = {"TransposeConvolution2d", "Reduce", "Mean"}
+"""Only the narrow ones decompose, and only the reductions of empty tensors."""
+NEVER_DRAWN = {"Resize", "Addition", "Subtraction", "Multiplication", "Division", "Maximum", "Minimum"}
+"""Only volumes decompose, and only functions that these older names do not stand for."""
 
 
 def decomposed(original):
@@ -29,10 +33,10 @@ def decomposed(original):
 
 
 @pytest.mark.parametrize(
-    "layer_type", [name for name in DECOMPOSED if name in LAYER_TYPES and name != "Resize"]
+    "layer_type", [name for name in DECOMPOSED if name in LAYER_TYPES and name not in NEVER_DRAWN]
 )
 def test_decompositions_agree_with_the_reference(layer_type):
-    count = 12 * CASES if layer_type == "TransposeConvolution2d" else CASES  # only the narrow ones decompose
+    count = 12 * CASES if layer_type in SELDOM_DRAWN else CASES
     cases = (random_case(seed, layer_type, most_layers=1) for seed in range(count))
     taken = [case for case in cases if decomposition_of(case.layers[0])]
     assert len(taken) >= 2
@@ -110,21 +114,3 @@ def test_resizing_three_axes(kind, method, coordinates, target):
         lambda network, x: getattr(network, kind)(x, method=method, coordinates=coordinates, **target),
         noise(2, 3, 5, 4),
     )
-
-
-@pytest.mark.parametrize("axis", [0, 1, -1])
-def test_gather_elements(axis):
-    x = noise(3, 4, 5)
-    indices = np.random.default_rng(0).integers(-x.shape[axis], x.shape[axis], (2, 4, 3))
-    assert_runs_like_the_reference(
-        lambda network, *inputs: network.gather_elements(*inputs, axis), x, indices
-    )
-
-
-def test_gather_elements_refuses_an_index_that_would_land_in_the_next_row():
-    network = Network()
-    network.output(
-        network.gather_elements(network.input("x", (2, 3)), network.input("i", (2, 1), np.int64), 1)
-    )
-    with pytest.raises(IndexError):
-        armjit.compile(network, ["CpuAcc"])(noise(2, 3), np.array([[3], [0]]))

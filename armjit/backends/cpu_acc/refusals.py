@@ -18,6 +18,7 @@ from armjit.layers.counting import Range
 from armjit.layers.normalization import Normalization
 from armjit.layers.operation import Operation
 from armjit.layers.pooling import Pooling2d
+from armjit.layers.recurrent import Recurrent
 from armjit.layers.reduction import ArgMinMax, Reduce, Softmax
 from armjit.layers.resize import Resize
 from armjit.layers.slicing import Pad
@@ -70,11 +71,7 @@ def binary(layer: Layer, operation: ElementwiseBinary) -> str | None:
     x, function = layer.inputs[0].info, operation.function
     if function not in BINARY:
         return f"there is no kernel for {function}"
-    if function == "Power" and not x.data_type.is_float:
-        return "Power has a kernel for floats only"
-    if function in ("FloorMod", "TruncMod") and (x.quantization or x.data_type.is_float):
-        return f"{function} has a kernel for plain integers only"
-    return None
+    return "there is no kernel for quantized Power" if function == "Power" and x.quantization else None
 
 
 def reinterpret(layer: Layer, operation: Operation) -> str | None:
@@ -144,7 +141,9 @@ def reduce(layer: Layer, operation: Reduce) -> str | None:
     exact = x.data_type.is_float or operation.function != ("Prod" if x.quantization else "Mean")
     if not exact:
         return f"there is no kernel for {operation.function} of {x.data_type}"
-    starts_right = x.data_type.is_float or (operation.function in ("Sum", "Prod") and not x.quantization)
+    # An extreme starts at a limit of int32 or int64, whose low bits are no limit of a narrower signed type.
+    is_narrow = x.dtype.kind == "i" and x.dtype.itemsize < 4 and operation.function in ("Max", "Min")
+    starts_right = not (x.quantization or is_narrow)
     return None if starts_right else of_empty(layer)
 
 
@@ -161,6 +160,14 @@ def softmax(layer: Layer, operation: Softmax) -> str | None:
 def progression(layer: Layer, operation: Range) -> str | None:
     is_narrow = operation.running_sum and layer.outputs[0].info.data_type is DataType.Float16
     return "it does not round each sum to Float16" if is_narrow else None
+
+
+def recurrent(layer: Layer, operation: Recurrent) -> str | None:
+    """It may have no steps, or an empty batch. Its products need something to sum."""
+    matrices = [x for name, x in operation.named(layer.inputs).items() if name.endswith("weights")]
+    return (
+        None if all(ordered(1, n) for x in matrices for n in x.shape or () if n is not None) else FROM_NOTHING
+    )
 
 
 def suppression(layer: Layer, operation: Operation) -> str | None:
