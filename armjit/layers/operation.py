@@ -8,7 +8,7 @@ from typing import Any, ClassVar, dataclass_transform
 import numpy as np
 
 from armjit.errors import LayerValidationError, LimitError
-from armjit.extents import Extent, equal, maximum, ordered
+from armjit.extents import data_symbols, Extent, equal, maximum, ordered
 from armjit.system.limits import limits
 from armjit.tensors import Array, DataType, Dims, Quantization, Shape, TensorInfo
 
@@ -223,12 +223,20 @@ def broadcast(*shapes: Shape) -> Shape:
         extents = list(
             dict.fromkeys(shape[axis] for shape in known if len(shape) >= -axis and shape[axis] != 1)
         )
+        if len(extents) > 1 and any(map(_comes_later, extents)):
+            # Any other extent would be taken for the result, so one that is 1 in this call has to go.
+            extents = [n for n in extents if n is None or _comes_later(n) or not equal(n, 1)]
         if len(extents) > 1:
             extents = _without_ones([extent for extent in extents if extent is not None])
         if len(extents) > 1:
             raise LayerValidationError(f"shapes {' and '.join(map(str, shapes))} do not broadcast")
         result.append(extents[0] if extents else 1)
     return tuple(result)
+
+
+def _comes_later(extent: int | None) -> bool:
+    """Whether only the run tells it."""
+    return extent is None or bool(data_symbols(extent))
 
 
 def _without_ones(extents: list[int]) -> list[int | None]:

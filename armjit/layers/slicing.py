@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from armjit.errors import LayerValidationError
 from armjit.extents import equal, maximum, minimum, ordered
 from armjit.layers.operation import (
     MANY,
@@ -178,6 +177,12 @@ class ReverseV2(Slicing):
         return [tuple(slice(None, None, -1 if axis in axes else 1) for axis in range(len(shape)))]
 
 
+def _agree(shapes: Sequence[tuple[int | None, ...]], axis: int) -> bool:
+    """Whether their known extents are equal on all other axes."""
+    columns = ([n for n in each if n is not None] for i, each in enumerate(zip(*shapes, strict=True)) if i != axis)
+    return all(equal(column[0], n) for column in columns for n in column)
+
+
 class Concat(Movement):
     """The inputs, joined along `axis`. One that has nothing along it may have any other extents."""
 
@@ -195,15 +200,16 @@ class Concat(Movement):
         axis, result = axis_of(self.axis, len(known[0])), []
         require(len(set(map(len, known))) == 1, f"shapes {inputs} differ in rank")
         filled = [shape for shape in known if shape[axis]]
+        # A symbolic extent is asked whether it is 0 only where that may matter.
+        if any(shape is None or None in shape for shape in inputs) or not _agree(filled, axis):
+            filled = [shape for shape in filled if not equal(shape[axis] or 0, 0)]
+            require(_agree(filled, axis), f"shapes {inputs} differ outside axis {axis}")
         undecided = [shape for shape in inputs if shape is None or shape[axis] is None]
         for i in range(len(known[0])):
             if i == axis:
                 result.append(None if undecided else sum(shape[axis] or 0 for shape in known))
             elif filled:
-                given = [n for shape in filled if (n := shape[i]) is not None]
-                if not all(equal(given[0], n) for n in given):
-                    raise LayerValidationError(f"shapes {inputs} differ outside axis {axis}")
-                result.append(given[0] if given else None)
+                result.append(next((n for shape in filled if (n := shape[i]) is not None), None))
             else:  # the first that turns out to have something decides, or else the very first
                 extents = {None if shape is None else shape[i] for shape in (inputs[0], *undecided)}
                 result.append(extents.pop() if len(extents) == 1 else None)
