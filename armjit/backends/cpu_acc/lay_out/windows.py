@@ -203,6 +203,9 @@ def _read(builder: Builder, x: Tensor, reducer: _Reducer, order: Dims) -> Term:
 
 
 def _slide(builder: Builder, group: Group, reducer: _Reducer, order: Dims, slides: Sequence[Slide]) -> None:
+    if not int(group.first.outputs[0].info.dims[order[3]]):  # the kernel is made for its number of channels
+        builder.place(group.result, order)
+        return
     x, term, work = group.first.inputs[0], builder.epilogue(group, reducer.result), None
     if producer := group.producer:
         work = convolutions.by_image(builder, producer)
