@@ -30,7 +30,7 @@ def calculate(operation: int, a: int, b: int) -> int:
             return a * b
         return LARGEST if estimate > 0 else -LARGEST
     if operation == FLOOR_DIVIDE:
-        return a // b if b else 0
+        return (max(a, -LARGEST) if b == -1 else a) // b if b else 0
     if operation == MINIMUM:
         return min(a, b)
     if operation == MAXIMUM:
@@ -39,7 +39,7 @@ def calculate(operation: int, a: int, b: int) -> int:
         return bits_of(np.float32(a))
     x = real_of(a)
     if operation == TO_INTEGER:
-        return int(x) if abs(x) < _NEARLY_LARGEST else LARGEST if x > 0 else -LARGEST
+        return int(x) if abs(x) < _NEARLY_LARGEST else LARGEST if x > 0 else -LARGEST if x < 0 else 0
     return bits_of(_calculate_real(operation, x, real_of(b)))
 
 

@@ -261,7 +261,9 @@ def _bounds(operation: int, a: tuple[float, float], b: tuple[float, float]) -> t
     if operation in (MINIMUM, MAXIMUM):
         choose = min if operation == MINIMUM else max
         return choose(a[0], b[0]), choose(a[1], b[1])
-    if operation == FLOOR_DIVIDE and b[0] == b[1]:
+    if operation == FLOOR_DIVIDE and b == (0, 0):
+        return 0, 0
+    if operation == FLOOR_DIVIDE and b[0] == b[1] > 0:
         return a[0] // b[0], a[1] // b[0]
     if operation == FLOOR_DIVIDE and b[0] >= 0:
         return min(a[0], 0), max(a[1], 0)

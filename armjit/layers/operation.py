@@ -8,7 +8,7 @@ from typing import Any, ClassVar, dataclass_transform
 import numpy as np
 
 from armjit.errors import LayerValidationError, LimitError
-from armjit.extents import data_symbols, Extent, equal, maximum, ordered
+from armjit.extents import Extent, data_symbols, equal, maximum, ordered
 from armjit.system.limits import limits
 from armjit.tensors import Array, DataType, Dims, Quantization, Shape, TensorInfo
 

@@ -179,7 +179,9 @@ class ReverseV2(Slicing):
 
 def _agree(shapes: Sequence[tuple[int | None, ...]], axis: int) -> bool:
     """Whether their known extents are equal on all other axes."""
-    columns = ([n for n in each if n is not None] for i, each in enumerate(zip(*shapes, strict=True)) if i != axis)
+    columns = (
+        [n for n in each if n is not None] for i, each in enumerate(zip(*shapes, strict=True)) if i != axis
+    )
     return all(equal(column[0], n) for column in columns for n in column)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from armjit.extents import (
     Extent,
+    UnknownExtentError,
     exact_quotient,
     is_symbolic,
     less,
@@ -40,6 +41,9 @@ MOST_ELEMENTS = 16
 
 _MOVING = (Reshaping, Reordering, Slicing, Concat, Stack, Gather, BroadcastTo, Tile)
 _TYPES = (DataType.Signed32, DataType.Signed64, DataType.Boolean, DataType.Float32)
+_GROWING = ("Add", "Sub", "Mul", "Sum", "Prod", "Neg", "Abs")
+_LARGEST_RESULT = {DataType.Signed32: 2**31 - 1, DataType.Signed64: 3 << 61}
+"""The second stays clear of where the binder saturates."""
 
 
 def is_true(n: int) -> int:
@@ -160,7 +164,7 @@ def _conversion(from_real: bool, target: DataType | None) -> Callable[[Any], Any
         return None if from_real else is_true
     if target is DataType.Float32:
         return as_real
-    if target is DataType.Signed32:  # a float saturates; an extent that would wrap passes no limit
+    if target is DataType.Signed32:  # a float saturates
         return (lambda x: maximum(minimum(truncated(x), 2**31 - 1), -(2**31))) if from_real else operator.pos
     return truncated if from_real else operator.pos
 
@@ -175,4 +179,17 @@ def apply(function: Callable[..., Any], layer: Layer, inputs: Sequence[Array]) -
     results = function(*inputs)
     pairs = zip(results if isinstance(results, tuple) else [results], layer.outputs, strict=True)
     # NumPy gives a lone object as it is, or as an array of numbers.
-    return [objects(np.ravel(x).tolist(), tensor.info.dims) for x, tensor in pairs]
+    arrays = [objects(np.ravel(x).tolist(), tensor.info.dims) for x, tensor in pairs]
+    if _may_wrap(layer):
+        most = _LARGEST_RESULT[layer.outputs[0].info.data_type]
+        if not all(ordered(-most - 1, n, most) for n in arrays[0].flat if isinstance(n, Extent)):
+            raise UnknownExtentError(f"the {layer} overflows")
+    return arrays
+
+
+def _may_wrap(layer: Layer) -> bool:
+    """A tensor's integers wrap around, and extents do not."""
+    result = layer.outputs[0].info.data_type
+    if isinstance(layer.operation, Cast):
+        return (layer.inputs[0].info.data_type, result) == (DataType.Signed64, DataType.Signed32)
+    return result in _LARGEST_RESULT and getattr(layer.operation, "function", None) in _GROWING

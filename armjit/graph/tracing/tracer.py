@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from armjit.errors import LayerValidationError
-from armjit.extents import Extent, UnknownExtentError, is_symbolic, maximum, minimum
+from armjit.extents import Extent, UnknownExtentError, is_symbolic, maximum, minimum, ordered
 from armjit.extents.real import Real, from_bits, pinned, to_bits
-from armjit.extents.scope import Origin, Scope
+from armjit.extents.scope import LONGEST, Origin, Scope
 from armjit.graph.control import If, PreCompiled, While
 from armjit.graph.layer import Layer, Tensor
 from armjit.graph.network import Network
@@ -23,7 +23,7 @@ from armjit.layers.reduction import Reduce
 from armjit.layers.reshaping import Rank, Reshape, Shape
 from armjit.layers.runtime_parameters import RuntimeParameters
 from armjit.layers.searching import NonMaxSuppression, NonZero
-from armjit.layers.slicing import Slice
+from armjit.layers.slicing import Slice, StridedSlice
 from armjit.layers.symbolic import CountedNonZero, ExtentValues, PaddedSuppression, ReadExtents
 from armjit.tensors import Array, DataType, Dims, TensorInfo
 
@@ -35,8 +35,8 @@ _MOST_READ = 1024
 
 class Tracer(Specializer):
     """If it is `optimistic`, extents that depend on the data become symbols too, and loops and branches
-    become
-    `Flow` layers. It raises UnknownExtentError where it cannot do that. Otherwise such extents stay unknown.
+    become `Flow` layers. It raises UnknownExtentError where it cannot do that. Otherwise such extents stay
+    unknown.
     """
 
     def __init__(
@@ -250,15 +250,21 @@ class Tracer(Specializer):
         )
 
 
+def _is_moderate(value: Any) -> bool:
+    """A tensor may hold any 64-bit integer, and sums of the largest would saturate in the binder."""
+    may_be_any = isinstance(value, Extent) and value.low < -LONGEST
+    return not may_be_any or ordered(-LONGEST // 4, value, LONGEST // 4)
+
+
 def _with_parameters(layer: Layer, values: Sequence[Array]) -> Operation:
     """The layer's operation with these values. It gets numbers for the parameters that cannot be symbolic."""
     wrapper = layer.operation
     assert isinstance(wrapper, RuntimeParameters)
     allowed = wrapper.operation.symbolic_parameters if wrapper.operation.built_in else ()
-    given = []
+    clamps, given = isinstance(wrapper.operation, StridedSlice), []
     for name, value in zip(wrapper.fields, values, strict=True):
         if value.dtype == object:
-            items = [x if name in allowed else pinned(x) for x in value.flat]
+            items = [x if name in allowed and (clamps or _is_moderate(x)) else pinned(x) for x in value.flat]
             value = arithmetic.objects(
                 [float(x) if isinstance(x, np.floating) else x for x in items], value.shape
             )
