@@ -52,6 +52,10 @@ def fault(draft, expected, backend):
             results = run(draft.case.data(draft.shapes), draft.case.feeds, BACKENDS[backend])
     except Exception as error:
         return f"{type(error).__name__}: {error}"
+    return difference(draft, results, expected)
+
+
+def difference(draft, results, expected):
     # A sequence comes out as its values and their shapes.
     expected = [y for x in expected for y in (pack(x, np.float32) if isinstance(x, list) else [x])]
     for i, (result, wanted) in enumerate(zip(results, expected, strict=True)):

@@ -64,21 +64,26 @@ print((model(x) == x).all())
 
 
 def test_ctrl_c_stops_a_long_run_early_and_the_next_run_is_right():
-    calls, planned, right = output_of("""
+    calls, in_a_whole_run, right = output_of("""
 model, x = chain(2048, 60)
-program, calls = model.workloads[0], []
-walk = program._walk
-def interrupted(*arguments):
+workload, calls = model.workloads[0], []
+walk = workload._walk
+def counted(*arguments):
     calls.append(walk(*arguments))
+def interrupted(*arguments):
+    counted(*arguments)
     signal.raise_signal(signal.SIGINT)
-program._walk = interrupted
+workload._walk = interrupted
 try:
     model(x)
 except KeyboardInterrupt:
-    program._walk = walk
-    print(len(calls), len(program._stretches), (model(x) == x).all())
+    print(len(calls))
+    calls.clear()
+    workload._walk = counted
+    right = (model(x) == x).all()
+    print(len(calls), right)
 """)
-    assert int(calls) == 1 < int(planned)
+    assert int(calls) == 1 < int(in_a_whole_run)
     assert right == "True"
 
 

@@ -173,12 +173,12 @@ def test_external_data_is_checked_by_content(tmp_path, planned):
 
 
 def test_shapes_share_their_weights_on_disk(tmp_path, folder, planned):
-    is_right = write_model(path := tmp_path / "m.onnx", rows="batch", size=256)
+    is_right = write_model(path := tmp_path / "m.onnx", rows="batch", size=640)
     for model in (armjit.compile(path) for _ in range(2)):
-        assert model.inputs[0].shape == (None, 256) and model.placement[0].backend == "CpuAcc"
-        assert all(is_right(model, rows) for rows in (20, 30, 40))
-    assert len(planned) == len(files_in(folder, "plans")) == 3
-    assert entries.usage()["weights"][1] < 1.5 * 256 * 256 * 4
+        assert model.inputs[0].shape == (None, 640) and model.placement[0].backend == "CpuAcc"
+        assert all(is_right(model, rows) for rows in (20, 1, 30, 400))
+    assert len(planned) == len(files_in(folder, "plans")) == 2  # for one row, and for all other numbers
+    assert entries.usage()["weights"][1] < 1.5 * 640 * 640 * 4
 
 
 @pytest.mark.parametrize("method", ["addition", "batch_mat_mul"])
