@@ -36,10 +36,12 @@ def choose_dot(
 ) -> DotInstruction:
     """The quickest instruction that is exact for these operands. Without constant weights, any may come.
 
-    With `may_narrow`, float weights are held in 16 bits if that changes none of them.
+    With `may_narrow`, weights are held in fewer bits than they are multiplied in, if that changes none.
     """
+    # With one row, each weight is used once and its size is all that matters.
+    narrows = weights and may_narrow and (one_row or weights.tensor.info.size > _NARROWED_WEIGHTS)
     if data.data_type.is_float:
-        if not (weights and may_narrow and (one_row or weights.tensor.info.size > _NARROWED_WEIGHTS)):
+        if not (weights and narrows):
             return FLOATS
         halves = converts_halves(settings.isa)
         return DotInstruction(
@@ -48,8 +50,7 @@ def choose_dot(
     if data.dtype.itemsize > 1 or (weights and weights.tensor.info.dtype.itemsize > 1):
         return DOUBLES
     small = weights is not None and fit_bytes(settings.weights, weights.tensor, weights.zero)
-    # With one row, each weight is used once and its size is all that matters.
-    return (small and for_bytes(settings.isa)) or for_words(settings.isa, small and one_row)
+    return (small and for_bytes(settings.isa)) or for_words(settings.isa, small and bool(narrows))
 
 
 def winograd_dot(settings: Settings, layer: Layer) -> DotInstruction:

@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 from armjit.backends.cpu_acc import gaps
 from armjit.backends.cpu_acc.ir.buffers import Address, Buffer
 from armjit.backends.cpu_acc.ir.calls import Call, Configuration
-from armjit.backends.cpu_acc.ir.control import Control, Jump, Label, Read
+from armjit.backends.cpu_acc.ir.control import Control, Read, loops_of
 from armjit.backends.cpu_acc.native import abi
 from armjit.backends.cpu_acc.rounding import round_up
 from armjit.extents import data_symbols, is_symbolic, maximum
@@ -112,14 +112,10 @@ def _lives(configuration: Configuration) -> dict[Buffer, list[int]]:
         for word in words:
             if isinstance(word, Address) and word.buffer.in_arena:
                 lives.setdefault(word.buffer, [number, number])[1] = number
-    starts: dict[Label, int] = {}
-    for end, step in enumerate(steps):
-        if isinstance(step, Label):
-            starts[step] = end
-        elif isinstance(step, Jump) and (start := starts.get(step.label)) is not None:
-            for life in lives.values():
-                if (start < life[0] < end) != (start < life[1] < end):
-                    life[:] = min(life[0], start), max(life[1], end)
+    for start, end in loops_of(steps):
+        for life in lives.values():
+            if (start < life[0] < end) != (start < life[1] < end):
+                life[:] = min(life[0], start), max(life[1], end)
     return lives
 
 

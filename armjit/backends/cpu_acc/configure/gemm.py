@@ -1,6 +1,7 @@
 """The call that convolutions, fully connected layers and matrix products share."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from armjit.backends.cpu_acc.configure.tiles import (
 from armjit.backends.cpu_acc.instruction_sets import InstructionSet
 from armjit.backends.cpu_acc.ir.buffers import Address, constant, words_of
 from armjit.backends.cpu_acc.ir.calls import Call
-from armjit.backends.cpu_acc.ir.dispatches import GemmDispatch, GemmOperands, QuantizeDispatch
+from armjit.backends.cpu_acc.ir.dispatches import GemmDispatch, GemmOperands, QuantizeDispatch, Step
 from armjit.backends.cpu_acc.ir.views import View, mergeable_groups, padded_groups
 from armjit.backends.cpu_acc.ir.weights import BlockWeights
 from armjit.backends.cpu_acc.kernels.arguments import Scalar
@@ -35,6 +36,8 @@ from armjit.tensors import Dims
 
 _CHUNK_BYTES = 96 << 10
 """Of weights. Two chunks, the one in use and the next, leave most of a second-level cache to the data."""
+_CACHED_BYTES = 2 << 20
+"""Weights of up to this size stay mostly in a second-level cache."""
 _ROW_AXES = 3
 """At least so many, so that matrices, images and batches of images meet the same code."""
 _CACHE_BYTES_PER_CYCLE = 32
@@ -99,7 +102,8 @@ def prepare_gemm(settings: Settings, work: GemmOperands) -> PreparedGemm:
         placed = constant(panels), (0, 0, panels[0].nbytes), panels[0, 0].nbytes // width, bias.shape[1]
     if microkernel.windowed:
         arguments.taps, arguments.tap_count = words_of(taps), len(taps)
-    sizes = depth * dot.weights.size, depth * (microkernel.widened or microkernel).dot.weights.size
+    padded = len(taps) * round_up(run, dot.group)
+    sizes = padded * dot.weights.size, padded * (microkernel.widened or microkernel).dot.weights.size
     return PreparedGemm(microkernel, arguments, _row_axes(start), *placed, depth, *sizes)
 
 
@@ -123,6 +127,36 @@ def _block_sizes(
     return ceil_div(row_tiles, blocks) * microkernel.rows, ceil_div(panels, chunks) * width
 
 
+def note_cached_weights(steps: Sequence[Step]) -> None:
+    """For steps that run again and again: a whole executable, or a loop."""
+    products = [step for step in steps if isinstance(step, GemmDispatch)]
+    weights = [product.operands.weights for product in products]
+    tensors = {
+        x.codes if isinstance(x, BlockWeights) else x.tensor for x in weights if not isinstance(x, View)
+    }
+    if sum(tensor.info.nbytes for tensor in tensors) <= _CACHED_BYTES:
+        for product in products:
+            product.stays_cached = True
+
+
+def _with_prefetches(
+    isa: InstructionSet, product: PreparedGemm, rows: int, stays_cached: bool
+) -> Microkernel:
+    """Sets the arguments so that the next chunk is prefetched evenly over this one's work."""
+    microkernel, arguments = product.microkernel, product.arguments
+    wide = microkernel.widened or microkernel
+    turn_bytes = (
+        wide.unroll * wide.dot.group * wide.vectors * isa.lanes * product.weight_bytes // product.depth
+    )
+    share, lines = ceil_div(turn_bytes * microkernel.rows, rows), 1
+    if streams := not stays_cached and (is_symbolic(share) or share > CACHE_LINE):
+        lines = arguments.prefetches = minimum(
+            maximum(ceil_div(share, CACHE_LINE), 1), ceil_div(turn_bytes, CACHE_LINE)
+        )
+    arguments.prefetch_step = minimum(ceil_div(share, lines), CACHE_LINE)
+    return replace(microkernel, streams=streams)
+
+
 def configure_gemm(settings: Settings, dispatch: GemmDispatch) -> Call[GemmArguments]:
     isa, dot, data = settings.isa, dispatch.operands.dot, dispatch.operands.data.start
     product = prepare_gemm(settings, dispatch.operands)
@@ -143,19 +177,8 @@ def configure_gemm(settings: Settings, dispatch: GemmDispatch) -> Call[GemmArgum
     )
     blocks, chunks = ceil_div(rows, block_rows), ceil_div(channels, chunk_channels)
 
-    if microkernel.packed:  # the next chunk is prefetched evenly over this one's work
-        wide = microkernel.widened or microkernel
-        turn_bytes = (
-            wide.unroll
-            * dot.group
-            * wide.vectors
-            * isa.lanes
-            * bytes_per_channel
-            // (product.depth * wide.prefetches)
-        )
-        product.arguments.prefetch_step = minimum(
-            ceil_div(turn_bytes * microkernel.rows, tiled_rows), CACHE_LINE
-        )
+    if microkernel.packed:
+        microkernel = _with_prefetches(isa, product, tiled_rows, dispatch.stays_cached)
     arguments = GemmArguments(
         data=data.address,
         row_axes=product.row_axes,

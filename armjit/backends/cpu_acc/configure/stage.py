@@ -23,7 +23,7 @@ from armjit.backends.cpu_acc.configure import (
 from armjit.backends.cpu_acc.configure.threads import is_worth_sharing
 from armjit.backends.cpu_acc.ir import dispatches
 from armjit.backends.cpu_acc.ir.calls import Call, Configuration
-from armjit.backends.cpu_acc.ir.control import Control
+from armjit.backends.cpu_acc.ir.control import Control, loops_of
 from armjit.backends.cpu_acc.settings import Settings
 from armjit.extents import minimum
 
@@ -45,6 +45,8 @@ _BY_DISPATCH: dict[type, Callable[[Settings, Any], Call[Any]]] = {
 
 
 def configure(layout: dispatches.Layout, settings: Settings) -> Configuration:
+    for start, end in (*loops_of(layout.steps), (0, len(layout.steps))):
+        gemm.note_cached_weights(layout.steps[start:end])
     steps = [step if isinstance(step, Control) else _call_for(step, settings) for step in layout.steps]
     return Configuration(steps, layout.interface)
 

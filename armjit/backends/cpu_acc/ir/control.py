@@ -10,6 +10,7 @@ Loops and branches are jumps, which hand values to their label as in a compiler'
     end(turns):
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -79,6 +80,16 @@ class Reserve:
 
 
 Control: TypeAlias = Label | Jump | Read | Reserve
+
+
+def loops_of(steps: Sequence[object]) -> Iterator[tuple[int, int]]:
+    """Where each loop starts and ends, inner ones first."""
+    starts: dict[Label, int] = {}
+    for number, step in enumerate(steps):
+        if isinstance(step, Label):
+            starts[step] = number
+        elif isinstance(step, Jump) and step.label in starts:
+            yield starts[step.label], number
 
 
 class Result(NamedTuple):

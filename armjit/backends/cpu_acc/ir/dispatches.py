@@ -4,7 +4,7 @@ A dispatch says what is computed from which memory. It knows nothing of tiles, t
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import NamedTuple, TypeAlias
 
 from armjit.backends.cpu_acc.ir.buffers import Address, Buffer
@@ -29,7 +29,7 @@ class Dispatch:
     """An operand of the epilogue whose memory the result may take, if no later dispatch reads it."""
 
     def __str__(self) -> str:
-        own = [field.name for field in fields(self)[len(fields(Dispatch)) :]]
+        own = [each.name for each in fields(self)[len(fields(Dispatch)) :] if each.repr]
         values = {name: getattr(self, name) for name in (*own, "epilogue")}
         details = "".join(f"\n  {name}: {value}" for name, value in values.items() if value is not None)
         return f"{type(self).__name__} for {_names(self.layers)}{details}"
@@ -91,6 +91,8 @@ class GemmDispatch(Dispatch):
     """The epilogue's axes are three batch axes, the rows and the channels."""
 
     operands: GemmOperands
+    stays_cached: bool = field(default=False, repr=False)
+    """Whether its weights are still near when it runs again, so that prefetching them would only cost."""
 
     def sources(self) -> list[Address]:
         return self.operands.sources()

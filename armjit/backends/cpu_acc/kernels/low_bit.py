@@ -89,7 +89,6 @@ class BlockMicrokernel(Microkernel):
     """With a `CodeInstruction` its data is quantized, and otherwise floats."""
 
     format: BlockFormat
-    prefetches = 4
 
     @property
     def name(self) -> str:
@@ -100,7 +99,14 @@ class BlockMicrokernel(Microkernel):
         if isinstance(self.dot, CodeInstruction):
             return replace(self, format=self.format._replace(bits=8)) if self.format.bits < 8 else None
         return Microkernel(
-            self.dot, self.rows, self.vectors, 4, self.remainder, self.has_whole_panels, biased=True
+            self.dot,
+            self.rows,
+            self.vectors,
+            4,
+            self.remainder,
+            self.has_whole_panels,
+            biased=True,
+            streams=self.streams,
         )
 
     def widen(self, arguments: MicrokernelArguments, source: Value, size: Value, target: Value) -> None:
@@ -193,7 +199,7 @@ class QuantizeBlocks:
     source: Expression
     block: int
     piece: int
-    """The length of the blocks that the microkernel takes. With 0, the rounded values are stored as floats."""
+    """The length of the microkernel's blocks. With 0, the rounded values are stored as floats."""
     rescales: bool
     """Otherwise the values are bytes already."""
     name = "quantize_blocks"

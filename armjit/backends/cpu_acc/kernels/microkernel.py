@@ -14,17 +14,17 @@ in the image, and a list of offsets from there to the window's taps.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 from armjit.backends.cpu_acc.kernels.arguments import UNUSED, Arguments, Integer, Number, Pointer
 from armjit.backends.cpu_acc.kernels.kernel import sweep, whole_or_rest
 from armjit.backends.cpu_acc.rounding import ceil_div
-from armjit.backends.cpu_acc.staging import F32, I64, Code, Value, Variable
-from armjit.backends.cpu_acc.staging.dot import FLOATS, DotInstruction
+from armjit.backends.cpu_acc.staging import I64, Code, Value, Variable
+from armjit.backends.cpu_acc.staging.dot import DotInstruction
 from armjit.backends.cpu_acc.staging.values import joined
 from armjit.backends.cpu_acc.staging.vectors import prefetch
 
-_STREAM_AHEAD = 3072
+_STREAM_AHEAD = 2048
 
 
 class MicrokernelArguments(Arguments):
@@ -35,6 +35,7 @@ class MicrokernelArguments(Arguments):
     bias: Pointer = UNUSED
     weight_stride: Integer = UNUSED
     """Between the steps of weights that are not packed."""
+    prefetches: Integer = UNUSED
     prefetch_step: Integer = UNUSED
     zero: Number = UNUSED
     """Of low-bit weights."""
@@ -65,8 +66,8 @@ class Microkernel:
     packed: bool = True
     """Otherwise the weights are a plain matrix, whose rows are `weight_stride` apart, of any depth."""
 
-    prefetches: ClassVar[int] = 1
-    """In each turn of the inner loop."""
+    streams: bool = False
+    """Whether few rows may meet weights that are far away, so that each turn must prefetch several lines."""
 
     @property
     def name(self) -> str:
@@ -75,14 +76,14 @@ class Microkernel:
     @property
     def widened(self) -> "Microkernel | None":
         """For weights that take work to widen: the microkernel for a copy of them that many rows share."""
-        is_narrow = self.dot.data is F32 and self.dot.weights is not F32
-        return replace(self, dot=FLOATS) if is_narrow else None
+        is_narrow = self.dot.weights.size < self.dot.data.size
+        return replace(self, dot=replace(self.dot, weights=self.dot.data)) if is_narrow else None
 
     def widen(self, arguments: MicrokernelArguments, source: Value, size: Value, target: Value) -> None:
         """Make that copy, of whole panels that take `size` bytes."""
-        code, element, width = source.code, self.dot.weights, self.width(source.code)
-        with code.loop(0, size // element.size, width, never_empty=True) as i:
-            (target + i * F32.size).store((source + i * element.size).load(element, width).to(F32))
+        narrow, wide, count = self.dot.weights, self.dot.data, self.width(source.code) * self.dot.group
+        with source.code.loop(0, size // narrow.size, count, never_empty=True) as i:
+            (target + i * wide.size).store((source + i * narrow.size).load(narrow, count).to(wide))
 
     def width(self, code: Code) -> int:
         return self.vectors * code.isa.lanes
@@ -144,13 +145,19 @@ class Microkernel:
         return [(bias + lane * element.size).load(element, lanes) for lane in range(0, count, lanes)]
 
     def _prefetch(self, arguments: MicrokernelArguments, ahead: Variable, weights: Value, used: int) -> None:
-        if self.rows > 1:
-            for _ in range(self.prefetches):
-                prefetch(ahead.value)
-                ahead.value += arguments.prefetch_step
+        if self.rows == 1:  # it reads each weight once, so all of them must stream in
+            for offset in range(0, used if self.streams else 0, 64):
+                prefetch(weights + (_STREAM_AHEAD + offset), nearest=True)
             return
-        for offset in range(0, used, 64):  # one row reads each weight once, so all of them must stream in
-            prefetch(weights + (_STREAM_AHEAD + offset))
+
+        def one_line() -> None:
+            prefetch(ahead.value)
+            ahead.value += arguments.prefetch_step
+
+        one_line()
+        if self.streams:
+            with weights.code.loop(1, arguments.prefetches):
+                one_line()
 
     def drain(
         self,

@@ -15,6 +15,8 @@ from armjit.backends.cpu_acc.ir.views import Encoding, View
 from armjit.backends.cpu_acc.lay_out.builder import Builder
 from armjit.graph import Tensor
 from armjit.graph.flow import Branch, Loop
+from armjit.layers.boundary import Output
+from armjit.layers.operation import Movement
 from armjit.layers.symbolic import ReadExtents
 from armjit.tensors import Dims, TensorInfo
 
@@ -124,6 +126,9 @@ def lay_out_loop(builder: Builder, group: Group) -> None:
     for output, place, start in parts:
         if not place.moves:
             builder.destinations.outputs[output] = _part(place, output.inputs[0], start)
+    for i in changing:
+        if not places[i].moves and _can_overwrite(body, before[i], after[i].inputs[0]):
+            builder.destinations.outputs[after[i]] = places[i].view(before[i].info.dims, after[i].inputs[0])
     results = _run_block(builder, body, inputs)
     for output, place, start in parts:
         if place.moves:
@@ -131,7 +136,7 @@ def lay_out_loop(builder: Builder, group: Group) -> None:
             builder.copy(builder.view(part), _part(place, part, start), part.info, part.info)
     # A new value that is a view of an old one must be put aside, since those are about to be replaced.
     old = {inputs[i].address.buffer for i in changing}
-    new = {i: builder.view(results[i]) for i in changing}
+    new = {i: builder.view(results[i]) for i in changing if after[i] not in builder.destinations.outputs}
     for i, view in {i: builder.copied(x) if x.address.buffer in old else x for i, x in new.items()}.items():
         places[i].fill(results[i], view)
     builder.add(Jump(top, loop.blocks[1].passed_on, counted=str(layer) if loop.may_not_end else ""))
@@ -142,6 +147,31 @@ def lay_out_loop(builder: Builder, group: Group) -> None:
             builder.views[place.result] = _seen_as(inputs[i], layer.inputs[i].info, place.result.info)
         else:
             place.hand_over()
+
+
+def _can_overwrite(body: Schedule, old: Tensor, new: Tensor) -> bool:
+    """Whether the kernel that gives a carried tensor's next value may write it over the last one.
+
+    Only elementwise layers of that kernel may still need the old one, or any view of it.
+    """
+    place = next((i for i, group in enumerate(body.groups) if new in group.members[-1].outputs), None)
+    if (
+        place is None
+        or old.shape != new.shape
+        or not (writer := body.groups[place]).epilogue
+        or writer.anchor
+    ):
+        return False
+    earlier, aliases = {layer for group in body.groups[:place] for layer in group.layers}, [old]
+    for alias in aliases:
+        for reader in alias.consumers:
+            if reader not in earlier and not (alias is old and reader in writer.epilogue):
+                return False
+            if isinstance(reader.operation, Movement | Loop):
+                aliases += reader.outputs
+            elif isinstance(reader.operation, Output):
+                return False
+    return True
 
 
 def _part(place: _Place, part: Tensor, start: int) -> View:

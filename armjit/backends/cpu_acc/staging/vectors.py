@@ -130,11 +130,11 @@ def look_up(table: Value, element: ElementType, indices: Value) -> Value:
     return code.call(f"llvm.masked.gather.{element.suffix(lanes)}.v{lanes}p0", element, lanes, places, *rest)
 
 
-def prefetch(address: Value) -> None:
-    """Into the second-level cache. Any address will do: a prefetch never faults."""
+def prefetch(address: Value, nearest: bool = False) -> None:
+    """Into the second-level cache, or the `nearest`. Any address will do: a prefetch never faults."""
     code = address.code
-    read, second_level, data = (code.constant(n, I32) for n in (0, 2, 1))
-    code.call_for_effect("llvm.prefetch.p0", address, read, second_level, data)
+    read, level, data = (code.constant(n, I32) for n in (0, 3 if nearest else 2, 1))
+    code.call_for_effect("llvm.prefetch.p0", address, read, level, data)
 
 
 def pause(code: Code) -> None:
