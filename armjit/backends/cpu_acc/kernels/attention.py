@@ -214,12 +214,11 @@ class Attention:
         code, width = keys.code, queries.vectors * keys.code.isa.lanes
         if not score.addresses:
             return True
-        is_real = lane_numbers(code, width) < (queries.stop - queries.start).to(I32)
-        bound = (queries.scratch.largest.load(F32, width) > _ORDINARY).where(
-            code.constant(_HIDING, F32), -math.inf
-        )
         key, zeros = code.variable(0), code.constant(0, F32, width)
         with code.repeat() as leave_if:
+            is_real = lane_numbers(code, width) < (queries.stop - queries.start).to(I32)
+            has_others = queries.scratch.largest.load(F32, width) > _ORDINARY
+            bound = has_others.where(zeros.like(_HIDING), -math.inf)
             is_hidden = score.moved(3, key.value).read(queries.start, width, zeros) <= bound
             leave_if(any_lane(is_real & ~is_hidden))
             key.value += 1
@@ -252,30 +251,29 @@ class Attention:
 
     def _exponentiate(
         self, queries: _Queries, score: Cursor, hide: Callable[[Value, Value], Value], count: Value
-    ) -> Value:
+    ) -> Variable:
         """Turns a block's products into weights, and gives the correction for the earlier blocks."""
         code, scratch, pitch = count.code, queries.scratch, self._pitch(count.code)
         width, score = queries.vectors * code.isa.lanes, score.reloaded()
-        before = scratch.largest.load(F32, width)
-        largest = Variable(before)
+        largest = Variable(scratch.largest.load(F32, width))
         with code.loop(0, count, never_empty=True) as key:
             row = scratch.scores + key * pitch
             row.store(
                 scores := hide(key, score.moved(3, key).read(queries.start, width, row.load(F32, width)))
             )
             largest.value = largest.value.max(scores)
-        total = Variable(before.like(0.0))
+        total = Variable(code.constant(0, F32, width))
         with code.loop(0, count, never_empty=True) as key:
             row = scratch.scores + key * pitch
             row.store(weights := exp_of_negative(row.load(F32, width) - largest.value))
             total.value += weights
-        correction = exp_of_negative(before - largest.value)
+        correction = exp_of_negative(scratch.largest.load(F32, width) - largest.value)
         scratch.largest.store(largest.value)
         scratch.total.store(total.value.fma(scratch.total.load(F32, width), correction))
-        return correction
+        return Variable(correction)
 
     def _add_values(
-        self, queries: _Queries, values: Value, stride: Value, count: Value, correction: Value
+        self, queries: _Queries, values: Value, stride: Value, count: Value, correction: Variable
     ) -> None:
         code, scratch, pitch, lanes = (
             count.code,
@@ -285,8 +283,8 @@ class Attention:
         )
 
         def add(feature: Value, rows: int) -> None:
-            results = scratch.results + feature * pitch
-            earlier = [(results + i * pitch).load(F32, correction.lanes) * correction for i in range(rows)]
+            results, factors = scratch.results + feature * pitch, correction.value
+            earlier = [(results + i * pitch).load(F32, factors.lanes) * factors for i in range(rows)]
             sums = [
                 [Variable(x.shuffle(range(i, i + lanes))) for i in range(0, x.lanes, lanes)] for x in earlier
             ]

@@ -3,6 +3,7 @@
 Text is about ten times quicker to produce than llvmlite's objects, and a cold start consists of little else.
 """
 
+from armjit.backends.cpu_acc.staging.values import joined
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
@@ -149,19 +150,28 @@ class Code:
 
 
 class Variable:
-    """A value that changes inside loops and branches. It ends up in a register."""
+    """A value that changes inside loops and branches. It ends up in registers.
+
+    LLVM takes a vector apart lane by lane where it enters a block, unless its length is a power of two. So a
+    vector of three or five registers is kept as that many.
+    """
 
     def __init__(self, start: Value) -> None:
-        self._start = start
-        with start.code.at_entry():
-            self._place = start.code.emit(f"alloca {start.type}", POINTER)
+        code, lanes = start.code, start.code.isa.lanes
+        in_parts = start.lanes.bit_count() > 1 and start.lanes % lanes == 0
+        self._element, self._lanes = start.element, lanes if in_parts else start.lanes
+        with code.at_entry():
+            count = start.lanes // lanes if in_parts else 1
+            self._places = [code.emit(f"alloca {start.element.of(self._lanes)}", POINTER) for _ in range(count)]
         self.value = start
 
     @property
     def value(self) -> Value:
-        start = self._start
-        return start.code.emit(f"load {start.type}, {self._place}", start.element, start.lanes)
+        element, lanes = self._element, self._lanes
+        return joined([x.code.emit(f"load {element.of(lanes)}, {x}", element, lanes) for x in self._places])
 
     @value.setter
     def value(self, value: Value) -> None:
-        value.code.do(f"store {value}, {self._place}")
+        for i, place in enumerate(self._places):
+            lanes = range(i * self._lanes, (i + 1) * self._lanes)
+            value.code.do(f"store {value.shuffle(lanes) if len(self._places) > 1 else value}, {place}")
