@@ -20,7 +20,7 @@ from armjit.backends.cpu_acc.ir.buffers import Address, constant, words_of
 from armjit.backends.cpu_acc.ir.calls import Call
 from armjit.backends.cpu_acc.ir.dispatches import GemmDispatch, GemmOperands, QuantizeDispatch, Step
 from armjit.backends.cpu_acc.ir.views import View, mergeable_groups, padded_groups
-from armjit.backends.cpu_acc.ir.weights import BlockWeights
+from armjit.backends.cpu_acc.ir.weights import BlockWeights, Weights
 from armjit.backends.cpu_acc.kernels.arguments import Scalar
 from armjit.backends.cpu_acc.kernels.gemm import BATCH_AXES, Gemm, GemmArguments
 from armjit.backends.cpu_acc.kernels.low_bit import BlockMicrokernel, QuantizeArguments, QuantizeBlocks
@@ -38,6 +38,8 @@ _CHUNK_BYTES = 96 << 10
 """Of weights. Two chunks, the one in use and the next, leave most of a second-level cache to the data."""
 _CACHED_BYTES = 2 << 20
 """Weights of up to this size stay mostly in a second-level cache."""
+_FEW_WEIGHTS = 1 << 12
+"""Many pixels share so few, and their first use hardly counts."""
 _ROW_AXES = 3
 """At least so many, so that matrices, images and batches of images meet the same code."""
 _CACHE_BYTES_PER_CYCLE = 32
@@ -134,9 +136,13 @@ def note_cached_weights(steps: Sequence[Step]) -> None:
     tensors = {
         x.codes if isinstance(x, BlockWeights) else x.tensor for x in weights if not isinstance(x, View)
     }
-    if sum(tensor.info.nbytes for tensor in tensors) <= _CACHED_BYTES:
-        for product in products:
-            product.stays_cached = True
+    all_fit = sum(tensor.info.nbytes for tensor in tensors) <= _CACHED_BYTES
+    for product, own in zip(products, weights, strict=True):
+        product.stays_cached |= all_fit or (
+            isinstance(own, Weights)
+            and own.tensor.info.size <= _FEW_WEIGHTS
+            and not product.operands.counts_items
+        )
 
 
 def _with_prefetches(
@@ -154,7 +160,7 @@ def _with_prefetches(
             maximum(ceil_div(share, CACHE_LINE), 1), ceil_div(turn_bytes, CACHE_LINE)
         )
     arguments.prefetch_step = minimum(ceil_div(share, lines), CACHE_LINE)
-    return replace(microkernel, streams=streams)
+    return replace(microkernel, prefetches=not stays_cached, streams=streams)
 
 
 def configure_gemm(settings: Settings, dispatch: GemmDispatch) -> Call[GemmArguments]:

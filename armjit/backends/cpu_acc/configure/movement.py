@@ -15,6 +15,7 @@ def configure_gather(settings: Settings, dispatch: GatherDispatch) -> Call[Gathe
     lanes, (batch, outer, positions, columns) = settings.isa.lanes, dispatch.target.shape
     (indices, index_operands), (source, source_operands) = express(dispatch.indices), express(dispatch.source)
     (epilogue, operands), extents = express(dispatch.epilogue), dispatch.source.views()[0].shape[2:-1]
+    extents, panel = ((dispatch.packed_rows,), extents[1]) if dispatch.packed_rows else (extents, 0)
     cycles = batch * outer * positions * (6 + scaled(columns, epilogue.cycles) // lanes)
     tiles = maximum(tiles_for(settings.threads, cycles), batch * outer)
     block_positions = ceil_div(positions * batch * outer, tiles)
@@ -31,7 +32,7 @@ def configure_gather(settings: Settings, dispatch: GatherDispatch) -> Call[Gathe
         blocks=blocks,
         fault=FAULT,
     )
-    kernel = Gather(indices, source, epilogue, len(extents), width=2 * lanes)
+    kernel = Gather(indices, source, epilogue, len(extents), 2 * lanes, panel)
     traffic = traffic_of([dispatch.indices, dispatch.epilogue]) + dispatch.target.distinct_bytes
     return Call(kernel, arguments, batch * outer * blocks, cycles, traffic)
 

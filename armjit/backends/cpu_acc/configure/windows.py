@@ -1,5 +1,7 @@
 """The call of a depthwise convolution or a pool."""
 
+from dataclasses import replace
+
 from armjit.backends.cpu_acc.configure.expressions import express, traffic_of
 from armjit.backends.cpu_acc.configure.gemm import prepare_gemm
 from armjit.backends.cpu_acc.configure.packing import padded
@@ -93,7 +95,7 @@ def configure_window(settings: Settings, dispatch: WindowDispatch) -> Call[Windo
         vectors=vectors,
         remainder=channels % chunk,
         source=source,
-        microkernel=product.microkernel if product else None,
+        microkernel=replace(product.microkernel, prefetches=channels > chunk) if product else None,
         epilogue=epilogue,
     )
     pixel, reach = chunk * element.size, (round_up(across.count, pixels) - 1) * kernel.stride + across.span

@@ -159,6 +159,8 @@ class GatherDispatch(Dispatch):
     """On batch, position and the indexed axes."""
     source: Term
     """On batch, outer, each of the indexed axes and column."""
+    packed_rows: int = 0
+    """If the source is a product's packed weights: its rows, which lie along two axes there."""
 
     def sources(self) -> list[Address]:
         return _loaded(self.indices) + _loaded(self.source)

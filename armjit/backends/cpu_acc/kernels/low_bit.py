@@ -106,6 +106,7 @@ class BlockMicrokernel(Microkernel):
             self.remainder,
             self.has_whole_panels,
             biased=True,
+            prefetches=self.prefetches,
             streams=self.streams,
         )
 

@@ -135,6 +135,8 @@ class Gather:
     epilogue: Expression
     depth: int
     width: int
+    panel: int = 0
+    """For a matrix that is packed in panels of so many rows. The source has an axis for each of the two."""
 
     name = "gather"
 
@@ -149,10 +151,12 @@ class Gather:
                     given = indices.read(code.constant(axis), 1).lane(0)
                     extent = arguments.indexed_extents[axis]
                     index = (given < 0).where(given + extent, given)
-                    with code.when(~index.within(extent)):
+                    with code.when(~(inside := index.within(extent))):
                         for i, word in enumerate((code.constant(abi.BAD_INDEX), given, extent)):
                             (arguments.fault + 8 * i).store(word)
-                    source, all_inside = source.moved(2 + axis, index), all_inside & index.within(extent)
+                    if self.panel:
+                        source, index = source.moved(3, index % self.panel), index // self.panel
+                    source, all_inside = source.moved(2 + axis, index), all_inside & inside
                 epilogue = self.epilogue.cursor(code, arguments.epilogue, [batch, outer, position])
                 sweep(
                     code,

@@ -66,6 +66,8 @@ class Microkernel:
     packed: bool = True
     """Otherwise the weights are a plain matrix, whose rows are `weight_stride` apart, of any depth."""
 
+    prefetches: bool = True
+    """Whether it fetches the next weights meanwhile. That takes two general registers."""
     streams: bool = False
     """Whether few rows may meet weights that are far away, so that each turn must prefetch several lines."""
 
@@ -154,7 +156,8 @@ class Microkernel:
             prefetch(ahead.value)
             ahead.value += arguments.prefetch_step
 
-        one_line()
+        if self.prefetches:
+            one_line()
         if self.streams:
             with weights.code.loop(1, arguments.prefetches):
                 one_line()

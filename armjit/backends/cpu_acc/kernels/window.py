@@ -186,48 +186,48 @@ class Window:
         image = self.epilogue.cursor(code, arguments.epilogue, [batch])
         with code.loop(*rows, never_empty=True) as y:
             line, corner = image.moved(1, y), band + (y - rows[0]) * arguments.row_stride * arguments.pitch
-            with code.loop(0, count, lanes, never_empty=True) as lane:
-                start = corner + lane * self.element.size
-                whole_or_rest(
-                    code,
-                    count - lane,
-                    lanes,
-                    self.remainder % lanes,
-                    lambda n: self._slide_along_row(arguments, start, line, channel + lane, n),
-                )
+            # The lanes are innermost, so that loads and stores go through memory in order.
+            with code.loop(0, arguments.columns, self.pixels, never_empty=True) as x:
+                window, first = corner + x * (self.stride * self._pixel_bytes(code)), line.moved(2, x)
+                with code.loop(0, count if self.vectors > 1 else 1, lanes, never_empty=True) as lane:
+                    start, left = window + lane * self.element.size, arguments.columns - x
+                    reduce = partial(self._reduce_windows, arguments, start, first, left, channel + lane)
+                    whole_or_rest(code, count - lane, lanes, self.remainder % lanes, reduce)
 
-    def _slide_along_row(
-        self, arguments: WindowArguments, corner: Value, line: Cursor, channel: Value, count: int
+    def _reduce_windows(
+        self,
+        arguments: WindowArguments,
+        window: Value,
+        first: Cursor,
+        left: Value,
+        channel: Value,
+        count: int,
     ) -> None:
-        code, element = corner.code, self.element
+        """One vector of channels of `pixels` neighbouring windows, of which `left` may exist."""
+        code, element = window.code, self.element
         lanes, pixel = code.isa.lanes, self._pixel_bytes(code)
         height, width = self.size
         weights = None
-        start = self._neutral(code, lanes)
         if self.function == "weighted":  # for each vector of channels: the bias, then each tap
             weights = arguments.weights + channel * ((1 + height * width) * element.size)
-        with code.loop(0, arguments.columns, self.pixels, never_empty=True) as x:
-            first = start if weights is None else weights.load(element, lanes)
-            totals = [Variable(first) for _ in range(self.pixels)]
-            window = corner + x * (self.stride * pixel)
+        start = self._neutral(code, lanes) if weights is None else weights.load(element, lanes)
+        totals = [Variable(start) for _ in range(self.pixels)]
 
-            def add_taps(row: Value | int, column: Value | int, taps: int) -> None:
-                inputs = window + arguments.tap_pitch * row + column * (self.dilation * pixel)
-                factors = []
-                if weights is not None:
-                    entries = weights + (1 + row * width + column) * (lanes * element.size)
-                    factors = [(entries + j * lanes * element.size).load(element, lanes) for j in range(taps)]
-                self._accumulate(totals, inputs, factors, taps)
+        def add_taps(row: Value | int, column: Value | int, taps: int) -> None:
+            inputs = window + arguments.tap_pitch * row + column * (self.dilation * pixel)
+            factors = []
+            if weights is not None:
+                entries = weights + (1 + row * width + column) * (lanes * element.size)
+                factors = [(entries + j * lanes * element.size).load(element, lanes) for j in range(taps)]
+            self._accumulate(totals, inputs, factors, taps)
 
-            with code.loop(0, height) as i:
-                if width <= _UNROLLED_TAPS:
-                    add_taps(i, 0, width)
-                else:
-                    with code.loop(0, width) as j:
-                        add_taps(i, j, 1)
-            self._finish(
-                line.moved(2, x), [total.value for total in totals], arguments.columns - x, channel, count
-            )
+        with code.loop(0, height) as i:
+            if width <= _UNROLLED_TAPS:
+                add_taps(i, 0, width)
+            else:
+                with code.loop(0, width) as j:
+                    add_taps(i, j, 1)
+        self._finish(first, [total.value for total in totals], left, channel, count)
 
     def _accumulate(self, totals: list[Variable], inputs: Value, factors: list[Value], taps: int) -> None:
         """Some taps of one row. Each input is loaded once, for all the windows that it is in."""

@@ -14,7 +14,7 @@ from armjit.backends.cpu_acc.ir.views import Encoding, Space, View
 from armjit.backends.cpu_acc.lay_out.placement import Destinations, same_elements
 from armjit.backends.cpu_acc.settings import Settings
 from armjit.extents.scope import Scope
-from armjit.graph import Tensor
+from armjit.graph import Network, Tensor
 from armjit.layers.contraction import MatMulInteger
 from armjit.layers.operation import Infos, Operation
 from armjit.tensors import Array, TensorInfo
@@ -36,9 +36,10 @@ class Builder:
     """Knows where each tensor lies, and collects the dispatches. The first half of its methods adds none."""
 
     def __init__(
-        self, settings: Settings, scope: Scope, byte_type: np.dtype[np.integer], rules: Rules
+        self, settings: Settings, network: Network, byte_type: np.dtype[np.integer], rules: Rules
     ) -> None:
-        self.settings, self.isa, self.scope = settings, settings.isa, scope
+        self.settings, self.isa, self.scope = settings, settings.isa, network.scope or Scope()
+        self.layers = network.layers
         self._term_of, self._lay_out_group = rules
         self._byte_type = byte_type
         """What 8-bit tensors are stored as between kernels: the type that this CPU's dot instruction reads.

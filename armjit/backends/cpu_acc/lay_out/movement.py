@@ -14,6 +14,7 @@ from armjit.backends.cpu_acc.ir.views import Encoding, Space, View, order_for_re
 from armjit.backends.cpu_acc.kernels.arguments import Scalar
 from armjit.backends.cpu_acc.lay_out.builder import Builder
 from armjit.backends.cpu_acc.lay_out.placement import same_elements
+from armjit.backends.cpu_acc.lay_out.tying import packed_table
 from armjit.backends.cpu_acc.loops import tables as loops
 from armjit.backends.cpu_acc.staging.values import F32, F64, I64
 from armjit.extents import is_symbolic, maximum, typical
@@ -129,9 +130,16 @@ def lay_out_gather(builder: Builder, group: Group) -> None:
     result_space = space(y.dims, batch, outer, positions, columns)
     target = builder.place(group.result, result_space.order, result_space.arrange)
     index_term = builder.arranged(terms.load(indices, I64), space(indices.shape, batch, positions, depth))
-    source = builder.arranged(terms.load(data, element), space(data.shape, batch, outer, *extents, columns))
+    packed = packed_table(builder, x) if len(data.shape) == 2 and (axis, depth) == (0, 1) else None
+    source = packed or builder.arranged(
+        terms.load(data, element), space(data.shape, batch, outer, *extents, columns)
+    )
     epilogue = builder.storing(term, result_space, target)
-    builder.add(GatherDispatch(indices=index_term, source=source, epilogue=epilogue))
+    builder.add(
+        GatherDispatch(
+            indices=index_term, source=source, packed_rows=data.shape[0] if packed else 0, epilogue=epilogue
+        )
+    )
 
 
 def _resized(value: Term, x: TensorInfo, y: TensorInfo, blended: bool) -> Term:

@@ -125,13 +125,20 @@ def _result_of(builder: Builder, layer: Layer, weights: Weights, sums: Term) -> 
     return operands.rescaled(layer, sums)
 
 
+def constant_matrix(builder: Builder, layer: Layer) -> tuple[Weights, DotInstruction, bool]:
+    """The layer's weights, what multiplies them, and whether they are packed for a single row."""
+    weights, result = _constant_weights(builder, layer), layer.outputs[0].info
+    one_row = builder.is_one_row(math.prod(result.dims[:-1]), weights.tensor)
+    return (
+        weights,
+        choose_dot(builder.settings, layer.inputs[0].info, weights, one_row, may_narrow=True),
+        one_row,
+    )
+
+
 def _with_constant_matrix(builder: Builder, group: Group, layer: Layer) -> None:
-    shape, weights = layer.outputs[0].info.dims, _constant_weights(builder, layer)
-    matrix = weights.tensor.info.dims
-    channels, depth = matrix if _transposes(layer)[1] else matrix[::-1]
-    rows = math.prod(shape) // channels
-    one_row = builder.is_one_row(rows, weights.tensor)
-    dot = choose_dot(builder.settings, layer.inputs[0].info, weights, one_row, may_narrow=True)
+    weights, dot, one_row = constant_matrix(builder, layer)
+    rows, depth = math.prod(layer.outputs[0].info.dims[:-1]), weights.tensor.info.dims[_transposes(layer)[1]]
     data = _data_rows(builder, layer, dot, rows, depth)
     _multiply(
         builder,

@@ -23,7 +23,6 @@ from armjit.backends.cpu_acc.lay_out.builder import Builder, Rules
 from armjit.backends.cpu_acc.settings import Settings
 from armjit.backends.cpu_acc.staging.dot import for_bytes
 from armjit.extents import data_symbols
-from armjit.extents.scope import Scope
 from armjit.graph import Network
 from armjit.graph.flow import nested_networks
 from armjit.layers.contraction import Contraction, MatMulInteger
@@ -32,7 +31,7 @@ from armjit.layers.symbolic import GrowCache
 
 def lay_out(schedule: Schedule, settings: Settings) -> Layout:
     network, rules = schedule.network, Rules(registry.term_of, _lay_out_group)
-    builder = Builder(settings, network.scope or Scope(), _byte_type(network, settings), rules)
+    builder = Builder(settings, network, _byte_type(network, settings), rules)
     results = _place_ends(builder, network)
     builder.lay_out_groups(schedule.groups)
     inputs = [layer.outputs[0].info for layer in network.input_layers]
