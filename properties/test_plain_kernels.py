@@ -285,6 +285,13 @@ def test_arithmetic_without_vector_instructions(rng, dtype, functions):
     check(build, calls, 1e-6 * (functions == "Atan2"), steps_of(dtype) * 2)
 
 
+@pytest.mark.parametrize("dtype", variants([np.float32], np.float16))
+def test_arctangent(rng, dtype):
+    calls = [[values(rng, shape, dtype)] for shape in SHAPES]
+    calls.append([np.resize(np.array([0, np.inf, -np.inf, 1e-4, -6e4], dtype), SHAPES[0])])
+    check(lambda n, x: [n.elementwise_unary(x, "Atan")], calls, 8 * np.finfo(dtype).eps)
+
+
 @pytest.mark.parametrize("dtype", variants([np.int32], np.float32, np.int8))
 def test_reductions_of_a_tensor_that_is_always_empty(dtype):
     def build(n, x):

@@ -138,6 +138,7 @@ _BINARY = Entry(
 _UNARY = Entry(
     spectra.lay_out_complex_part,
     term=elementwise.function_term,
+    decomposition=Decomposition(retyping.is_arctangent, retyping.arctangent),
     kernel_refusal=refusals.unary,
     also_takes=frozenset({DataType.Complex64}),
 )

@@ -4,6 +4,7 @@ from armjit.backends.cpu_acc.decompose.parts import Parts
 from armjit.backends.cpu_acc.ir.operations import ScalarBinary
 from armjit.backends.cpu_acc.loops.arithmetic import OF_INTEGERS, OF_REALS
 from armjit.graph import Layer, Tensor
+from armjit.layers.activation import ElementwiseUnary
 from armjit.layers.arithmetic import Comparison, ElementwiseBinary, Select
 from armjit.layers.counting import OneHot, Range
 from armjit.layers.elements import GatherElements
@@ -40,6 +41,18 @@ def is_scalar_arithmetic(layer: Layer) -> bool:
 def scalar_arithmetic(parts: Parts, operation: ElementwiseBinary, *inputs: Tensor) -> Tensor:
     operands = [parts.add(BroadcastTo(parts.result.dims), parts.real(x)) for x in inputs]
     return parts.add(ScalarBinary(operation.function), *operands)
+
+
+def is_arctangent(layer: Layer) -> bool:
+    """A quantized one is a table."""
+    operation = layer.operation
+    is_real = not layer.inputs[0].info.quantization
+    return is_real and isinstance(operation, ElementwiseUnary) and operation.function == "Atan"
+
+
+def arctangent(parts: Parts, operation: ElementwiseUnary, x: Tensor) -> Tensor:
+    """ONNX has no Atan2, so exporters spell a spectrum's phase with this."""
+    return parts.binary("Atan2", parts.real(x), 1.0)
 
 
 def requantizes(layer: Layer) -> bool:
