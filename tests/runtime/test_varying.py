@@ -254,6 +254,14 @@ def test_after_the_compile_command_a_new_process_compiles_nothing_for_new_shapes
     assert (done.returncode, done.stdout.split(), done.stderr) == (0, [], "")
 
 
+def test_the_compile_command_makes_the_code_of_the_worker_threads(path, monkeypatch):
+    made, service = [], services._service
+    monkeypatch.setattr(services, "_service", lambda name: made.append(name) or service(name))
+    services.worker.cache_clear()
+    assert not main(["compile", str(path), "--threads", "2"])
+    assert "worker" in made
+
+
 def test_the_compile_command_fills_every_size_class(tmp_path, capsys, planned):
     nodes = "t = MatMul(x, w)\n y = Add(t, bias)"
     text = f"(float[batch, {SIZE}] x, float[1] bias) => (float[batch, {SIZE}] y) {{ {nodes} }}"

@@ -1,6 +1,7 @@
 """The native functions that every workload needs, and the pools of worker threads."""
 
 import ctypes
+import logging
 import threading
 from collections.abc import Callable
 from functools import cache
@@ -22,6 +23,7 @@ def _service(name: str) -> int:
         with uninterrupted():
             from armjit.backends.cpu_acc.native.executor import service
 
+        logging.getLogger("armjit").debug("compiling the %s, which the cache does not hold", name)
         function = loader.build(symbol, *service(name), isa)
     return function.address
 
@@ -46,6 +48,12 @@ def binder() -> tuple[Service, int]:
     return ctypes.PYFUNCTYPE(None, *_PARAMETERS)(address), address
 
 
+@cache
+def worker() -> int:
+    """The address of what a pool's threads run."""
+    return _service("worker")
+
+
 class Pool:
     """`threads - 1` workers, which last as long as the process. They are native threads, without the GIL."""
 
@@ -66,7 +74,7 @@ class Pool:
 
     def start(self) -> None:
         """If the system refuses a thread, the others take its share."""
-        routine = _service("worker")
+        routine = worker()
         with self._starting:
             if self.started:
                 return

@@ -35,6 +35,8 @@ class NativeWorkload(Workload):
         self._executable, self._arenas, self.checks_shapes = executable, arenas, executable.has_program
         self._functions = [kernel.function().address for kernel in executable.kernels]
         self._pool = services.pool(executable.threads) if executable.threads > 1 else None
+        if self._pool:
+            services.worker()  # its threads start in the first run, but `armjit compile` runs nothing
         self._walk = services.executor(self._pool is not None)
         self._bind: services.Service | None
         self._bind, self._binder_address = services.binder() if executable.has_program else (None, 0)
