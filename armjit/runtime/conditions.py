@@ -7,6 +7,7 @@ import numpy as np
 
 from armjit.extents import Extent
 from armjit.extents.assembler import Assembler, evaluate
+from armjit.extents.operations import MAXIMUM
 from armjit.extents.scope import Scope
 from armjit.tensors import Dims
 
@@ -34,7 +35,7 @@ class Conditions(NamedTuple):
     """The register of each, and its origin."""
     instructions: Sequence[Sequence[int]] = ()
     guards: Sequence[tuple[int, str]] = ()
-    """The register that must not be negative, and its expression."""
+    """The register that must not be negative, and what that means."""
     results: Sequence[Sequence[int]] = ()
     """The registers of any shapes that were asked for."""
 
@@ -51,7 +52,7 @@ class Conditions(NamedTuple):
         for symbol in scope.origins:
             assembler.define(symbol, assembler.new_register())
         margins = [margin for margin, _ in scope.guards if not margin.data]
-        guards = [(assembler.register(margin), repr(margin)) for margin in margins]
+        guards = [(assembler.register(margin), _in_words(margin)) for margin in margins]
         symbols = [(assembler.register(symbol), *origin) for symbol, origin in scope.origins.items()]
         pattern = [[None if isinstance(n, Extent) else n for n in shape] for shape in shapes]
         registers = [list(map(assembler.register, shape)) for shape in results]
@@ -74,7 +75,7 @@ class Conditions(NamedTuple):
         if missing := [number for _, number, _, dtype in self.symbols if dtype and number not in given]:
             return f"it needs the values of input {missing[0]} before the run"
         words = self._evaluate(request)
-        return next((f"it needs {text} >= 0" for register, text in self.guards if words[register] < 0), None)
+        return next((f"it needs {text}" for register, text in self.guards if words[register] < 0), None)
 
     def result_shapes(self, request: Request) -> list[Dims]:
         words = self._evaluate(request)
@@ -88,6 +89,15 @@ class Conditions(NamedTuple):
             )
         evaluate(self.instructions, words)
         return words
+
+
+def _in_words(margin: Extent) -> str:
+    """That two extents differ is recorded as abs(a - b) - 1 >= 0, which nobody would recognize."""
+    distance, relation = margin + 1, ">="
+    if distance.operation == MAXIMUM and sum(distance.operands) == 0:
+        margin, relation = distance.operands[0], "!="
+    right = margin.scope.polynomial({monomial: -n for monomial, n in margin.terms.items() if n < 0})
+    return f"{margin + right!r} {relation} {right!r}"
 
 
 def _listed(request: Request) -> list[list[int | str]]:

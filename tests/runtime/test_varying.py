@@ -235,6 +235,16 @@ def test_the_log_says_when_and_why_a_plan_is_made(caplog):
     assert "does not serve" in caplog.text and "others" in caplog.text and "planning for" in caplog.text
 
 
+@pytest.mark.parametrize(("width", "guard"), [("n", "b.shape[0] >= rows"), (4, "rows != 1")])
+def test_the_log_states_a_failed_guard_as_a_comparison(caplog, width, guard):
+    kind = f"float[rows, {width}]"
+    model = armjit.compile(onnx_model(f"({kind} a, {kind} b) => ({kind} y) {{ y = Add(a, b) }}"), cache=False)
+    model(floats(3, 4), floats(3, 4))
+    caplog.set_level(logging.DEBUG, "armjit")
+    model(floats(3 if width == "n" else 1, 4), floats(1, 4))
+    assert f"it needs {guard}\n" in caplog.text
+
+
 WARM_START = """
 import logging, sys, numpy, armjit
 logging.basicConfig(stream=sys.stdout, level=logging.DEBUG)

@@ -31,10 +31,10 @@ def _input_symbols(network: Network, scope: Scope, shapes: Mapping[str, Dims]) -
         names = network.declared_shapes.get(layer.name, ())
         dims = list(given)
         for axis in (axis for axis, extent in enumerate(declared) if extent is None):
-            name = names[axis] if len(names) == len(given) else None
-            name = name if isinstance(name, str) and name.strip("?") else f"{layer.name}.shape[{axis}]"
+            name, place = names[axis] if len(names) == len(given) else None, f"{layer.name}.shape[{axis}]"
+            name = name if isinstance(name, str) and name.strip("?") else place
             guess, origin = TYPICAL_EXTENT if axis else TYPICAL_BATCH, Origin(number, axis)
-            dims[axis] = scope.symbol(origin, name, guess, given[axis], origin)
+            dims[axis] = scope.symbol(origin, place if name in named else name, guess, given[axis], origin)
             # Files do not always keep to their names, so this is a decision like any other.
             equal(named.setdefault(name, dims[axis]), dims[axis])
         symbols[layer.name] = tuple(dims)
