@@ -235,6 +235,16 @@ def test_the_log_says_when_and_why_a_plan_is_made(caplog):
     assert "does not serve" in caplog.text and "others" in caplog.text and "planning for" in caplog.text
 
 
+@pytest.mark.parametrize(("width", "guard"), [("n", "b.shape[0] >= rows"), (4, "rows != 1")])
+def test_the_log_states_a_failed_guard_as_a_comparison(caplog, width, guard):
+    kind = f"float[rows, {width}]"
+    model = armjit.compile(onnx_model(f"({kind} a, {kind} b) => ({kind} y) {{ y = Add(a, b) }}"), cache=False)
+    model(floats(3, 4), floats(3, 4))
+    caplog.set_level(logging.DEBUG, "armjit")
+    model(floats(3 if width == "n" else 1, 4), floats(1, 4))
+    assert f"it needs {guard}\n" in caplog.text
+
+
 WARM_START = """
 import logging, sys, numpy, armjit
 logging.basicConfig(stream=sys.stdout, level=logging.DEBUG)
@@ -252,6 +262,14 @@ def test_after_the_compile_command_a_new_process_compiles_nothing_for_new_shapes
         [sys.executable, "-c", WARM_START, path], capture_output=True, text=True, timeout=60
     )
     assert (done.returncode, done.stdout.split(), done.stderr) == (0, [], "")
+
+
+def test_the_compile_command_makes_the_code_of_the_worker_threads(path, monkeypatch):
+    made, service = [], services._service
+    monkeypatch.setattr(services, "_service", lambda name: made.append(name) or service(name))
+    services.worker.cache_clear()
+    assert not main(["compile", str(path), "--threads", "2"])
+    assert "worker" in made
 
 
 def test_the_compile_command_fills_every_size_class(tmp_path, capsys, planned):
