@@ -6,6 +6,7 @@ place has one size throughout, the layer that computes the result can write stra
 """
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 from armjit.backends.cpu_acc.ir import terms
 from armjit.backends.cpu_acc.ir.buffers import Buffer
@@ -13,10 +14,14 @@ from armjit.backends.cpu_acc.ir.control import Jump, Label, Read, Reserve
 from armjit.backends.cpu_acc.ir.groups import Group, Schedule
 from armjit.backends.cpu_acc.ir.views import Encoding, View
 from armjit.backends.cpu_acc.lay_out.builder import Builder
-from armjit.graph import Tensor
+from armjit.backends.cpu_acc.lay_out.placement import same_elements
+from armjit.graph import Layer, Tensor
 from armjit.graph.flow import Branch, Loop
 from armjit.layers.boundary import Output
+from armjit.layers.elements import ScatterElements
+from armjit.layers.gathering import ScatterNd
 from armjit.layers.operation import Movement
+from armjit.layers.slicing import Concat, Slice
 from armjit.layers.symbolic import ReadExtents
 from armjit.tensors import Dims, TensorInfo
 
@@ -127,7 +132,8 @@ def lay_out_loop(builder: Builder, group: Group) -> None:
         if not place.moves:
             builder.destinations.outputs[output] = _part(place, output.inputs[0], start)
     for i in changing:
-        if not places[i].moves and _can_overwrite(body, before[i], after[i].inputs[0]):
+        pair = before[i], after[i].inputs[0]
+        if not places[i].moves and (_replaces_a_part(*pair) or _can_overwrite(body, *pair)):
             builder.destinations.outputs[after[i]] = places[i].view(before[i].info.dims, after[i].inputs[0])
     results = _run_block(builder, body, inputs)
     for output, place, start in parts:
@@ -147,6 +153,32 @@ def lay_out_loop(builder: Builder, group: Group) -> None:
             builder.views[place.result] = _seen_as(inputs[i], layer.inputs[i].info, place.result.info)
         else:
             place.hand_over()
+
+
+def _replaces_a_part(old: Tensor, new: Tensor) -> bool:
+    """Whether a carried tensor only gets some new elements in each turn, as a Keras layer's list of outputs
+    does.
+
+    Done in place, a turn then costs those elements and not the whole tensor.
+    """
+    writer, operation = new.producer, new.producer.operation
+    if old.shape != new.shape or not same_elements(old.info, new.info):
+        return False
+    if isinstance(operation, ScatterNd | ScatterElements):
+        return old.consumers == [writer] and writer.inputs[0] is old
+    if not isinstance(operation, Concat):
+        return False
+    axis, rank = operation.axis % len(new.info.dims), len(new.info.dims)
+    starts = dict(
+        zip(writer.inputs, accumulate([x.info.dims[axis] for x in writer.inputs], initial=0), strict=False)
+    )
+
+    def stays(reader: Layer) -> bool:
+        if type(reader.operation) is not Slice or reader.outputs[0].consumers != [writer]:
+            return False
+        return reader.operation.begin == tuple(starts[reader.outputs[0]] * (i == axis) for i in range(rank))
+
+    return all(map(stays, old.consumers))
 
 
 def _can_overwrite(body: Schedule, old: Tensor, new: Tensor) -> bool:
