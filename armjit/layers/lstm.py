@@ -9,7 +9,7 @@ from armjit.layers.composite import Apply, Wire
 from armjit.layers.conversion import Dequantize, Quantize
 from armjit.layers.normalization import LayerNormalization
 from armjit.layers.operation import Element, Infos, per_tensor, require, require_choice
-from armjit.layers.recurrent import ADD, COMPLEMENT, DENSE, MUL, Recurrent, clipped, entry, parts
+from armjit.layers.recurrent import ADD, COMPLEMENT, MUL, Recurrent, clipped, entry, parts
 from armjit.layers.reshaping import BroadcastTo, ExpandDims, Transpose
 from armjit.tensors import Array, DataType, Dims, Quantization, Shape, TensorInfo
 
@@ -140,10 +140,10 @@ class Lstm(Recurrent):
             nothing = BroadcastTo((*x.info.dims[:-1], h.info.dims[-1]))
             return [apply(nothing, apply(ExpandDims((axis or 0,)), h)), h, c]
         if "norm_weights" in named:
-            projected = apply(DENSE, x, named["weights"], like=_FLOAT)
+            projected = self.dense(apply, x, named["weights"], like=_FLOAT)
         else:
             sums = _SUMS if x.info.quantization else _FLOAT
-            projected = apply(DENSE, x, named["weights"], named["bias"], like=sums)
+            projected = self.dense(apply, x, named["weights"], named["bias"], like=sums)
         if axis is None:
             h, c = self._step(apply, named, projected, h, c)
             return [h, h, c]
@@ -159,7 +159,7 @@ class Lstm(Recurrent):
         self, apply: Apply, named: dict[str, Wire], projected: Wire, h: Wire, c: Wire
     ) -> tuple[Wire, Wire]:
         count, activation = len(self.gates), CELL_ACTIVATIONS[self.activation]
-        total = apply(ADD, apply(DENSE, h, named["recurrent_weights"], like=projected.info), projected)
+        total = apply(ADD, self.dense(apply, h, named["recurrent_weights"], like=projected.info), projected)
         sums = parts(apply, total, count)
         unit = _UNIT if h.info.quantization else _FLOAT
 
@@ -188,7 +188,7 @@ class Lstm(Recurrent):
         )
         if "projection" in named:
             weights = [named[key] for key in ("projection", "projection_bias") if key in named]
-            hidden = clipped(apply, apply(DENSE, hidden, *weights, like=h.info), self.projection_clip)
+            hidden = clipped(apply, self.dense(apply, hidden, *weights, like=h.info), self.projection_clip)
         return hidden, c
 
 

@@ -15,7 +15,7 @@ from armjit.layers.counting import Range
 from armjit.layers.operation import Element, Infos, require, require_choice, require_same_kind
 from armjit.layers.reshaping import BroadcastTo, Reshape
 from armjit.layers.slicing import Slice
-from armjit.tensors import DataType, Dims, Shape, TensorInfo
+from armjit.tensors import DataType, Dims, Quantization, Shape, TensorInfo
 
 T = TypeVar("T")
 Cell = Callable[..., list[Wire]]
@@ -41,8 +41,11 @@ def parts(apply: Apply, x: Wire, count: int) -> list[Wire]:
 
 def entry(apply: Apply, x: Wire, index: int, axis: int = 0) -> Wire:
     """One index of an axis, which is dropped."""
-    dims = x.info.dims
-    return apply(Reshape((*dims[:axis], *dims[axis + 1 :])), part(apply, x, axis, index, 1))
+    dims, quantization, like = x.info.dims, x.info.quantization, None
+    if quantization and quantization.axis is not None and quantization.axis > axis:
+        moved = Quantization(quantization.scales, quantization.zero_points, quantization.axis - 1)
+        like = TensorInfo(None, x.info.data_type, moved)
+    return apply(Reshape((*dims[:axis], *dims[axis + 1 :])), part(apply, x, axis, index, 1), like=like)
 
 
 def clipped(apply: Apply, x: Wire, bound: float) -> Wire:
@@ -64,6 +67,10 @@ class Recurrent(Composite, abstract=True):
     def steps(self, x: Dims) -> int:
         """The length of the sequence in data of this shape."""
         raise NotImplementedError
+
+    def dense(self, apply: Apply, x: Wire, *weights: Wire, like: TensorInfo | None = None) -> Wire:
+        """The rows of `x` times a matrix, plus any bias."""
+        return apply(DENSE, x, *weights, like=like)
 
     def check(self, inputs: Infos, outputs: Infos) -> None:
         for name in self.given:
@@ -178,7 +185,6 @@ class RnnSequence(Recurrent):
         bias, own["recurrent_bias"] = parts(
             apply, own.get("bias") or apply(Reshape((2 * rows,)), np.zeros(2 * rows, dtype)), 2
         )
-        projected = apply(DENSE, x, own["weights"], bias)
         cell = self.cell(apply, own, self.functions(side))
         state, running = [own.get(name, zeros) for name in self.states], None
         if lengths is not None:
@@ -187,6 +193,7 @@ class RnnSequence(Recurrent):
             running = apply(Comparison("Greater"), ends, times)
             starts = apply(Comparison("Greater"), ends, np.zeros((), np.int64))
             state = [x if x is zeros else apply(Select(), starts, x, zeros) for x in state]
+        projected = self.project(apply, x, (own["weights"], bias), running)
 
         def step(index: int, *old: Wire) -> list[Wire]:
             new = cell(entry(apply, projected, index), *old)
@@ -199,11 +206,17 @@ class RnnSequence(Recurrent):
 
         return apply.scan(steps, step, state, reverse=bool(side) or self.direction == "Reverse")
 
+    def project(self, apply: Apply, x: Wire, weights: Sequence[Wire], running: Wire | None) -> Wire:
+        """All steps' data times the weights. `running` tells for each step which sequences have it."""
+        return self.dense(apply, x, *weights)
+
     def cell(self, apply: Apply, own: dict[str, Wire], functions: list[Activation]) -> Cell:
         """A function from one step's projected input and the state to the next state."""
 
         def step(projected: Wire, h: Wire) -> list[Wire]:
-            sums = apply(ADD, apply(DENSE, h, own["recurrent_weights"], own["recurrent_bias"]), projected)
+            sums = apply(
+                ADD, self.dense(apply, h, own["recurrent_weights"], own["recurrent_bias"]), projected
+            )
             return [self.gate(apply, functions[0], sums)]
 
         return step
@@ -226,12 +239,12 @@ class GruSequence(RnnSequence):
         of_candidate = [part(apply, t, 0, 2 * hidden, hidden) for t in weights]
 
         def step(projected: Wire, h: Wire) -> list[Wire]:
-            sums = apply(ADD, apply(DENSE, h, *of_gates), part(apply, projected, 1, 0, 2 * hidden))
+            sums = apply(ADD, self.dense(apply, h, *of_gates), part(apply, projected, 1, 0, 2 * hidden))
             update, reset = parts(apply, self.gate(apply, functions[0], sums), 2)
             if self.linear_before_reset:
-                recalled = apply(MUL, apply(DENSE, h, *of_candidate), reset)
+                recalled = apply(MUL, self.dense(apply, h, *of_candidate), reset)
             else:
-                recalled = apply(DENSE, apply(MUL, reset, h), *of_candidate)
+                recalled = self.dense(apply, apply(MUL, reset, h), *of_candidate)
             sums = apply(ADD, recalled, part(apply, projected, 1, 2 * hidden, hidden))
             candidate = self.gate(apply, functions[1], sums)
             return [apply(ADD, candidate, apply(MUL, update, apply(SUB, h, candidate)))]
@@ -252,7 +265,9 @@ class LstmSequence(RnnSequence):
         peepholes = parts(apply, own["peepholes"], 3) if "peepholes" in own else []
 
         def step(projected: Wire, h: Wire, c: Wire) -> list[Wire]:
-            total = apply(ADD, apply(DENSE, h, own["recurrent_weights"], own["recurrent_bias"]), projected)
+            total = apply(
+                ADD, self.dense(apply, h, own["recurrent_weights"], own["recurrent_bias"]), projected
+            )
             sums = parts(apply, total, 4)
 
             def gate(index: int, seen: Wire) -> Wire:

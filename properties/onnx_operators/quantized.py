@@ -202,5 +202,6 @@ def lstm(d):
     states = d.values([2, sides, count, hidden]) / 4
     optional = [d.maybe(x) for x in (bias, lengths, *states, d.values([sides, 3 * hidden]))]
     inputs = d.values([length, count, depth]) / 4, w, r, *optional, *[scale, np.zeros(scale.shape, kind)] * 2
-    d.share = 0.03  # ONNX Runtime rounds the inputs and the states to 8 bits
+    if optional[1] is not None and len(set(lengths.tolist())) > 1:
+        d.share = 0.03  # ONNX Runtime lines such sequences up differently, so other states share a grid
     d.node(*inputs, hidden_size=hidden, direction=direction, outputs=3)

@@ -38,7 +38,7 @@ OPERANDS = {
     **dict.fromkeys(("ScatterNd", "ScatterElements"), "xix"),
     **dict.fromkeys(("Convolution2d", "Convolution3d", "DepthwiseConvolution2d"), "xw"),
     **dict.fromkeys(("TransposeConvolution2d", "FullyConnected"), "xw"),
-    **dict.fromkeys(("Lstm", "QLstm", "QuantizedLstm", "UnidirectionalSequenceLstm"), "xxxwws"),
+    **dict.fromkeys(("Lstm", "QLstm", "QuantizedLstm", "UnidirectionalSequenceLstm", "HybridLstm"), "xxxwws"),
     "If": "bx",
     "NonMaxSuppression": "xxiff",
     "OneHot": "ixx",

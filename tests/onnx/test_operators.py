@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import armjit
-from tests.onnx.models import Case, assert_agree, check, floats, integers, run, run_peer, tensor
+from tests.onnx.models import Case, assert_agree, check, floats, run, run_peer, tensor
 from tests.onnx.samples import CASES, NETWORKS, QUANTIZED
 
 NEED_RANKS = {"spectrogram", "FusedMatMul<transBatchA=1, transBatchB=1, transA=1>"}
@@ -78,15 +78,6 @@ def test_batch_first_recurrence_is_the_transposed_one():
     feeds = {"x": case.feeds["x"].transpose(1, 0, 2)}
     swapped = Case(case.nodes.replace("<", "<layout=1, "), feeds, case.constants, outputs="y h c")
     assert_agree(run(swapped.data(), feeds), [y.transpose(2, 0, 1, 3), h.swapaxes(0, 1), c.swapaxes(0, 1)])
-
-
-def test_dynamically_quantized_lstm_is_the_float_one_on_its_weights():
-    w, r = integers(np.int8, 1, 4, 12), integers(np.int8, 1, 3, 12)
-    scales, feeds = np.linspace(0.002, 0.01, 12, dtype=np.float32)[None], {"x": floats(2, 3, 4)}
-    nodes = 'y = com.microsoft.DynamicQuantizeLSTM<hidden_size=3>(x, w, r, "", "", "", "", "", s, z, s, z)'
-    quantized = Case(nodes, feeds, {"w": w, "r": r, "s": scales, "z": np.zeros((1, 12), np.int8)})
-    plain = Case("y = LSTM<hidden_size=3>(x, w, r)", feeds, {"w": (w * scales).mT, "r": (r * scales).mT})
-    assert_agree(run(quantized.data(), feeds), run_peer(plain.data(), feeds))
 
 
 @pytest.mark.parametrize(

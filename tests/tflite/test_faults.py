@@ -210,7 +210,6 @@ def test_a_channel_of_zeros_may_have_the_scale_zero(g, backends):
 def test_early_hybrid_weights_are_int8_labelled_as_uint8(g, rng):
     weights = g.constant(values(rng, (3, 8), np.int8), (0.01, 0), dtype=np.uint8)
     model = g.output(g.operator("FULLY_CONNECTED", [data(g, rng, [2, 8]), weights, ABSENT]))
-    model.error = 0.03  # LiteRT rounds the data to 8 bits
     assert_like_litert(model)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from armjit.backends.cpu_acc import refusals
+from armjit.backends.cpu_acc.decompose import dynamic_range as on_bytes
 from armjit.backends.cpu_acc.decompose import movement as rearranging
 from armjit.backends.cpu_acc.decompose import plain as retyping
 from armjit.backends.cpu_acc.decompose import recurrent, sampling, statistics
@@ -15,7 +16,12 @@ from armjit.backends.cpu_acc.decompose import windows as volumes
 from armjit.backends.cpu_acc.decompose.parts import Decomposition, Parts, floats, movable
 from armjit.backends.cpu_acc.instruction_sets import InstructionSet
 from armjit.backends.cpu_acc.ir.groups import Group
-from armjit.backends.cpu_acc.ir.operations import ExactLayerNormalization, ResampleTaps, ScalarBinary
+from armjit.backends.cpu_acc.ir.operations import (
+    ExactLayerNormalization,
+    QuantizeRows,
+    ResampleTaps,
+    ScalarBinary,
+)
 from armjit.backends.cpu_acc.ir.terms import Term
 from armjit.backends.cpu_acc.lay_out import (
     attention,
@@ -31,6 +37,7 @@ from armjit.backends.cpu_acc.lay_out import (
     windows,
 )
 from armjit.backends.cpu_acc.lay_out.builder import Builder
+from armjit.backends.cpu_acc.lay_out.dynamic_range import lay_out_quantize_rows, lay_out_rounding
 from armjit.backends.cpu_acc.settings import Settings
 from armjit.backends.cpu_acc.staging.vectors import converts_halves
 from armjit.backends.interface import FusionRole
@@ -48,6 +55,7 @@ from armjit.layers import (
     convolution,
     counting,
     detection,
+    dynamic_range,
     elements,
     gathering,
     low_bit,
@@ -145,14 +153,21 @@ _CONVOLUTION = _anchor(
     windows.lay_out_convolution,
     refusals.contraction,
     takes_producer=windows.convolution_takes,
+    decomposition=on_bytes.CONTRACTION,
     refusal=refusals.window,
     packs=lambda layer: True,
     needs_elements=True,
 )
-_PRODUCT = _anchor(products.lay_out_product, refusals.contraction, packs=_has_constant_matrix)
+_PRODUCT = _anchor(
+    products.lay_out_product,
+    refusals.contraction,
+    packs=_has_constant_matrix,
+    decomposition=on_bytes.CONTRACTION,
+)
 _RECURRENT = _decomposed(
     lambda layer: True, recurrent.wire, refusal=refusals.recurrent, takes_empty_parts=True
 )
+_SEQUENCE = _RECURRENT._replace(decomposition=Decomposition(lambda layer: True, recurrent.sequence))
 _FOURIER = Entry(
     spectra.lay_out_rfft, kernel_refusal=refusals.rfft, also_takes=frozenset({DataType.Complex64})
 )
@@ -183,7 +198,7 @@ _TABLE: list[tuple[Sequence[type[Operation]], Entry]] = [
         _CONVOLUTION._replace(
             lay_out=convolutions.lay_out_transposed,
             takes_producer=lambda settings, layer, producer: producer.anchor is None,
-            decomposition=Decomposition(volumes.is_narrow, volumes.transpose_convolution2d),
+            decomposition=on_bytes.TRANSPOSED,
         ),
     ),
     (
@@ -197,7 +212,10 @@ _TABLE: list[tuple[Sequence[type[Operation]], Entry]] = [
         ),
     ),
     ([contraction.FullyConnected, contraction.BatchMatMul], _PRODUCT),
-    ([low_bit.BlockFullyConnected], _anchor(products.lay_out_low_bit, refusals.constant_weights)),
+    (
+        [low_bit.BlockFullyConnected],
+        _anchor(products.lay_out_low_bit, refusals.constant_weights, decomposition=on_bytes.BLOCKS),
+    ),
     ([contraction.MatMulInteger], _anchor(products.lay_out_product)),
     (
         [pooling.Pooling2d],
@@ -214,12 +232,19 @@ _TABLE: list[tuple[Sequence[type[Operation]], Entry]] = [
         [pooling.Pooling3d],
         _decomposed(volumes.separable, volumes.pooling3d, refusal=refusals.window, needs_elements=True),
     ),
+    ([RnnSequence, GruSequence, LstmSequence], _SEQUENCE),
     (
-        [RnnSequence, GruSequence, LstmSequence],
-        _RECURRENT._replace(decomposition=Decomposition(lambda layer: True, recurrent.sequence)),
+        [dynamic_range.HybridRnnSequence, dynamic_range.DynamicQuantizeLstm],
+        _SEQUENCE._replace(packs=lambda layer: True),
     ),
     (
-        [lstm.Lstm, lstm.QLstm, lstm.QuantizedLstm, lstm.UnidirectionalSequenceLstm],
+        [
+            lstm.Lstm,
+            lstm.QLstm,
+            lstm.QuantizedLstm,
+            lstm.UnidirectionalSequenceLstm,
+            dynamic_range.HybridLstm,
+        ],
         _RECURRENT._replace(packs=lambda layer: True),
     ),
     # Attention
@@ -267,6 +292,8 @@ _TABLE: list[tuple[Sequence[type[Operation]], Entry]] = [
         )._replace(refusal=refusals.normalization),
     ),
     ([conversion.DynamicQuantize], Entry(reductions.lay_out_dynamic_quantize)),
+    ([dynamic_range.RoundToBytes], _anchor(lay_out_rounding)),
+    ([QuantizeRows], Entry(lay_out_quantize_rows)),
     ([spectral.Rfft, spectral.Rfft2d], _FOURIER),
     # Layers that move elements
     ([reshaping.Reshape, reshaping.ExpandDims, reshaping.Squeeze, reshaping.BroadcastTo], _VIEW),

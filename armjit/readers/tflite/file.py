@@ -61,6 +61,8 @@ class TensorRecord:
     """A feature of this tensor that cannot be read."""
     blocks: "tuple[Dims, TensorRecord] | None" = None
     """With a scale for each block of elements: the blocks' shape, and the tensor of the scales."""
+    has_block_shape: bool = False
+    """Whether the file gives that shape, and not a size. LiteRT has other kernels for it."""
 
 
 @dataclass(slots=True)
@@ -242,6 +244,7 @@ class _Decoder:
             shape = self.numbers(details.GetVectorAsNumpy(Int32Flags, place) if place else 0)
             run = (*[1] * (len(record.shape) - 1), _int_field(details, _BLOCKWISE_SIZE))
             record.blocks, record.unsupported = (shape or run, scales), None
+            record.has_block_shape = bool(shape)
 
     def sparsity(self, table: Any) -> Sparsity:
         levels: list[int | tuple[Array, Array]] = []

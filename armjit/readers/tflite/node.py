@@ -40,7 +40,7 @@ _CLAMPS = ACTIVATIONS | {"TANH": None, "SIGN_BIT": None}
 _SHAPE_ELEMENTS = 4096
 """The most elements of a tensor that holds parameters."""
 
-# These repeat what the tensors say, or choose between LiteRT's own ways to round.
+# These repeat what the tensors say, or choose between LiteRT's own ways to round, which not all types have.
 _REDUNDANT_OPTIONS = {
     "AsymmetricQuantizeInputs",
     "DepthMultiplier",

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -102,14 +103,51 @@ def tensor_value(record: TensorRecord, info: TensorInfo) -> Array:
     return np.reshape(values, info.dims)
 
 
-def _from_blocks(record: TensorRecord, block: Dims, scales: TensorRecord) -> Array:
+def _block_scales(record: TensorRecord, block: Dims, scales: TensorRecord) -> Array:
     """The last block of an axis may be short."""
     fits = len(block) == len(record.shape) and min(block) > 0 and not scales.blocks
     fits = fits and record.type in ("INT2", "INT4", "INT8") and scales.type in ("FLOAT16", "FLOAT32")
     counts = [-(-n // size) for n, size in zip(record.shape, block, strict=True)] if fits else []
     if not fits or math.prod(scales.shape) != math.prod(counts):
         raise ModelFormatError(f"the block scales of tensor {record.name!r} do not fit {record.shape}")
-    values = np.asarray(tensor_value(scales, tensor_info(scales)), np.float32).reshape(counts)
+    return np.asarray(tensor_value(scales, tensor_info(scales)), np.float32).reshape(counts)
+
+
+class PackedRows(NamedTuple):
+    """A matrix of signed integers as the file packs it, with a scale for each block of a row."""
+
+    data: Array
+    """[rows, bytes]"""
+    bits: int
+    scales: Array
+    """[rows, blocks]"""
+
+    @property
+    def block(self) -> int:
+        return int(self.data.shape[1] * 8 // self.bits // self.scales.shape[1])
+
+
+def packed_rows(record: TensorRecord) -> PackedRows | None:
+    """For a constant of 4 or 2 bits, or with blocks, if its rows are whole blocks of whole bytes."""
+    bits = {"INT2": 2, "INT4": 4, "INT8": 8 if record.blocks else 0}.get(record.type)
+    if not bits or record.sparsity or not record.data.size or len(record.shape) != 2 or not all(record.shape):
+        return None
+    (rows, depth), info = record.shape, scaled_info(record)
+    check_size(info)
+    if record.blocks:
+        scales, (height, block) = _block_scales(record, *record.blocks), record.blocks[0]
+    elif (quantization := info.quantization) and not (quantization.axis or any(quantization.zero_points)):
+        scales, height, block = np.resize(np.array(quantization.scales, np.float32), (rows, 1)), 1, depth
+    else:
+        return None
+    size = rows * depth * bits // 8
+    if height > 1 or depth % block or block * bits % 8 or record.data.size < size:
+        return None
+    return PackedRows(record.data[:size].reshape(rows, -1), bits, scales)
+
+
+def _from_blocks(record: TensorRecord, block: Dims, scales: TensorRecord) -> Array:
+    values = _block_scales(record, block, scales)
     for axis, (extent, size) in enumerate(zip(record.shape, block, strict=True)):
         values = values.take(np.arange(extent) // size, axis)
     with np.errstate(all="ignore"):

@@ -86,12 +86,13 @@ def lstm(g, rng, kind, name="UNIDIRECTIONAL_SEQUENCE_LSTM"):
     activation = cell_activation(rng) if kind == "float" else TANH
     settings = {"fusedActivationFunction": activation, "cellClip": pick(rng, 0.0, 0.8)}
     settings["projClip"] = 0.0 if integer else pick(rng, 0.0, 0.5)
+    settings["asymmetricQuantizeInputs"] = kind == "hybrid" and flip(rng)
     if name == "LSTM":
         table = options("LSTM", **settings)
     else:
         table = options("UnidirectionalSequenceLSTM", timeMajor=time_major, **settings)
-    # One step of rounding comes back through the state, and so does a hybrid cell's rounded data.
-    g.model.steps, g.model.error = 3, 0.05 if kind == "hybrid" else 1e-4
+    # One step of rounding comes back through the state.
+    g.model.steps, g.model.error = 3, 1e-4
     y = g.tensor((), np.int8, scale) if integer else g.tensor()
     return g.output(g.operator(name, [x, *inputs], y, table, **fields))
 
@@ -118,32 +119,39 @@ def basic_lstm(g, rng, kind):
     return g.output(g.operator("LSTM", [x, h, matrix, bias, c], outputs, table)[0])
 
 
-@recipe()
-def bidirectional_lstm(g, rng):
+@recipe("float", "hybrid")
+def bidirectional_lstm(g, rng, kind):
     batch = between(rng, 1, 3)
     features, time_major = lstm_features(rng), flip(rng)
     merge = time_major and flip(rng)  # merged and batch-major, LiteRT looks for the state in the wrong place
-    (forward, width), (reverse, _) = (lstm_weights(g, rng, "float", features) for _ in range(2))
+    (forward, width), (reverse, _) = (lstm_weights(g, rng, kind, features) for _ in range(2))
     states = [state(g, batch, size) for size in (width, CELLS) * 2]
     inputs = [data(g, rng, sequence(rng, batch, time_major)), *forward, *reverse, *states, *[ABSENT] * 9]
     table = options(
         "BidirectionalSequenceLSTM", fusedActivationFunction=TANH, mergeOutputs=merge, timeMajor=time_major
     )
+    table.asymmetricQuantizeInputs = flip(rng)
     outputs = [g.tensor() for _ in range(2 - merge)]
     return g.output(*g.operator("BIDIRECTIONAL_SEQUENCE_LSTM", inputs, outputs, table))
 
 
 @recipe("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN", "BIDIRECTIONAL_SEQUENCE_RNN")
 def rnn(g, rng, name):
-    batch = between(rng, 1, 3)
+    batch, kind = between(rng, 1, 3), pick(rng, "float", "hybrid")
 
     def cell():
         return [
-            *(weights(g, rng, dims) for dims in ([CELLS, DEPTH], [CELLS, CELLS], [CELLS])),
+            *(weights(g, rng, dims, kind) for dims in ([CELLS, DEPTH], [CELLS, CELLS])),
+            weights(g, rng, [CELLS]),
             state(g, batch, CELLS),
         ]
 
     time_major, settings = flip(rng), {"fusedActivationFunction": cell_activation(rng, 0)}
+    # A state that reaches both -1 and 1 is a tie for an asymmetric grid, which LiteRT decides the other way.
+    has_ties = settings["fusedActivationFunction"] == RELU_N1_TO_1
+    settings["asymmetricQuantizeInputs"] = flip(rng) and not has_ties
+    # With quantized weights, LiteRT's time-major bidirectional cell is far from its float one.
+    time_major = time_major and not (kind == "hybrid" and name.startswith("BI"))
     inputs = [data(g, rng, [batch, DEPTH] if name == "RNN" else sequence(rng, batch, time_major)), *cell()]
     if name == "RNN":
         return g.output(g.operator(name, inputs, table=options("RNN", **settings)))
@@ -157,13 +165,16 @@ def rnn(g, rng, name):
     return g.output(*g.operator(name, [*inputs, *cell(), *[ABSENT] * 3], outputs, table))
 
 
-@recipe("float", "integer")
+@recipe("float", "hybrid", "integer")
 def svdf(g, rng, kind):
     batch = between(rng, 1, 3)
     rank, memory, integer = between(rng, 1, 2), between(rng, 1, 4), kind == "integer"
     filters = 3 * rank
     inputs = [data(g, rng, [batch, DEPTH], np.int8 if integer else np.float32)]
-    inputs += [weights(g, rng, [filters, DEPTH], kind), weights(g, rng, [filters, memory], kind, np.int16)]
+    inputs += [
+        weights(g, rng, [filters, DEPTH], kind),
+        weights(g, rng, [filters, memory], kind, np.int16 if integer else np.int8),
+    ]
     if integer:
         g[inputs[2]].quantization.scale = [2.0**-8]
         g.model.record.buffers[g[inputs[2]].buffer].data = (
@@ -176,6 +187,7 @@ def svdf(g, rng, kind):
     else:
         inputs += [values(rng, 3), state(g, batch, filters * memory)]
     table = options("SVDF", rank=rank, fusedActivationFunction=RELU if integer else cell_activation(rng, 0))
+    table.asymmetricQuantizeInputs = kind == "hybrid" and flip(rng)
     return g.output(g.operator("SVDF", inputs, table=table))
 
 

@@ -42,12 +42,17 @@ def operands(g, rng, kind, dims, weight_dims, axis=0):
         scales = rng.uniform(0.005, 0.01, 1 if rarely(rng, 4) or not channels else channels)
         weights = g.constant(values(rng, weight_dims, np.int8), (scales, 0, axis))
     if kind == "hybrid":
-        # LiteRT rounds the data to 8 bits, and armjit does not. Those errors add up over a sum's terms.
-        g.model.error = 0.03 * max(np.prod(weight_dims) / max(channels, 1) / 4, 1) ** 0.5
+        # With a scale for each channel and a window, the built-in convolutions round the data as XNNPACK
+        # does.
+        if len(scales) == 1 or weight_dims[1:3] == [1, 1] or flip(rng):
+            g.model.kernels = "AUTO"
     elif dtype != np.float32:
         steps = rng.integers(-3000, 3000, channels).astype(np.int64 if kind == "int16" else np.int32)
         bias = g.constant(steps, (scales * np.float32(g[x].quantization.scale[0]), 0))
-    return [x, weights, bias], result(g, rng, dtype, reach=9)
+    y = result(g, rng, dtype, reach=9)
+    if g.model.kernels == "AUTO":
+        g[y].shape = [1] * len(dims)  # XNNPACK looks at the rank that the file declares
+    return [x, weights, bias], y
 
 
 def window(rng, kind, axes="HW", dilated=True, **more):
@@ -56,6 +61,11 @@ def window(rng, kind, axes="HW", dilated=True, **more):
         fields |= {f"dilation{axis}Factor": pick(rng, 1, 1, 1, 2, 5) for axis in axes}
     padding = pick(rng, SAME, VALID)
     return options(kind, padding=padding, fusedActivationFunction=activation(rng), **fields, **more)
+
+
+def _asymmetric(g, rng):
+    """The option of a product. Only with it do the built-in kernels round as XNNPACK does."""
+    return flip(rng) or g.model.kernels != "AUTO"
 
 
 def _maybe_without_bias(rng, inputs):
@@ -117,7 +127,7 @@ def fully_connected(g, rng, kind):
         depth = dims[-1] = 3
     inputs, y = operands(g, rng, kind, dims, [extent(rng), depth])
     table = options("FullyConnected", keepNumDims=keep, fusedActivationFunction=activation(rng))
-    table.asymmetricQuantizeInputs = flip(rng)
+    table.asymmetricQuantizeInputs = _asymmetric(g, rng)
     return g.output(g.operator("FULLY_CONNECTED", _maybe_without_bias(rng, inputs), y, table))
 
 
@@ -127,7 +137,8 @@ def narrow_weights(g, rng, kind):
     scales = rng.uniform(0.1, 0.2, pick(rng, 1, dims[0])), 0
     weights = g.constant(packed(values(rng, dims, np.int8), int(kind[3])), scales, shape=dims, dtype=kind)
     inputs = [data(g, rng, [2, dims[1]], dtype), weights, ABSENT]
-    g.model.error = 0.03
+    if dtype == np.float32:
+        g.model.kernels = "AUTO"
     return g.output(
         g.operator("FULLY_CONNECTED", inputs, result(g, rng, dtype, 9), options("FullyConnected"))
     )
@@ -148,7 +159,6 @@ def blockwise_weights(g, rng):
     scales = rng.uniform(0.1, 1, (rows, blocks)).astype(np.float16)
     stored = values(rng, (rows, blocks * size), np.int8)
     weights = blockwise(g, stored, scales, size, pick(rng, None, [1, size]))
-    g.model.error = 0.03
     inputs = [data(g, rng, [2, blocks * size]), weights, values(rng, rows)]
     return g.output(g.operator("FULLY_CONNECTED", inputs, table=options("FullyConnected")))
 
@@ -196,9 +206,12 @@ def batch_matmul(g, rng, kind):
     x = data(g, rng, [*broadcasting_to(rng, batch), *((depth, rows) if swap_x else (rows, depth))], dtype)
     dims = [*broadcasting_to(rng, batch), *((columns, depth) if swap_y else (depth, columns))]
     if kind == "hybrid":
-        y, g.model.error = g.constant(values(rng, dims, np.int8), (0.01, 0)), 0.03
+        y, g.model.kernels = (
+            g.constant(values(rng, dims, np.int8), (0.01, 0)),
+            pick(rng, g.model.kernels, "AUTO"),
+        )
     else:
         y = data(g, rng, dims, dtype)
     sums = g.tensor((), np.int32) if kind == "int8" and rarely(rng) else result(g, rng, dtype, 9)
-    table = options("BatchMatMul", adjX=swap_x, adjY=swap_y, asymmetricQuantizeInputs=flip(rng))
+    table = options("BatchMatMul", adjX=swap_x, adjY=swap_y, asymmetricQuantizeInputs=_asymmetric(g, rng))
     return g.output(g.operator("BATCH_MATMUL", [x, y], sums, table))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from armjit.layers.arithmetic import ElementwiseBinary
+from armjit.layers.dynamic_range import RoundToBytes
 from armjit.layers.normalization import LayerNormalization
 from armjit.layers.operation import Element, Infos
 from armjit.layers.resampling import Resample
@@ -32,3 +33,16 @@ class ResampleTaps(Traced, abstract=True, type_name="Resample"):
 
     def shapes(self, *inputs: Dims) -> Sequence[Shape]:
         return [({"NearestNeighbor": 1, "Bilinear": 2, "Bicubic": 4}[self.resample.method], self.new)] * 2
+
+
+class QuantizeRows(Traced, abstract=True, type_name="RoundToBytes"):
+    """What `rounding` gives, as signed bytes, scales and zero points. The padding holds the zero point."""
+
+    rounding: RoundToBytes
+    padding: tuple[tuple[int, int], ...]
+
+    def shapes(self, *inputs: Dims) -> Sequence[Shape]:
+        (x,) = inputs
+        axis = self.rounding.axis % len(x)
+        grids = (*x[:axis], *[1] * (len(x) - axis))
+        return [tuple(n + sum(pair) for n, pair in zip(x, self.padding, strict=True)), grids, grids]

@@ -218,6 +218,12 @@ class Cursor:
         }
         return replace(self, addresses=addresses)
 
+    def shifted(self, offset: int) -> "Cursor":
+        """With the result so many bytes further on."""
+        return replace(
+            self, addresses=self.addresses | {len(self.expression.nodes) - 1: self.target + offset}
+        )
+
     def read(self, index: Value, count: int, anchor: Value | None = None) -> Value:
         """The result for `count` elements from `index` on, in a vector of at least that many lanes."""
         return evaluate([self], index, count, [] if anchor is None else [anchor])[0]

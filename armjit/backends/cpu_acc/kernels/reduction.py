@@ -6,7 +6,7 @@ otherwise across several lines.
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from armjit.backends.cpu_acc.kernels.arguments import Arguments, Integer, Integers, Number, Pointer
@@ -14,7 +14,8 @@ from armjit.backends.cpu_acc.kernels.expression import Cursor, Expression, Opera
 from armjit.backends.cpu_acc.kernels.kernel import block, sweep, unravel
 from armjit.backends.cpu_acc.staging import F32, I32, I64, Code, ElementType, Value, Variable
 from armjit.backends.cpu_acc.staging.functions import exp_of_negative
-from armjit.backends.cpu_acc.staging.vectors import lane_numbers, look_up
+from armjit.backends.cpu_acc.staging.vectors import lane_numbers, look_up, nearest_integer
+from armjit.layers.dynamic_range import SMALLEST_RANGE
 
 Combine = Callable[[Value, Value], Value]
 _FOLDS: dict[str, Combine] = {"Sum": operator.add, "Prod": operator.mul, "Max": maximum, "Min": minimum}
@@ -99,16 +100,29 @@ class Line:
         combine: Combine | None = None,
     ) -> Value:
         """The Sum, Prod, Max or Min of the terms: a scalar for one line, a vector for several."""
-        code, apply = self.lane.code, combine or _FOLDS[function]
-        huge = math.inf if element.is_float else 2 ** (8 * element.size - 1)
+        return self.folds(function, element, term, [combine or _FOLDS[function]])[0]
+
+    def folds(
+        self, function: str, element: ElementType, term: Callable[[Piece], Value], combines: Sequence[Combine]
+    ) -> list[Value]:
+        """Several in one pass. Each starts where `function` does."""
+        code, huge = self.lane.code, math.inf if element.is_float else 2 ** (8 * element.size - 1)
         start = {"Sum": 0, "Prod": 1, "Max": -huge, "Min": huge - 1}[function]
-        totals = {width: Variable(code.constant(start, element, width)) for width in self.widths}
+        totals = {
+            apply: {width: Variable(code.constant(start, element, width)) for width in self.widths}
+            for apply in combines
+        }
 
         def add(piece: Piece) -> None:
-            totals[piece.count].value = apply(totals[piece.count].value, term(piece).to(element))
+            value = term(piece).to(element)
+            for apply, own in totals.items():
+                own[piece.count].value = apply(own[piece.count].value, value)
 
         self.each(add)
-        total, *narrower = (variable.value for variable in totals.values())
+        return [self._gathered(own.values(), apply) for apply, own in totals.items()]
+
+    def _gathered(self, totals: Iterable[Variable], apply: Combine) -> Value:
+        total, *narrower = (variable.value for variable in totals)
         for other in narrower:
             while total.lanes > other.lanes:
                 half = total.lanes // 2
@@ -116,8 +130,9 @@ class Line:
             total = apply(total, other)
         return total if self.lanes else total.lane(0)
 
-    def write(self, result: Value) -> None:
-        self.epilogue.write(self.lane, self.lanes or 1, result)
+    def write(self, result: Value, offset: int = 0) -> None:
+        """`offset` bytes after the place of the line's result."""
+        self.epilogue.shifted(offset).write(self.lane, self.lanes or 1, result)
 
 
 def _softmax(line: Line, arguments: ReductionArguments, element: ElementType) -> None:
@@ -149,6 +164,28 @@ def _normalize(line: Line, arguments: ReductionArguments, centred: bool) -> None
     line.each(lambda piece: piece.write((piece.read() - mean) * factor))
 
 
+def _grid(line: Line, scheme: str) -> None:
+    """Three words for RoundToBytes: the data's factor or divisor, the scale, and the zero point as int32."""
+    # As signed integers the greatest float has the greatest bits, and as unsigned ones the most negative has.
+    # Both start at -0.0. That is quicker than comparing floats, and a NaN wins on one side.
+    extremes: list[Combine] = [lambda a, b: a.intrinsic("umax", b), lambda a, b: a.intrinsic("smax", b)]
+    ends = line.folds("Max", I32, lambda piece: piece.read().bits_as(I32), extremes)
+    low, high = ends[0].splat(1).bits_as(F32), ends[1].splat(1).max(0).bits_as(F32)
+    span, count = (maximum(high, -low), 127.0) if scheme == "Symmetric" else (high - low, 255.0)
+    divisor = (span > SMALLEST_RANGE).where(span, math.inf)
+    if scheme == "Unsigned":
+        factor = divisor / count
+        zero = nearest_integer(-low / factor) - 128
+    else:
+        factor = count / divisor
+        below, above = low * factor, high * factor
+        zero = nearest_integer(((below - 128.0) + (above + 127.0) > 0.0).where(-128.0 - below, 127.0 - above))
+    zero = zero.like(0) if scheme == "Symmetric" else zero
+    scale = (span < math.inf).where(span / count, math.nan)
+    for i, word in enumerate((factor, scale, zero.bits_as(F32))):
+        line.write(word, 4 * i)
+
+
 def _locate(line: Line, element: ElementType, extreme: str, last: bool) -> None:
     best = line.fold(extreme, element)
 
@@ -167,7 +204,9 @@ class Reduction:
     """
 
     function: str
-    """One of `_FOLDS`, the same after First or Last for its position, Softmax, Normalize or NormalizeRms."""
+    """One of `_FOLDS`, the same after First or Last for its position, Softmax, Normalize, NormalizeRms,
+    or a scheme of RoundToBytes and then Grid.
+    """
     element: ElementType
     source: Expression
     epilogue: Expression
@@ -207,6 +246,8 @@ class Reduction:
             line.write(line.fold(self.function, self.element))
         elif self.function == "Softmax":
             _softmax(line, arguments, self.element)
+        elif self.function.endswith("Grid"):
+            _grid(line, self.function.removesuffix("Grid"))
         elif self.function.startswith("Normalize"):
             _normalize(line, arguments, centred=self.function == "Normalize")
         else:

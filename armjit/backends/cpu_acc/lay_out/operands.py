@@ -14,12 +14,12 @@ from armjit.backends.cpu_acc.staging.dot import DotInstruction
 from armjit.backends.cpu_acc.staging.values import F32
 from armjit.graph import Layer, Tensor
 from armjit.layers.contraction import Contraction
-from armjit.tensors import Array, Dims, TensorInfo
+from armjit.tensors import Array, DataType, Dims, TensorInfo
 
 
 def data_encoding(info: TensorInfo, dot: DotInstruction) -> Encoding:
     dtype = terms.dtype_of(dot.data) if dot.signed_data else np.dtype(np.uint8)
-    return Encoding(dtype) if dtype.kind == "f" else recoded(info, dtype)
+    return Encoding(dtype) if dot.data.is_float else recoded(info, dtype)
 
 
 def prepared(
@@ -55,6 +55,8 @@ def rescaled(layer: Layer, sums: Term) -> Term:
     """The layer's result, from its sums."""
     operation, (x, weights, *_), y = layer.operation, layer.inputs, layer.outputs[0].info
     assert isinstance(operation, Contraction)
+    if y.data_type is DataType.Signed32 and not y.quantization:  # a decomposition has asked for the sums
+        return sums
     if x.info.quantization is None or weights.info.quantization is None:
         return terms.from_real(sums, y)
     factors = terms.scale_of(x.info) * np.array(weights.info.quantization.scales, np.float32)

@@ -33,7 +33,7 @@ _MANY_LINES = 256
 """From here on, lines shorter than a vector are better taken side by side, even by strided loads."""
 
 
-class _Lines(NamedTuple):
+class Lines(NamedTuple):
     """What a reduction does: `function` of `source`, which has this shape, along `axes`."""
 
     function: str
@@ -48,7 +48,7 @@ class _Lines(NamedTuple):
         return tuple(1 if i in gone else n for i, n in enumerate(self.shape))
 
 
-def _axis_groups(work: _Lines, views: Sequence[View], lanes: int) -> tuple[list[list[int]], int]:
+def _axis_groups(work: Lines, views: Sequence[View], lanes: int) -> tuple[list[list[int]], int]:
     """The kernel's axes, and how many lines a vector holds, or 0. The data's view is the first."""
     data, shape, axes = views[0], work.shape, work.axes
     reduced = [axis for axis in data.order if axis in axes]
@@ -62,7 +62,7 @@ def _axis_groups(work: _Lines, views: Sequence[View], lanes: int) -> tuple[list[
     return [*outer, reduced, line_group], 4 * lanes if data.is_contiguous_along(line_group[-1]) else lanes
 
 
-def _add_reduction(builder: Builder, work: _Lines, term: Term, target: View) -> ReductionDispatch:
+def add_reduction(builder: Builder, work: Lines, term: Term, target: View) -> ReductionDispatch:
     data, shape = work.source.views()[0], work.result_shape
     # The kernel sees the result, and the epilogue's operands, with the reduced axes kept.
     epilogue = terms.store(terms.encode(term, target.encoding), target)
@@ -93,7 +93,7 @@ def _reduce(
     source = terms.load(view, BOOL if working is BOOL else element).to(element)
     term = builder.epilogue(group, result)
     target = builder.place(group.result, _kept_order(view, axes, len(group.result.info.dims)))
-    return _add_reduction(builder, _Lines(function, source, view.shape, axes), term, target)
+    return add_reduction(builder, Lines(function, source, view.shape, axes), term, target)
 
 
 def _exact_type(layer: Layer) -> ElementType:
@@ -155,7 +155,7 @@ def lay_out_softmax(builder: Builder, group: Group) -> None:
     view = builder.view(x)
     term = builder.epilogue(group, terms.from_real(terms.anchor(F32), y))
     source, target = terms.load(view, F32) * operation.beta, builder.place(group.result, view.order)
-    _add_reduction(builder, _Lines("Softmax", source, view.shape, axes), term, target).scale = 1.0
+    add_reduction(builder, Lines("Softmax", source, view.shape, axes), term, target).scale = 1.0
 
 
 def lay_out_layer_normalization(builder: Builder, group: Group) -> None:
@@ -172,8 +172,8 @@ def lay_out_layer_normalization(builder: Builder, group: Group) -> None:
     space = Space.grouped(y.dims, [*outer, [axis for axis in view.order if axis in axes]])
     term = builder.epilogue(group, terms.from_real(result, y))
     target = builder.place(group.result, space.order, space.arrange)
-    work = _Lines("Normalize" if operation.centred else "NormalizeRms", terms.load(view, F32), y.dims, axes)
-    _add_reduction(builder, work, term, target).epsilon = operation.epsilon
+    work = Lines("Normalize" if operation.centred else "NormalizeRms", terms.load(view, F32), y.dims, axes)
+    add_reduction(builder, work, term, target).epsilon = operation.epsilon
 
 
 def lay_out_dynamic_quantize(builder: Builder, group: Group) -> None:
@@ -183,8 +183,8 @@ def lay_out_dynamic_quantize(builder: Builder, group: Group) -> None:
     ends = []
     for function, bound in (("Min", "min"), ("Max", "max")):
         end = View.allocate(stored.name, Encoding(np.dtype(np.float32)), ())
-        work = _Lines(function, x, view.shape, range(len(view.shape)))
-        _add_reduction(builder, work, terms.anchor(F32).apply(bound, 0), end)
+        work = Lines(function, x, view.shape, range(len(view.shape)))
+        add_reduction(builder, work, terms.anchor(F32).apply(bound, 0), end)
         ends.append(terms.stored(end))
     low, high = ends
     scale, zero = builder.place(scale_tensor, ()), builder.place(zero_tensor, ())

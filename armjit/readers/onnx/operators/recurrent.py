@@ -4,8 +4,10 @@ from typing import Any, Literal
 
 from armjit.errors import ModelFormatError, UnsupportedError
 from armjit.graph import Tensor
+from armjit.layers.dynamic_range import DynamicQuantizeLstm
 from armjit.layers.recurrent import GruSequence, LstmSequence, RnnSequence
 from armjit.layers.reshaping import Transpose
+from armjit.layers.slicing import Concat
 from armjit.readers.onnx.lowering import MICROSOFT, Flag, Floats, Strings, lowers
 from armjit.readers.onnx.operators.quantized import Scaling
 from armjit.readers.onnx.scope import Node
@@ -88,7 +90,8 @@ def recurrent(
     elif node.operator == "GRU":
         operation = GruSequence(**parameters, linear_before_reset=bool(linear_before_reset))
     else:
-        operation = LstmSequence(**parameters, input_forget=bool(input_forget))
+        kind = LstmSequence if node.operator == "LSTM" else DynamicQuantizeLstm
+        operation = kind(**parameters, input_forget=bool(input_forget))
     y, *states = node.layers(operation, swapped(x), w, r, *given.values())
     y = node.expect_rank(y, 4)
     y = node.layer(Transpose((2, 0, 1, 3)), y) if layout else y
@@ -116,23 +119,35 @@ def dynamic_quantize_lstm(
     clip: float = 0.0,
     input_forget: Flag = 0,
 ) -> list[Tensor]:
-    """The weights are dequantized, and the states stay in float32 where ONNX Runtime would round them."""
+    """Each direction becomes a layer, since its weights have scales of their own."""
+    sides: tuple[Direction, ...] = ("forward", "reverse") if direction == "bidirectional" else (direction,)
+    for tensor in (w, r, bias, initial_h, initial_c, peepholes):
+        if tensor and tensor.shape and tensor.shape[0] not in (None, len(sides)):
+            raise ModelFormatError(f"{tensor.info} does not fit {len(sides)} direction(s)")
 
-    def real(weights: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
-        scale, zero = (node.reshape(part, 0, -1, 1, zero_keeps=True) for part in (scale, zero))
-        scaling = Scaling(scale, zero)
-        return scaling.dequantize(node, node.layer(Transpose((0, 2, 1)), weights))
+    def one_way(side: int) -> list[Tensor]:
+        def own(tensor: Tensor) -> Tensor:
+            return node.slice(tensor, 0, side, side + 1) if len(sides) > 1 else tensor
 
-    inputs = (
-        x,
-        real(w, w_scale, w_zero),
-        real(r, r_scale, r_zero),
-        bias,
-        lengths,
-        initial_h,
-        initial_c,
-        peepholes,
-    )
-    return recurrent(
-        node, *inputs, direction=direction, hidden_size=hidden_size, clip=clip, input_forget=input_forget
-    )
+        def matrix(weights: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+            scaling = Scaling(node.reshape(own(scale), -1), node.reshape(own(zero), -1), axis=1)
+            rows = node.rearrange(Transpose((0, 2, 1)), own(weights))
+            return scaling.typed(node, rows) or scaling.dequantize(node, rows)
+
+        matrices = matrix(w, w_scale, w_zero), matrix(r, r_scale, r_zero)
+        biases, h, c, peeps = (tensor and own(tensor) for tensor in (bias, initial_h, initial_c, peepholes))
+        inputs = x, *matrices, biases, lengths, h, c, peeps
+        return recurrent(
+            node,
+            *inputs,
+            direction=sides[side],
+            hidden_size=hidden_size,
+            clip=clip,
+            input_forget=input_forget,
+        )
+
+    if len(sides) == 1:
+        return one_way(0)
+    return [
+        node.layer(Concat(axis), *pair) for axis, *pair in zip((1, 0, 0), one_way(0), one_way(1), strict=True)
+    ]

@@ -13,7 +13,9 @@ from armjit.layers.reshaping import BroadcastTo, ExpandDims, Reshape, Transpose
 from armjit.layers.searching import NonMaxSuppression, NonZero, TopK, Unique
 from armjit.layers.slicing import Concat, Pad, Slice, StridedSlice
 from armjit.readers.tflite.node import Node, converts, require
+from armjit.readers.tflite.operators.dynamic_range import look_up_packed
 from armjit.readers.tflite.operators.weighted import weights_for_floats
+from armjit.readers.tflite.tensors import packed_rows
 from armjit.tensors import DataType, TensorInfo, inverse
 
 _INT32 = TensorInfo(None, DataType.Signed32)
@@ -44,6 +46,8 @@ def gather_nd(node: Node) -> Tensor:
 @converts("EMBEDDING_LOOKUP")
 def embedding_lookup(node: Node) -> Tensor:
     result = node.result()
+    if result.data_type.is_float and node.rank(0) == 1 and (rows := packed_rows(node.declared(1))):
+        return node.cast(look_up_packed(node, node[0], rows), result)
     if result.dtype == node[1].info.dtype or not result.data_type.is_float:
         return node.add(Gather(), node[1], node[0])
     return node.cast(_real_rows(node, weights_for_floats(node, node.weights(1))), result)

@@ -11,11 +11,13 @@ from armjit.layers.activation import Activation
 from armjit.layers.arithmetic import Comparison, Select
 from armjit.layers.contraction import FullyConnected
 from armjit.layers.convolution import Convolution2d
+from armjit.layers.dynamic_range import HybridLstm, HybridRnnSequence, RoundToBytes
 from armjit.layers.lstm import Lstm, QuantizedLstm, UnidirectionalSequenceLstm, stack_gates
 from armjit.layers.recurrent import RnnSequence
 from armjit.layers.reshaping import ExpandDims, Reshape, Squeeze, Transpose
 from armjit.layers.slicing import Concat, ReverseV2, Slice
 from armjit.readers.tflite.node import ACTIVATIONS, Node, Operand, converts, require
+from armjit.readers.tflite.operators.dynamic_range import built_in_scheme, is_hybrid
 from armjit.readers.tflite.operators.weighted import weights_for_floats
 from armjit.readers.tflite.tensors import tensor_info
 from armjit.tensors import Quantization
@@ -62,6 +64,11 @@ def _lstm(node: Node, operation: Lstm, x: Tensor, first: int, state: int, norms:
     gates = range(cifg, 4)
     weights, recurrent = (_stacked(node, [_weights(node, first + at + g) for g in gates]) for at in (0, 4))
     biases = [node[first + 11 + gate] for gate in gates]
+    is_single_step = False
+    if is_hybrid(x, weights):
+        is_single_step = operation.time_axis is None
+        operation = HybridLstm(time_major=not operation.time_axis, scheme=built_in_scheme(node))
+        x = node.add(ExpandDims(), x) if is_single_step else x
 
     optional = {}
     for position, gate in enumerate(("input", "forget", "output"), first + 8):
@@ -95,7 +102,7 @@ def _lstm(node: Node, operation: Lstm, x: Tensor, first: int, state: int, norms:
     output, *states = node.add_layer(operation, inputs)
     for position, value in enumerate(states, state):
         _store(node, position, value)
-    return output
+    return states[0] if is_single_step else output
 
 
 def _with_hidden_quantization(node: Node, operation: Lstm) -> Lstm:
@@ -172,14 +179,17 @@ def _rnn(node: Node, x: Tensor, first: int, time_major: bool) -> Tensor:
     function = node.choice("FusedActivationFunction", "ActivationFunctionType", ACTIVATIONS)
     function = function or Activation("Linear")
     bias = node.value(first + 2).ravel()
-    inputs: list[Operand] = [
-        _real(node, first),
-        _real(node, first + 1),
-        np.pad(bias, (0, len(bias))),
-        node[first + 3],
-    ]
+    weights = [_weights(node, position) for position in (first, first + 1)]
+    operation = RnnSequence()
+    if is_hybrid(x, weights[0]):
+        operation = HybridRnnSequence(scheme=built_in_scheme(node))
+    else:
+        weights = [_real(node, position) for position in (first, first + 1)]
+    inputs: list[Operand] = [*weights, np.pad(bias, (0, len(bias))), node[first + 3]]
     swap = Transpose((0, 1, 2) if time_major else (1, 0, 2))
-    operation = RnnSequence(("bias", "initial_h"), activations=((function.function, function.a, function.b),))
+    operation = replace(
+        operation, given=("bias", "initial_h"), activations=((function.function, function.a, function.b),)
+    )
     sequence, raised = node.add(swap, x), [node.add(ExpandDims(), t) for t in inputs]
     outputs, state = node.add_layer(operation, [sequence, *raised])
     if not (sequence.shape and sequence.shape[0]):  # without steps, the layer would clear the state
@@ -211,7 +221,9 @@ def svdf(node: Node) -> Tensor:
     """Each filter remembers its last few responses and weighs them over time. `Rank` filters make a unit."""
     (filters, memory), rank, state = node.dims(2, rank=2), node.option("Rank"), node[4]
     require(rank > 0 and filters % rank == 0, f"{filters} filters do not form units of rank {rank}")
-    response = node.add(FullyConnected(transpose_weights=True), node[0], _weights(node, 1), like=state.info)
+    x, features = node[0], _weights(node, 1)
+    x = node.add(RoundToBytes(-1, built_in_scheme(node)), x) if is_hybrid(x, features) else x
+    response = node.add(FullyConnected(transpose_weights=True), x, features, like=state.info)
     older = node.add(Slice((0, 0, 1), (-1, -1, -1)), node.add(Reshape((-1, filters, memory)), state))
     history = node.add(Concat(2), older, node.add(ExpandDims((2,)), response))
     _store(node, 4, history)

@@ -9,15 +9,24 @@ from armjit.graph import Tensor
 from armjit.layers.boundary import Input
 from armjit.layers.contraction import BatchMatMul, Contraction, FullyConnected, MatMulInteger
 from armjit.layers.convolution import (
+    Convolution,
     Convolution2d,
     Convolution3d,
     DepthwiseConvolution2d,
     TransposeConvolution2d,
 )
+from armjit.layers.low_bit import BLOCK_MULTIPLE
 from armjit.layers.reshaping import Reshape, Transpose
-from armjit.layers.slicing import Slice
-from armjit.readers.tflite.node import Node, converts, require
-from armjit.tensors import Dims, Quantization
+from armjit.layers.slicing import Concat, Slice, StridedSlice
+from armjit.readers.tflite.node import Node, Operand, converts, require
+from armjit.readers.tflite.operators.dynamic_range import (
+    is_hybrid,
+    multiply_packed,
+    rounded_images,
+    rounded_rows,
+)
+from armjit.readers.tflite.tensors import packed_rows
+from armjit.tensors import DataType, Dims, Quantization
 
 
 def padding(node: Node) -> str:
@@ -47,13 +56,28 @@ def _contract(node: Node, operation: Contraction, data: int = 0, bias: int = 2, 
     inputs = [node[data], node.weights(1)]
     if node[data].info.dtype == np.float32:
         inputs[1] = weights_for_floats(node, inputs[1])
+        if isinstance(operation, FullyConnected) and (is_hybrid(*inputs) or node.declared(1).blocks):
+            depth = node.add(Slice((1,), (1,)), node.shape_of(inputs[1]))
+            inputs[0] = rounded_rows(node, inputs[0] if operation.keep_dims else _flattened(node, depth))
+        elif is_hybrid(*inputs) and node.record.name in ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV"):
+            assert isinstance(operation, Convolution)
+            inputs[0] = rounded_images(node, inputs[0], operation)
     elif all(tensor.info.quantization for tensor in inputs):
         exact = operation.sums_exactly([tensor.info for tensor in inputs])
         if not exact:
             raise UnsupportedError("scales along another axis than the weights' output channels")
-    if node.has(bias):
-        inputs.append(node[bias] if node.rank(bias) == 1 else node.add(Reshape((-1,)), node[bias]))
-    return node.finish(operation, *inputs, **late)
+    return node.finish(operation, *inputs, *_bias(node, bias), **late)
+
+
+def _bias(node: Node, position: int) -> list[Tensor]:
+    if not node.has(position):
+        return []
+    return [node[position] if node.rank(position) == 1 else node.add(Reshape((-1,)), node[position])]
+
+
+def _flattened(node: Node, depth: Operand) -> Tensor:
+    """The data as a matrix. `depth` has one element."""
+    return node.add(Reshape(), node[0], target=node.add(Concat(), np.array([-1], np.int32), depth))
 
 
 @converts("CONV_2D")
@@ -112,17 +136,39 @@ def transpose_conv_with_bias(node: Node) -> Tensor:
 
 @converts("FULLY_CONNECTED")
 def fully_connected(node: Node) -> Tensor:
-    return _contract(node, FullyConnected(True, bool(node.option("KeepNumDims"))))
+    operation, weights = FullyConnected(True, bool(node.option("KeepNumDims"))), node.declared(1)
+    bias = _bias(node, 2)
+    floats = all(x.info.data_type is DataType.Float32 for x in (node[0], *bias))
+    rows = packed_rows(weights) if floats and all(x.value is not None for x in bias) else None
+    if rows is None or (rows.scales.shape[1] > 1 and rows.block % BLOCK_MULTIPLE):
+        return _contract(node, operation)
+    x, depth = node[0], np.array(weights.shape[1:], np.int32)
+    # The layer would take any rows that end in its last block, so a Reshape checks their length.
+    if not operation.keep_dims:
+        x = _flattened(node, depth)
+    elif not x.shape or x.shape[-1] != weights.shape[1]:
+        outer = node.add(StridedSlice((0,), (-1,), (1,)), node.shape_of(x))
+        x = node.add(Reshape(), x, target=node.add(Concat(), outer, depth))
+    return node.activated(multiply_packed(node, rounded_rows(node, x), rows, *bias))
+
+
+def _swapped(node: Node, x: Tensor, position: int) -> Tensor:
+    """The transposed matrices of `x`, which stands for this input."""
+    rank = node.rank(position)
+    return node.add(Transpose((*range(rank - 2), rank - 1, rank - 2)), x)
 
 
 @converts("BATCH_MATMUL")
 def batch_matmul(node: Node) -> Tensor:
     swaps = bool(node.option("AdjX")), bool(node.option("AdjY"))
+    if is_hybrid(node[0], node.weights(1)):
+        x = _swapped(node, node[0], 0) if swaps[0] else node[0]
+        return node.finish(BatchMatMul(False, swaps[1]), rounded_rows(node, x), node.weights(1))
     if node[0].info.dtype != np.int8 or node.result().dtype != np.int32:
         return node.finish(BatchMatMul(*swaps), node[0], node.weights(1))
     # The result is the sums of the stored values, whatever their zero points.
     matrices = []
     for position, swap in enumerate(swaps):
-        x, rank = node.plain(node[position]), node.rank(position)
-        matrices.append(node.add(Transpose((*range(rank - 2), rank - 1, rank - 2)), x) if swap else x)
+        x = node.plain(node[position])
+        matrices.append(_swapped(node, x, position) if swap else x)
     return node.add(MatMulInteger(), *matrices, 0, 0)
