@@ -24,6 +24,8 @@ class BackendOptions:
     """Guard every buffer and poison working memory, at some cost in speed."""
     own: Mapping[str, Any] = field(default_factory=dict, hash=False)
     """The backend's `option_defaults`, with what the user gave for it in `backend_options`."""
+    bfloat16: bool = False
+    """Whether float32 convolutions and matrix products may round their operands to bfloat16."""
 
 
 class FusionRole(Enum):

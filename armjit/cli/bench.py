@@ -108,7 +108,8 @@ def _measure(source: Source, arguments: Namespace) -> dict[str, Any]:
         engines: dict[str, dict[str, Any]] = {"armjit": {"version": __version__}}
         tolerance, skipped = arguments.tolerance, {}
         if tolerance is None and arguments.against:
-            tolerance = _ROUNDED_TOLERANCE if arguments.float16 or _is_rounded(model) else _FLOAT_TOLERANCE
+            is_rounded = arguments.float16 or arguments.bfloat16 or _is_rounded(model)
+            tolerance = _ROUNDED_TOLERANCE if is_rounded else _FLOAT_TOLERANCE
         for name in arguments.against:
             started = _start(name, source, feed, model.threads)
             if isinstance(started, str):

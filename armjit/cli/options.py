@@ -92,6 +92,7 @@ def add_compile_options(parser: ArgumentParser) -> None:
     add("--instruction-set", metavar="NAME", help="a lesser one than this CPU's best, such as avx2")
     add("--no-winograd", action="store_true", help="keep float convolutions on the direct method")
     add("--float16", action="store_true", help="turn a float32 model into float16")
+    add("--bfloat16", action="store_true", help="multiply in bfloat16, where the CPU has instructions for it")
     add("--disable-passes", type=names, default=[], metavar="A,B", help="leave these rewrites out")
     add("--no-cache", action="store_true", help="neither read nor write the model's cached plans")
 
@@ -104,6 +105,7 @@ def compile_model(source: "str | Network", arguments: Namespace) -> "Model":
         instruction_set=arguments.instruction_set,
         winograd=not arguments.no_winograd,
         float16=arguments.float16,
+        bfloat16=arguments.bfloat16,
         disabled_passes=arguments.disable_passes,
         cache=not arguments.no_cache,
     )

@@ -22,6 +22,8 @@ from armjit.cli.report import Report
 from armjit.display.text import Table
 from armjit.graph import Layer, Network, Tensor
 from armjit.graph.evaluate import evaluate_all
+from armjit.graph.flow import nested_networks
+from armjit.layers.dynamic_range import Hybrid, RoundToBytes
 from armjit.optimizer.options import Options
 from armjit.tensors import Array, DataType
 from armjit.testing import Difference, compare_layer, compare_network
@@ -50,7 +52,7 @@ def execute(arguments: Namespace) -> Report:
             if not arguments.all:
                 break
     error = relative_error(results, [values[layer.inputs[0]] for layer in graph.output_layers])
-    whole = _check_whole(graph, inputs, results, error, optimized.options.winograd)
+    whole = _check_whole(graph, inputs, results, error, optimized.options)
 
     lines = [f"DIFFERS: the {layer} on {layer.backend}: its {difference}." for layer, difference in wrong]
     lines.append(f"{checked - len(wrong)} of {checked} checked layer(s) agree with CpuRef.")
@@ -82,22 +84,30 @@ def _check_layer(layer: Layer, values: Mapping[Tensor, Array], chosen: Options) 
         chosen.threads,
         instruction_set=chosen.instruction_set,
         winograd=chosen.winograd,
+        bfloat16=chosen.bfloat16,
         disabled_passes=chosen.disabled_passes,
     ) as model:
         given = model.run({port.name: values[t] for port, t in zip(model.inputs, alone.inputs, strict=True)})
     found = dict(zip(alone.outputs, given.values(), strict=True))
     # An output that nothing reads is never computed.
     results = [found.get(tensor, values[tensor]) for tensor in layer.outputs]
-    return compare_layer(layer, [values[tensor] for tensor in layer.inputs], results, chosen.winograd)
+    return compare_layer(
+        layer, [values[tensor] for tensor in layer.inputs], results, chosen.winograd, chosen.bfloat16
+    )
 
 
 def _check_whole(
-    graph: Network, inputs: list[Array], results: list[Array], error: float, winograd: bool
+    graph: Network, inputs: list[Array], results: list[Array], error: float, chosen: Options
 ) -> str | None:
-    if difference := compare_network(graph, inputs, results, winograd):
+    if difference := compare_network(graph, inputs, results, chosen.winograd, chosen.bfloat16):
         return str(difference)
     # The float bound grows with depth until it says little. Without coarse rounding, a fixed one holds.
-    computed = [t.info.data_type for layer in graph.layers if layer.inputs for t in layer.outputs]
-    if error > _FLOAT_TOLERANCE and all(data_type in _PLAIN_FLOATS for data_type in computed):
+    rounds = any(
+        isinstance(x.operation, RoundToBytes | Hybrid) for each in nested_networks(graph) for x in each.layers
+    )
+    is_plain = all(
+        t.info.data_type in _PLAIN_FLOATS for layer in graph.layers if layer.inputs for t in layer.outputs
+    )
+    if error > _FLOAT_TOLERANCE and is_plain and not (chosen.bfloat16 or rounds):
         return f"the relative error is {error:.2g}, over {_FLOAT_TOLERANCE}"
     return None

@@ -22,6 +22,7 @@ class Keywords(TypedDict, total=False):
     instruction_set: str | None
     winograd: bool
     float16: bool
+    bfloat16: bool
     synthetic_uint8: bool
     disabled_passes: Iterable[str]
     passes: Iterable[Callable[..., Any]]
@@ -54,10 +55,13 @@ class Options(NamedTuple):
     passes: tuple[Callable[..., Any], ...] = ()
     backend_options: Mapping[str, Mapping[str, Any]] = {}
     state: Mapping[str, str] = {}
+    bfloat16: bool = False
 
     def start_backends(self) -> BackendSet:
         threads = self.threads or usable_cpus()
-        options = BackendOptions(threads, self.instruction_set, self.winograd, self.checking)
+        options = BackendOptions(
+            threads, self.instruction_set, self.winograd, self.checking, bfloat16=self.bfloat16
+        )
         return BackendSet(self.backends, options, self.device, self.backend_options)
 
 

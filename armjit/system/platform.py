@@ -81,11 +81,17 @@ def allowed_cpus() -> int:
 def arm_features() -> set[str]:
     """An Arm core's features, by LLVM's names. LLVM reports none on a Mac, and the host's under qemu."""
     if sys.platform == "darwin":
-        found = {name.lower(): _sysctl(f"hw.optional.arm.FEAT_{name}") for name in ("DotProd", "I8MM")}
+        found = {
+            name.lower(): _sysctl(f"hw.optional.arm.FEAT_{name}") for name in ("DotProd", "I8MM", "BF16")
+        }
     else:
         at_hwcap, at_hwcap2 = 16, 26
         read = _function("getauxval", ctypes.c_ulong)
-        found = {"dotprod": read(at_hwcap) >> 20 & 1, "i8mm": read(at_hwcap2) >> 13 & 1}
+        found = {
+            "dotprod": read(at_hwcap) >> 20 & 1,
+            "i8mm": read(at_hwcap2) >> 13 & 1,
+            "bf16": read(at_hwcap2) >> 14 & 1,
+        }
     return {"neon", *(name for name, present in found.items() if present)}
 
 

@@ -23,19 +23,30 @@ class Difference:
 
 
 def compare_layer(
-    layer: Layer, inputs: Sequence[Array], results: Sequence[Array], winograd: bool = True
+    layer: Layer,
+    inputs: Sequence[Array],
+    results: Sequence[Array],
+    winograd: bool = True,
+    bfloat16: bool = False,
 ) -> Difference | None:
     """None if `results` are right for `layer`. `inputs` has an array for each input, constants included.
 
-    Without `winograd`, a 3 by 3 convolution is held to the direct method's tighter bound.
+    Without `winograd`, a 3 by 3 convolution is held to the direct method's tighter bound. With `bfloat16`,
+    products get the looser bound of that option.
     """
     _require_one_each(inputs, len(layer.inputs))
     given = [Estimate.given(np.asarray(x), t.info) for x, t in zip(inputs, layer.inputs, strict=True)]
-    return _first([tensor.name for tensor in layer.outputs], estimate_layer(layer, given, winograd), results)
+    return _first(
+        [tensor.name for tensor in layer.outputs], estimate_layer(layer, given, winograd, bfloat16), results
+    )
 
 
 def compare_network(
-    network: Network, inputs: Sequence[Array], results: Sequence[Array], winograd: bool = True
+    network: Network,
+    inputs: Sequence[Array],
+    results: Sequence[Array],
+    winograd: bool = True,
+    bfloat16: bool = False,
 ) -> Difference | None:
     """None if `results` are right for the network's outputs.
 
@@ -43,7 +54,7 @@ def compare_network(
     """
     _require_one_each(inputs, len(network.input_layers))
     names = [layer.name for layer in network.output_layers]
-    return _first(names, estimate_network(network, inputs, winograd), results)
+    return _first(names, estimate_network(network, inputs, winograd, bfloat16), results)
 
 
 def _require_one_each(inputs: Sequence[Array], count: int) -> None:

@@ -42,8 +42,8 @@ def convolution(kind, channels):
     return network
 
 
-def modules(network, isa):
-    calls = configured(network, CpuAcc(), Settings(isa)).calls
+def modules(network, isa, **settings):
+    calls = configured(network, CpuAcc(), Settings(isa, **settings)).calls
     return [compiler.lower(call.kernel, call.arguments, isa, "kernel") for call in calls]
 
 
@@ -57,9 +57,21 @@ def innermost_loops(assembly):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("name", EXPECTED)
 def test_the_inner_loop_multiplies_in_registers(name, kind, channels):
+    check_inner_loop(convolution(kind, channels), name, EXPECTED[name][KINDS.index(kind)])
+
+
+@pytest.mark.parametrize("channels", [48, 64])
+@pytest.mark.parametrize(
+    ("name", "instruction"), [("avx512-bf16", r"vdpbf16ps\s.*zmm"), ("neon-bf16", "bfmmla")]
+)
+def test_so_it_does_in_bfloat16(name, instruction, channels):
+    check_inner_loop(convolution("float32", channels), name, instruction, bfloat16=True)
+
+
+def check_inner_loop(network, name, instruction, **settings):
     isa = InstructionSet.named(name, Platform("aarch64" if "neon" in name else "x86_64", LINUX))
-    module = modules(convolution(kind, channels), isa)[-1]
-    assembly, instruction = target.assembly(module, isa), EXPECTED[name][KINDS.index(kind)]
+    module = modules(network, isa, **settings)[-1]
+    assembly = target.assembly(module, isa)
     loops = [loop for loop in innermost_loops(assembly) if len(re.findall(instruction, loop)) >= 8]
     assert loops, assembly
     assert not [line for loop in loops for line in loop.splitlines() if VECTOR_ON_STACK.search(line)]

@@ -23,6 +23,7 @@ _CPUID_BITS = {
     "avx512vl": (7, 0, _EBX, 31),
     "avx512vnni": (7, 0, _ECX, 11),
     "avxvnni": (7, 1, _EAX, 4),
+    "avx512bf16": (7, 1, _EAX, 5),
 }
 _OSXSAVE_BIT = 27
 _AVX_STATE, _AVX512_STATE = 0x06, 0xE6

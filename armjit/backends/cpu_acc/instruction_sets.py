@@ -9,10 +9,12 @@ _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 
 # Each set's float32 lanes in a vector, its vector registers and its features. The best comes first.
 _SETS: dict[str, tuple[int, int, tuple[str, ...]]] = {
+    "avx512-bf16": (16, 32, (*_AVX512, "avx512vnni", "avx512bf16")),
     "avx512-vnni": (16, 32, (*_AVX512, "avx512vnni")),
     "avx512": (16, 32, _AVX512),
     "avx2-vnni": (8, 16, (*_AVX2, "avxvnni")),
     "avx2": (8, 16, _AVX2),
+    "neon-bf16": (4, 32, ("neon", "dotprod", "i8mm", "bf16")),
     "neon-i8mm": (4, 32, ("neon", "dotprod", "i8mm")),
     "neon-dot": (4, 32, ("neon", "dotprod")),
     "neon": (4, 32, ("neon",)),

@@ -13,12 +13,20 @@ from armjit.backends.cpu_acc.kernels.winograd import TRANSFORMS
 from armjit.backends.cpu_acc.rounding import ceil_div, round_up
 from armjit.backends.cpu_acc.settings import Settings
 from armjit.backends.cpu_acc.staging import F32
-from armjit.backends.cpu_acc.staging.dot import DOUBLES, FLOATS, DotInstruction, for_bytes, for_words
+from armjit.backends.cpu_acc.staging.dot import (
+    DOUBLES,
+    FLOATS,
+    DotInstruction,
+    for_bfloat16,
+    for_bytes,
+    for_words,
+)
 from armjit.backends.cpu_acc.staging.vectors import converts_halves
-from armjit.extents import typical
-from armjit.graph import Layer
+from armjit.extents import is_symbolic, typical
+from armjit.graph import Layer, Tensor
+from armjit.layers.contraction import FullyConnected
 from armjit.layers.convolution import Convolution2d
-from armjit.tensors import TensorInfo
+from armjit.tensors import DataType, TensorInfo
 
 _MEMORY_BYTES_PER_CYCLE = 6
 _NARROWED_WEIGHTS = 1 << 15
@@ -34,13 +42,16 @@ def choose_dot(
     one_row: bool = False,
     may_narrow: bool = False,
 ) -> DotInstruction:
-    """The quickest instruction that is exact for these operands. Without constant weights, any may come.
+    """The quickest instruction that is exact for these operands, unless the user has asked for bfloat16.
 
-    With `may_narrow`, weights are held in fewer bits than they are multiplied in, if that changes none.
+    Without constant weights, any may come. With `may_narrow`, weights are held in fewer bits than they are
+    multiplied in, if that changes none.
     """
     # With one row, each weight is used once and its size is all that matters.
     narrows = weights and may_narrow and (one_row or weights.tensor.info.size > _NARROWED_WEIGHTS)
     if data.data_type.is_float:
+        if settings.bfloat16 and weights and (dot := bfloat16_dot(settings, data, weights.depth)):
+            return dot
         if not (weights and narrows):
             return FLOATS
         halves = converts_halves(settings.isa)
@@ -51,6 +62,33 @@ def choose_dot(
         return DOUBLES
     small = weights is not None and fit_bytes(settings.weights, weights.tensor, weights.zero)
     return (small and for_bytes(settings.isa)) or for_words(settings.isa, small and bool(narrows))
+
+
+def bfloat16_dot(settings: Settings, data: TensorInfo, depth: int) -> DotInstruction | None:
+    """The instruction for bfloat16, if that is asked for and the rows are whole steps of it.
+
+    A last step would otherwise read beyond its row, and a NaN there would survive a weight of 0.
+    """
+    wanted = settings.bfloat16 and data.data_type in (DataType.Float32, DataType.BFloat16)
+    dot = for_bfloat16(settings.isa) if wanted else None
+    return dot if dot and not is_symbolic(depth) and depth % dot.group == 0 else None
+
+
+def is_read_as_bfloat16(settings: Settings, x: Tensor) -> bool:
+    """Whether `x` is only the data of products in bfloat16 with constant weights."""
+    return bool(x.consumers) and all(_reads_as_bfloat16(settings, layer, x) for layer in x.consumers)
+
+
+def _reads_as_bfloat16(settings: Settings, layer: Layer, x: Tensor) -> bool:
+    if type(layer.operation) not in (Convolution2d, FullyConnected) or x in layer.inputs[1:]:
+        return False
+    if layer.inputs[1].value is None or winograd_size(settings, layer):
+        return False
+    if isinstance(layer.operation, FullyConnected):
+        depth = layer.inputs[1].info.dims[layer.operation.transpose_weights]
+    else:
+        depth = Geometry.of(layer).depth
+    return bfloat16_dot(settings, x.info, depth) is not None
 
 
 def winograd_dot(settings: Settings, layer: Layer) -> DotInstruction:

@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 
+from armjit.backends.cpu_acc.decompose.parts import NARROW_FLOATS
 from armjit.backends.cpu_acc.lay_out.elementwise import BINARY, UNARY
 from armjit.extents import Extent, is_symbolic, ordered
 from armjit.graph import Layer
@@ -24,7 +25,7 @@ from armjit.layers.resize import Resize
 from armjit.layers.slicing import Pad
 from armjit.layers.spectral import Rfft
 from armjit.layers.window import pad_pair, split_layout
-from armjit.tensors import DataType, TensorInfo
+from armjit.tensors import TensorInfo
 
 FROM_NOTHING = "it makes something of an empty tensor"
 _MOST_PHASES = 1024
@@ -123,7 +124,7 @@ def contraction(layer: Layer, operation: Contraction) -> str | None:
         return "its weights are not quantized along the output channels"
     if not x.info.quantization and not x.info.data_type.is_float:
         return f"it does not multiply plain {x.info.data_type}"
-    if weights.info.dtype.kind != "f" and weights.info.dtype.itemsize > 2:
+    if not weights.info.data_type.is_float and weights.info.dtype.itemsize > 2:
         return "its weights have more than 16 bits"
     if not x.info.quantization and any(
         b.info.quantization and (b.value is None or weights.value is None) for b in bias
@@ -138,7 +139,7 @@ def pooling(layer: Layer, operation: Pooling2d) -> str | None:
     x = layer.inputs[0].info
     if operation.function == "L2":
         return no_kernel(layer, operation)
-    return f"it does not pool {x.data_type}" if x.dtype.kind != "f" and x.dtype.itemsize > 2 else None
+    return f"it does not pool {x.data_type}" if not x.data_type.is_float and x.dtype.itemsize > 2 else None
 
 
 def reduce(layer: Layer, operation: Reduce) -> str | None:
@@ -163,8 +164,9 @@ def softmax(layer: Layer, operation: Softmax) -> str | None:
 
 
 def progression(layer: Layer, operation: Range) -> str | None:
-    is_narrow = operation.running_sum and layer.outputs[0].info.data_type is DataType.Float16
-    return "it does not round each sum to Float16" if is_narrow else None
+    data_type = layer.outputs[0].info.data_type
+    is_narrow = operation.running_sum and data_type in NARROW_FLOATS
+    return f"it does not round each sum to {data_type}" if is_narrow else None
 
 
 def recurrent(layer: Layer, operation: Recurrent) -> str | None:
@@ -176,7 +178,7 @@ def recurrent(layer: Layer, operation: Recurrent) -> str | None:
 
 
 def suppression(layer: Layer, operation: Operation) -> str | None:
-    integers = any(x.info.dtype.kind != "f" and not x.info.quantization for x in layer.inputs[:2])
+    integers = any(not (x.info.data_type.is_float or x.info.quantization) for x in layer.inputs[:2])
     return "its boxes and scores must be real values" if integers else None
 
 

@@ -84,7 +84,7 @@ from armjit.tensors import DataType, TensorInfo
 LayOut = Callable[[Builder, Group], None]
 Check = Callable[[Layer, Any], str | None]
 
-_UNCOMPUTED = frozenset({DataType.Float64, DataType.Unsigned64, DataType.BFloat16, DataType.Complex64})
+_UNCOMPUTED = frozenset({DataType.Float64, DataType.Unsigned64, DataType.Complex64})
 """Types that kernels do not compute in."""
 
 

@@ -13,3 +13,5 @@ class Settings:
     winograd: bool = True
     """Whether float convolutions may use Winograd's method without asking for it."""
     weights: WeightCache = field(default_factory=WeightCache)
+    bfloat16: bool = False
+    """Whether float32 products may round their operands to bfloat16."""

@@ -10,6 +10,8 @@ from armjit.layers import conversion
 from armjit.layers.activation import Activation, ElementwiseUnary
 from armjit.layers.arithmetic import Broadcasting
 from armjit.layers.boundary import Sink, Source
+from armjit.layers.composite import Composite
+from armjit.layers.contraction import Contraction
 from armjit.layers.convolution import Convolution2d
 from armjit.layers.operation import Movement, Operation
 from armjit.layers.pooling import Pooling2d
@@ -30,9 +32,13 @@ _HUGE = 1e18
 """Sums of squares or products of such values overflow in float32, and where depends on the order."""
 _WITHOUT_RULE = 2.0**-15
 """A layer type without a rule is held to this share of the largest value that it reads or writes."""
+_WITHOUT_RULE_IN_BFLOAT16 = 2.0**-5
+"""The same for one that is made of others, such as an LSTM, whose products may be in bfloat16."""
 
 
-def estimate_network(network: Network, inputs: Sequence[Array], winograd: bool) -> list[Estimate]:
+def estimate_network(
+    network: Network, inputs: Sequence[Array], winograd: bool, bfloat16: bool = False
+) -> list[Estimate]:
     """An estimate for each output. Variables have their initial values."""
     given = dict(zip(network.input_layers, inputs, strict=True))
     estimates: dict[Tensor, Estimate] = {}
@@ -42,16 +48,22 @@ def estimate_network(network: Network, inputs: Sequence[Array], winograd: bool) 
             value = given.get(layer, layer.initial if tensor.value is None else tensor.value)
             estimates[tensor] = Estimate.given(np.asarray(value), tensor.info)
         elif not isinstance(layer.operation, Sink):
-            results = estimate_layer(layer, [estimates[tensor] for tensor in layer.inputs], winograd)
+            results = estimate_layer(
+                layer, [estimates[tensor] for tensor in layer.inputs], winograd, bfloat16
+            )
             estimates.update(zip(layer.outputs, results, strict=True))
     return [estimates[layer.inputs[0]] for layer in network.output_layers]
 
 
-def estimate_layer(layer: Layer, inputs: Sequence[Estimate], winograd: bool) -> list[Estimate]:
+def estimate_layer(
+    layer: Layer, inputs: Sequence[Estimate], winograd: bool, bfloat16: bool = False
+) -> list[Estimate]:
     """An estimate for each of the layer's outputs."""
     if layer.activation is not None:
-        results = estimate_layer(dataclasses.replace(layer, activation=None), inputs, winograd)
-        return estimate_layer(Layer(layer.activation, "", 0, layer.outputs, layer.outputs), results, winograd)
+        results = estimate_layer(dataclasses.replace(layer, activation=None), inputs, winograd, bfloat16)
+        return estimate_layer(
+            Layer(layer.activation, "", 0, layer.outputs, layer.outputs), results, winograd, bfloat16
+        )
     if isinstance(layer.operation, RuntimeParameters):
         count = len(inputs) - len(layer.operation.fields)
         operation = layer.operation.bound([x.value for x in inputs[count:]])
@@ -64,12 +76,14 @@ def estimate_layer(layer: Layer, inputs: Sequence[Estimate], winograd: bool) -> 
     with np.errstate(all="ignore"):
         for index, (value, tensor) in enumerate(zip(values, layer.outputs, strict=True)):
             y = Estimate(np.asarray(value), tensor.info, np.zeros(()))
-            error = unknown_if_nan(_error(layer, inputs, y, index, winograd))
+            error = unknown_if_nan(_error(layer, inputs, y, index, winograd, bfloat16))
             results.append(Estimate(y.value, y.info, np.broadcast_to(error, y.value.shape)))
     return results
 
 
-def _error(layer: Layer, inputs: Sequence[Estimate], y: Estimate, index: int, winograd: bool) -> Array:
+def _error(
+    layer: Layer, inputs: Sequence[Estimate], y: Estimate, index: int, winograd: bool, bfloat16: bool
+) -> Array:
     operation, exact = layer.operation, all(x.is_exact for x in inputs)
     if not y.value.size or (exact and (y.value.dtype.kind in "iub" or isinstance(operation, Movement))):
         return np.zeros(())
@@ -90,13 +104,16 @@ def _error(layer: Layer, inputs: Sequence[Estimate], y: Estimate, index: int, wi
         return _contested(operation, inputs[0])
     rule = next((rule for kind, rule in sums.RULES.items() if isinstance(operation, kind)), None)
     if rule is None or not (y.info.quantization or y.info.data_type.is_float):
-        return _without_rule(inputs, y)
+        is_rounded = bfloat16 and isinstance(operation, Composite)
+        return _without_rule(inputs, y, _WITHOUT_RULE_IN_BFLOAT16 if is_rounded else _WITHOUT_RULE)
     if unit > 2.0**-53 and any(x.size.max(initial=0) > _HUGE for x in inputs):
         return np.array(np.inf)
     # Quantized arithmetic is defined to the bit, so only the inputs' errors count.
     error = rule(operation, inputs, 0 if y.info.quantization else unit)
     if winograd and isinstance(operation, Convolution2d) and sums.may_use_winograd(operation, inputs):
         error = error + sums.winograd(operation, inputs, unit)
+    if bfloat16 and isinstance(operation, Contraction) and inputs[0].info.data_type.is_float:
+        error = error + sums.in_bfloat16(operation, inputs, unit)
     return _stored(error, y, exact)
 
 
@@ -145,12 +162,12 @@ def _contested(operation: ArgMinMax, x: Estimate) -> Array:
     )
 
 
-def _without_rule(inputs: Sequence[Estimate], y: Estimate) -> Array:
+def _without_rule(inputs: Sequence[Estimate], y: Estimate, share: float = _WITHOUT_RULE) -> Array:
     """Nothing says how such a layer amplifies an error, so it is judged only on exact inputs."""
     if not all(x.is_exact for x in inputs):
         return np.array(np.inf)
     largest = max(
         x.size.max(initial=0) for x in (*inputs, y) if x.info.quantization or x.value.dtype.kind not in "iub"
     )
-    error = np.array(_WITHOUT_RULE * largest)
+    error = np.array(share * largest)
     return _stored(error, y, exact=True) if y.info.data_type.is_float else error

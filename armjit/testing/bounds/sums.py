@@ -49,6 +49,13 @@ def contraction(operation: Contraction, inputs: Inputs, unit: float) -> Array:
     return np.asarray(error + (terms + SLACK) * unit * operation.evaluate(*(i.size for i in inputs)))
 
 
+def in_bfloat16(operation: Contraction, inputs: Inputs, unit: float) -> Array:
+    """Both factors are rounded to 8 bits. Arm rounds the sums to odd, which doubles their error."""
+    sizes = [x.size + x.error for x in inputs[:2]]
+    exact = [Estimate(x.value, x.info, np.zeros(())) for x in inputs]
+    return np.asarray((2.0**-7 + 2.0**-16) * operation.evaluate(*sizes) + contraction(operation, exact, unit))
+
+
 def _depth(operation: Contraction, weights: Estimate) -> int:
     """How many products each result of a matrix product has."""
     matrix = weights.value.shape[-2:]

@@ -13,6 +13,7 @@ import xxhash
 from armjit.backends.cpu_acc.ir.terms import dtype_of
 from armjit.backends.cpu_acc.ir.weights import BlockWeights, Weights, aligned_copy, narrowest, stored_as
 from armjit.backends.cpu_acc.kernels.low_bit import BlockFormat
+from armjit.backends.cpu_acc.staging import BF16
 from armjit.backends.cpu_acc.staging.dot import DotInstruction
 from armjit.cache.twins import shared
 from armjit.layers.low_bit import unpack_codes
@@ -44,6 +45,8 @@ def pack(weights: Weights, dot: DotInstruction, width: int, taps: int, zero: int
     def make() -> Packed:
         values = weights.values()
         values = values.reshape(*values.shape[:2], taps, -1)
+        if dot.data is BF16:
+            values = values.astype(dtype_of(BF16)).astype(np.float32)
         given = weights.biases()
         bias = np.zeros(values.shape[:2], np.int64) if given is None else given.reshape(values.shape[:2])
         if zero:

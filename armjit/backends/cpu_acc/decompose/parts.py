@@ -15,6 +15,7 @@ from armjit.layers.slicing import Slice, StridedSlice
 from armjit.layers.symbolic import ExtentValues
 from armjit.tensors import DataType, TensorInfo
 
+NARROW_FLOATS = (DataType.Float16, DataType.BFloat16)
 _FLOAT32 = TensorInfo(None, DataType.Float32)
 
 
@@ -90,8 +91,8 @@ class Parts:
         return self.convert(x, _FLOAT32) if x.info.quantization else self.widen(x)
 
     def widen(self, x: Tensor) -> Tensor:
-        """Float16 as Float32: a reference rounds only its result."""
-        return self.convert(x, _FLOAT32) if x.info.data_type is DataType.Float16 else x
+        """Narrow floats as Float32: a reference rounds only its result."""
+        return self.convert(x, _FLOAT32) if x.info.data_type in NARROW_FLOATS else x
 
 
 class Decomposition(NamedTuple):
@@ -109,7 +110,7 @@ class Decomposition(NamedTuple):
 def floats(layer: Layer) -> bool:
     """Layers on real values would not round as a quantized reference does."""
     tensors = (*layer.inputs, *layer.outputs)
-    return all(tensor.info.data_type in (DataType.Float32, DataType.Float16) for tensor in tensors)
+    return all(tensor.info.data_type in (DataType.Float32, *NARROW_FLOATS) for tensor in tensors)
 
 
 def single_scales(*tensors: Tensor) -> bool:

@@ -1,6 +1,6 @@
 """Brings layers to the types that their plain kernels take."""
 
-from armjit.backends.cpu_acc.decompose.parts import Parts
+from armjit.backends.cpu_acc.decompose.parts import NARROW_FLOATS, Parts
 from armjit.backends.cpu_acc.ir.operations import ScalarBinary
 from armjit.backends.cpu_acc.loops.arithmetic import OF_INTEGERS, OF_REALS
 from armjit.graph import Layer, Tensor
@@ -15,7 +15,7 @@ _WIDE_INDICES = TensorInfo(None, DataType.Signed64)
 
 
 def _is_narrow(tensor: Tensor) -> bool:
-    return tensor.info.quantization is not None or tensor.info.data_type is DataType.Float16
+    return tensor.info.quantization is not None or tensor.info.data_type in NARROW_FLOATS
 
 
 def has_narrow_values(layer: Layer) -> bool:

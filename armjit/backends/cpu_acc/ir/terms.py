@@ -12,6 +12,7 @@ import numpy as np
 from armjit.backends.cpu_acc.ir.buffers import Address
 from armjit.backends.cpu_acc.ir.views import Encoding, View
 from armjit.backends.cpu_acc.staging.values import (
+    BF16,
     BOOL,
     F16,
     F32,
@@ -24,7 +25,7 @@ from armjit.backends.cpu_acc.staging.values import (
     ElementType,
 )
 from armjit.extents.real import Real
-from armjit.tensors import TensorInfo
+from armjit.tensors import DataType, TensorInfo
 
 Operand: TypeAlias = "Term | float | np.floating[Any] | Real"
 
@@ -135,15 +136,19 @@ def look_up(table: Address, steps: Term) -> Term:
 
 
 def dtype_of(element: ElementType) -> np.dtype[Any]:
+    if element is BF16:
+        return DataType.BFloat16.dtype
     return np.dtype(f"{'f' if element.is_float else 'i'}{element.size}")
 
 
 def storage_type(dtype: np.dtype[Any]) -> ElementType:
+    if dtype.type.__name__ == "bfloat16":  # NumPy does not count it among its floats
+        return BF16
     return (_FLOATS if dtype.kind == "f" else _INTEGERS)[dtype.itemsize]
 
 
 def working_type(info: TensorInfo) -> ElementType:
-    if info.quantization or info.dtype.kind == "f":
+    if info.quantization or info.data_type.is_float:
         return F32
     if info.dtype.kind == "b":
         return BOOL
@@ -168,7 +173,7 @@ def store(bits: Term, target: View) -> Term:
 def load(view: View, element: ElementType) -> Term:
     """The values that a view holds, less its encoding's zero."""
     dtype, zero = view.encoding
-    if dtype.kind == "f":
+    if storage_type(dtype).is_float:
         return stored(view).to(element)
     if dtype.kind == "b":
         return stored(view).apply("not_equal", 0)
@@ -179,9 +184,9 @@ def encode(term: Term, encoding: Encoding) -> Term:
     """The inverse of `load`."""
     dtype, zero = encoding
     element = storage_type(dtype)
-    if term.operation == "convert" and term.operands[0].element is element and dtype.kind == "f":
+    if term.operation == "convert" and term.operands[0].element is element and element.is_float:
         return term.operands[0]
-    if dtype.kind in "fb":
+    if element.is_float or dtype.kind == "b":
         return term.to(element)
     value = whole(term) + zero
     return (

@@ -68,6 +68,12 @@ class Weights:
         integers = x.info.quantization is not None
         return Weights(cache, weights, bias[0] if bias else None, integers, arrange, (axes, groups, taps))
 
+    @property
+    def depth(self) -> int:
+        """The terms of a sum at each tap."""
+        assert self.tensor.value is not None
+        return int(self.arrange(self.tensor.value).shape[-1])
+
     def values(self) -> Array:
         return self.arrange(_centred(self.tensor) - self.zero if self.integers else _real(self.tensor))
 

@@ -12,12 +12,13 @@ from armjit.backends.cpu_acc.ir.groups import Group
 from armjit.backends.cpu_acc.ir.terms import Term
 from armjit.backends.cpu_acc.ir.views import Encoding, Space, View
 from armjit.backends.cpu_acc.lay_out.placement import Destinations, same_elements
+from armjit.backends.cpu_acc.methods import is_read_as_bfloat16
 from armjit.backends.cpu_acc.settings import Settings
 from armjit.extents.scope import Scope
 from armjit.graph import Tensor
 from armjit.layers.contraction import MatMulInteger
 from armjit.layers.operation import Infos, Operation
-from armjit.tensors import Array, TensorInfo
+from armjit.tensors import Array, DataType, TensorInfo
 
 _SMALL_WEIGHTS = 1 << 18
 
@@ -85,6 +86,8 @@ class Builder:
         multiplied = any(isinstance(layer.operation, MatMulInteger) for layer in tensor.consumers)
         if info.dtype.itemsize == 1 and (info.quantization or multiplied):
             encoding = recoded(info, self._byte_type)
+        elif self.settings.bfloat16 and is_read_as_bfloat16(self.settings, tensor):
+            encoding = Encoding(DataType.BFloat16.dtype)  # this saves its readers a pass
         return View.allocate(tensor.name, encoding, info.dims, order)
 
     def place(self, tensor: Tensor, order: Sequence[int], fits: Callable[[View], object] = bool) -> View:

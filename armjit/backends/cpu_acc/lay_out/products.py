@@ -17,7 +17,7 @@ from armjit.backends.cpu_acc.kernels.gemm import BATCH_AXES
 from armjit.backends.cpu_acc.kernels.low_bit import DATA_TRAILER
 from armjit.backends.cpu_acc.lay_out import operands
 from armjit.backends.cpu_acc.lay_out.builder import Builder
-from armjit.backends.cpu_acc.methods import choose_dot
+from armjit.backends.cpu_acc.methods import bfloat16_dot, choose_dot
 from armjit.backends.cpu_acc.rounding import ceil_div, round_up
 from armjit.backends.cpu_acc.staging.dot import FLOATS, DotInstruction, for_codes
 from armjit.backends.cpu_acc.staging.values import F32, I32
@@ -201,7 +201,7 @@ def _in_blocks(builder: Builder, x: Tensor, block: int, piece: int, rescales: bo
 
 def _with_bias(builder: Builder, sums: Term, bias: Tensor) -> Term:
     """A bias that is not packed with the weights."""
-    if bias.info.dtype.kind == "f":
+    if bias.info.data_type.is_float:
         return sums + builder.term(bias)
     return sums + terms.stored(builder.view(bias)).to(sums.element)
 
@@ -227,7 +227,8 @@ def _with_any_matrices(builder: Builder, group: Group, layer: Layer) -> None:
     """The second operand is a result, or a stack of matrices, so it is laid out in each run."""
     (x, y, *bias), shape = layer.inputs, layer.outputs[0].info.dims
     wider = max(x.info, y.info, key=lambda info: info.dtype.itemsize)
-    dot = choose_dot(builder.settings, wider, None)
+    depth = y.info.dims[-1 if _transposes(layer)[1] or len(y.info.dims) == 1 else -2]
+    dot = bfloat16_dot(builder.settings, x.info, depth) or choose_dot(builder.settings, wider, None)
     first, second = _matrices(builder, layer, dot)
     stack = TensorInfo(broadcast(first.shape[:-2], second.shape[:-2])).dims
     rows, (depth, channels) = first.shape[-2], second.shape[-2:]

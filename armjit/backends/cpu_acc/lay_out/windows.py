@@ -129,7 +129,7 @@ def lay_out_pooling(builder: Builder, group: Group) -> None:
 
 def _maximum(layer: Layer) -> _Reducer:
     x, y = layer.inputs[0].info, layer.outputs[0].info
-    if x.dtype.kind == "f":
+    if x.data_type.is_float:
         return _Reducer("max", F32, terms.anchor(F32))
     # A window may see nothing but padding.
     result = terms.requantize(terms.anchor(F32).clipped(terms.step_range(x)[0], np.inf), x, y)

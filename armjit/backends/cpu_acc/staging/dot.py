@@ -6,10 +6,13 @@ from functools import reduce
 
 from armjit.backends.cpu_acc.instruction_sets import InstructionSet
 from armjit.backends.cpu_acc.staging.code import Code, Variable
-from armjit.backends.cpu_acc.staging.values import F32, F64, I8, I16, I32, I64, ElementType, Value
+from armjit.backends.cpu_acc.staging.values import BF16, F32, F64, I8, I16, I32, I64, ElementType, Value
 from armjit.backends.cpu_acc.staging.vectors import pinned, really_has
 
 Accumulators = list[list[Variable]]
+
+_LLVM_BFLOAT = ElementType("bfloat", 2, True)
+"""Only for the operands of intrinsics."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,11 @@ class DotInstruction:
         if self.group == 1:
             result = total.fma(data.to(self.sums), weights.to(self.sums))
             return pinned(result) if isa.has("neon") and self.sums is F32 else result
+        if self.data is BF16:
+            if really_has(isa, "avx512bf16"):
+                pairs = data.bits_as(_LLVM_BFLOAT), weights.bits_as(_LLVM_BFLOAT)
+                return code.call("llvm.x86.avx512bf16.dpbf16ps.512", F32, lanes, total, *pairs)
+            return _add_bfloat16_pairs(total, data.bits_as(I32), weights.bits_as(I32))
         if really_has(isa, "avx512vnni") or really_has(isa, "avxvnni"):
             name = "vpdpbusd" if self.data is I8 else "vpdpwssd"
             # LLVM upgrades this older signature, on 32-bit lanes, to whichever it uses now.
@@ -76,16 +84,16 @@ class DotInstruction:
 
 
 class MatrixInstruction(DotInstruction):
-    """Arm's smmla: two rows of eight bytes times two channels, into a 2x2 block of sums."""
+    """Arm's smmla and bfmmla: two rows of eight bytes times two channels, into a 2x2 block of sums."""
 
     def start(self, rows: int, biases: Sequence[Value]) -> Accumulators:
         blocks = [bias.shuffle([i, i + 1] * 2) for bias in biases for i in (0, 2)]
         return super().start(rows // 2, blocks)
 
     def step(self, tile: Accumulators, rows: Sequence[Value], weights: Value) -> None:
-        loaded = [(weights + 16 * i).load(I8, 16) for i in range(len(tile[0]))]
+        loaded = [(weights + 16 * i).load(self.weights, 2 * self.group) for i in range(len(tile[0]))]
         for sums, upper, lower in zip(tile, rows[::2], rows[1::2], strict=True):
-            data = upper.load(I64).splat(2).with_lane(1, lower.load(I64)).bits_as(I8)
+            data = upper.load(I64).splat(2).with_lane(1, lower.load(I64)).bits_as(self.data)
             for total, vector in zip(sums, loaded, strict=True):
                 total.value = self.accumulate(total.value, data, vector)
 
@@ -100,8 +108,17 @@ class MatrixInstruction(DotInstruction):
         ]
 
     def accumulate(self, total: Value, data: Value, weights: Value) -> Value:
-        if really_has(total.code.isa, "i8mm"):
-            return total.code.call("llvm.aarch64.neon.smmla.v4i32.v16i8", I32, 4, total, data, weights)
+        code = total.code
+        if self.data is BF16:
+            if really_has(code.isa, "bf16"):
+                matrices = data.bits_as(_LLVM_BFLOAT), weights.bits_as(_LLVM_BFLOAT)
+                return code.call("llvm.aarch64.neon.bfmmla", F32, 4, total, *matrices)
+            for i in (0, 1):
+                pairs = data.bits_as(I32).shuffle([i, i, i + 2, i + 2])
+                total = _add_bfloat16_pairs(total, pairs, weights.bits_as(I32).shuffle([i, i + 2] * 2))
+            return total
+        if really_has(code.isa, "i8mm"):
+            return code.call("llvm.aarch64.neon.smmla.v4i32.v16i8", I32, 4, total, data, weights)
         rows = data.shuffle([*range(8)] * 2 + [*range(8, 16)] * 2)
         return total + _group_sums(rows.to(I32) * weights.shuffle([*range(16)] * 2).to(I32), 8)
 
@@ -141,6 +158,12 @@ def _pairwise_products(a: Value, b: Value) -> Value:
     return a.code.call(f"llvm.x86.{name}", I32, a.code.isa.lanes, a, b)
 
 
+def _add_bfloat16_pairs(total: Value, a: Value, b: Value) -> Value:
+    """In emulation. Each lane of 32 bits holds a pair."""
+    total = total.fma((a << 16).bits_as(F32), (b << 16).bits_as(F32))
+    return total.fma((a & -65536).bits_as(F32), (b & -65536).bits_as(F32))
+
+
 def _group_sums(products: Value, group: int) -> Value:
     return reduce(Value.__add__, (products.shuffle(range(i, products.lanes, group)) for i in range(group)))
 
@@ -167,6 +190,13 @@ def for_bytes(isa: InstructionSet) -> DotInstruction | None:
     if isa.has("avx512vnni") or isa.has("avxvnni"):
         return DotInstruction(I8, I8, I32, 4, signed_data=False)
     return None
+
+
+def for_bfloat16(isa: InstructionSet) -> DotInstruction | None:
+    """The product of bfloat16 values with float32 sums, if there is one."""
+    if isa.has("bf16"):
+        return MatrixInstruction(BF16, BF16, F32, 4, spare_registers=5, row_multiple=2)
+    return DotInstruction(BF16, BF16, F32, 2) if isa.has("avx512bf16") else None
 
 
 def has_signed_codes(isa: InstructionSet) -> bool:
