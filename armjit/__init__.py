@@ -15,6 +15,7 @@ from armjit.system.locks import uninterrupted
 if TYPE_CHECKING:
     from armjit import backends, views
     from armjit.graph import Network
+    from armjit.operators import elementwise, operator
     from armjit.optimizer.optimize import OptimizedNetwork, optimize
     from armjit.readers import read
     from armjit.runtime.model import Model, compile
@@ -33,7 +34,9 @@ __all__ = [
     "TensorInfo",
     "backends",
     "compile",
+    "elementwise",
     "limits",
+    "operator",
     "optimize",
     "read",
     "swizzle",
@@ -43,6 +46,7 @@ __all__ = [
 # A name is imported on first use: a model that starts from the cache needs little of the package.
 _HOMES = {
     "graph": ("Network",),
+    "operators": ("elementwise", "operator"),
     "optimizer.optimize": ("OptimizedNetwork", "optimize"),
     "readers": ("read",),
     "runtime.model": ("Model", "compile"),

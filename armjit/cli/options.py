@@ -1,14 +1,17 @@
 """The arguments that several commands share."""
 
+import importlib
 import math
 import os
 import re
+import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import armjit
 from armjit.errors import InvalidArgumentError
+from armjit.operators.definitions import Operator, check_operators
 from armjit.optimizer.options import DEFAULT_BACKENDS
 
 if TYPE_CHECKING:
@@ -42,6 +45,23 @@ def amount(text: str) -> float:
 
 def names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def operators_in(name: str) -> dict[str, Operator]:
+    """A module's operators by their names, and those in its dict `operators` by their keys."""
+    path = os.path.abspath(os.path.expanduser(name))
+    is_file = name.endswith(".py")
+    sys.path.insert(0, os.path.dirname(path) if is_file else os.getcwd())
+    try:
+        members = vars(importlib.import_module(os.path.basename(path)[:-3] if is_file else name))
+        found = {x.name: x for x in members.values() if isinstance(x, Operator)} | check_operators(
+            members.get("operators", {})
+        )
+    except Exception as error:
+        raise ArgumentTypeError(f"{name} cannot be imported: {error!r}") from None
+    if not found:
+        raise ArgumentTypeError(f"{name} has no function of armjit.elementwise or armjit.operator")
+    return found
 
 
 def _named_shape(text: str) -> tuple[str | None, tuple[int, ...]]:
@@ -93,6 +113,13 @@ def add_compile_options(parser: ArgumentParser) -> None:
     add("--no-winograd", action="store_true", help="keep float convolutions on the direct method")
     add("--float16", action="store_true", help="turn a float32 model into float16")
     add("--disable-passes", type=names, default=[], metavar="A,B", help="leave these rewrites out")
+    add(
+        "--operators",
+        type=operators_in,
+        default={},
+        metavar="MODULE",
+        help="a module or .py file with your own operators",
+    )
     add("--no-cache", action="store_true", help="neither read nor write the model's cached plans")
 
 
@@ -106,6 +133,7 @@ def compile_model(source: "str | Network", arguments: Namespace) -> "Model":
         float16=arguments.float16,
         disabled_passes=arguments.disable_passes,
         cache=not arguments.no_cache,
+        operators=arguments.operators,
     )
 
 

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from armjit.errors import DataTypeError, InvalidArgumentError, UnknownNameError, UnsupportedError
+from armjit.operators import Operators
 from armjit.optimizer.options import DEFAULT_BACKENDS, check_options
 from armjit.runtime.model import Model
 from armjit.sources import Source
@@ -193,9 +194,10 @@ class InferenceSession:
         sess_options: SessionOptions | None = None,
         providers: Providers | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
+        operators: Operators | None = None,
         **tuning: Any,
     ) -> None:
-        """Further keywords, such as `disabled_optimizers` and `enable_fallback`, have no effect."""
+        """`operators` is armjit's. Further keywords, such as `enable_fallback`, have no effect."""
         self._options = sess_options or SessionOptions()
         if not isinstance(self._options, SessionOptions):
             raise DataTypeError(f"sess_options is a SessionOptions, not {sess_options!r}; name `providers=`")
@@ -208,7 +210,8 @@ class InferenceSession:
         threads = self._options.intra_op_num_threads
         self._source = Source(path_or_bytes)
         self._model = Model(
-            self._source, check_options(DEFAULT_BACKENDS, threads if threads > 0 else None, {})
+            self._source,
+            check_options(DEFAULT_BACKENDS, threads if threads > 0 else None, {"operators": operators or {}}),
         )
         self._inputs, outputs = dict(_by_name(self._model.inputs)), _by_name(self._model.outputs)
         self._outputs, self._output_names = dict(outputs), [name for name, _ in outputs]

@@ -13,6 +13,7 @@ import numpy as np
 from armjit.errors import ArmjitError, DataTypeError, LayerValidationError
 from armjit.graph.layer import Tensor
 from armjit.layers import layer_types
+from armjit.layers.calls import Call
 from armjit.layers.operation import Operation
 from armjit.layers.parameters import field_types
 from armjit.layers.runtime_parameters import RuntimeParameters
@@ -44,7 +45,7 @@ def builder_methods() -> dict[str, type[Operation]]:
     methods = {}
     for name, kind in layer_types().items():
         method = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
-        if kind is not RuntimeParameters and method.isidentifier():
+        if not issubclass(kind, RuntimeParameters | Call) and method.isidentifier():
             methods[f"{method}_" if keyword.iskeyword(method) else method] = kind
     return methods
 
@@ -64,7 +65,7 @@ class _Method:
     @cached_property
     def _function(self) -> Any:
         def method(network: "Network", /, *arguments: Any, **parameters: Any) -> Tensor | list[Tensor]:
-            return _build(network, self._kind, *arguments, **parameters)
+            return build(network, self._kind, *arguments, **parameters)
 
         method.__name__, method.__qualname__ = self._name, f"Network.{self._name}"
         method.__doc__ = self._kind.__doc__
@@ -90,7 +91,7 @@ def _signature(kind: type[Operation]) -> inspect.Signature:
     own = [each.replace(kind=style, annotation=each.empty) for each in _parameters(kind)]
     shared = [
         each.replace(annotation=each.empty)
-        for each in _parameters(_build)
+        for each in _parameters(build)
         if each.kind is Parameter.KEYWORD_ONLY
     ]
     return inspect.Signature([Parameter("self", Parameter.POSITIONAL_ONLY), *inputs, *own, *shared])
@@ -100,7 +101,7 @@ def _parameters(function: Callable[..., Any]) -> list[Parameter]:
     return list(inspect.signature(function).parameters.values())
 
 
-def _build(
+def build(
     network: "Network",
     kind: type[Operation],
     /,

@@ -1,5 +1,6 @@
 """A network as JSON values and arrays, and back. Names and types of parameters come from the operations."""
 
+import itertools
 import math
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ from armjit.layers.operation import REGISTRY, Operation
 from armjit.layers.parameters import conformed, field_types, parameters
 from armjit.layers.reshaping import Shape
 from armjit.layers.runtime_parameters import RuntimeParameters
+from armjit.operators import Operator, Operators
 from armjit.system.limits import limits
 from armjit.tensors import Array, DataType, Quantization, TensorInfo
 
@@ -35,6 +37,8 @@ class Describer:
 
     def __init__(self) -> None:
         self.arrays: list[Array] = []
+        self.operators: dict[str, Operator] = {}
+        """By the names that stand for them. Where two share one, the second gets a number."""
         self._offsets: dict[int, int] = {}
         self._size = 0
         self._networks: list[Record] = []
@@ -89,6 +93,11 @@ class Describer:
         if isinstance(value, Operation):
             given = parameters(conformed(value))
             return {"type": value.type, "parameters": {key: self._value(x) for key, x in given.items()}}
+        if isinstance(value, Operator):
+            names = (value.name + f" {n}" * (n > 1) for n in itertools.count(1))
+            return {
+                "operator": next(name for name in names if self.operators.setdefault(name, value) is value)
+            }
         if isinstance(value, Network):
             return {"network": self._network(value)}
         if isinstance(value, tuple):
@@ -127,8 +136,8 @@ def _info(record: Record) -> TensorInfo:
 class Rebuilder:
     """Makes a network from a description that nobody vouches for. `data` holds its arrays."""
 
-    def __init__(self, data: memoryview) -> None:
-        self._data = data
+    def __init__(self, data: memoryview, operators: Operators) -> None:
+        self._data, self._operators = data, {each.name: each for each in operators.values()} | dict(operators)
         self._networks: list[Network] = []
 
     def rebuild(self, description: Record) -> Network:
@@ -213,6 +222,12 @@ class Rebuilder:
             return tuple(map(self._value, value))
         if not isinstance(value, dict):
             return value
+        if "operator" in value:
+            if (name := _expect(value["operator"], str)) not in self._operators:
+                raise UnsupportedError(
+                    f"it calls the operator {name!r}; supply that as operators={{{name!r}: ...}}"
+                )
+            return self._operators[name]
         if "network" in value:
             return _entry(self._networks, value["network"], "network")
         return float(_expect(value["float"], str)) if "float" in value else self._operation(value)

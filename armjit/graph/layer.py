@@ -90,10 +90,7 @@ class Layer:
             if self.activation:
                 require(len(outputs) == 1, "an activation can only be fused into a layer with one output")
                 self.activation.check(outputs, outputs)
-            if all(info.is_static for info in inputs):
-                shapes = list(operation.shapes(*[info.dims for info in inputs]))
-            else:
-                shapes = [operation.outline(*[info.shape for info in inputs])]
+            shapes = operation.infer_shapes(inputs, outputs)
             shapes += [None] * (len(outputs) - len(shapes))
             return [check_size(info.with_shape(shape)) for info, shape in zip(outputs, shapes, strict=False)]
         except (ArmjitError, *_BAD_PARAMETERS) as error:

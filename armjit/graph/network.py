@@ -9,14 +9,16 @@ import numpy as np
 from armjit.display import Displayed
 from armjit.errors import ArmjitError, DataTypeError, InvalidArgumentError, LayerValidationError
 from armjit.extents.scope import Scope
-from armjit.graph.builders import BuilderMethods
+from armjit.graph.builders import BuilderMethods, build
 from armjit.graph.graph import Graph
 from armjit.graph.layer import Layer, Tensor, check_size, compatible
 from armjit.layers.boundary import Assign, Constant, Input, Output, Source, Variable
+from armjit.layers.calls import Call
 from armjit.layers.gathering import Gathering
 from armjit.layers.operation import Element, Infos, Operation, SameShape, require
-from armjit.layers.parameters import conformed
+from armjit.layers.parameters import conformed, parameters
 from armjit.layers.runtime_parameters import RuntimeParameters
+from armjit.operators import Operator
 from armjit.system.locks import uninterrupted
 from armjit.tensors import Array, DataType, Quantization, TensorInfo
 
@@ -149,6 +151,27 @@ class Network(Graph, BuilderMethods, Displayed):
             operation, self._tensors(type(operation), inputs), elements, name, late
         ).outputs[0]
 
+    def call(
+        self,
+        operator: Operator,
+        /,
+        *inputs: Tensor | Array | float,
+        name: str = "",
+        backend: str | None = None,
+        data_type: Any = None,
+        quantization: Quantization | None = None,
+        **attributes: Any,
+    ) -> Any:
+        """Add a layer that calls a function of `armjit.elementwise` or `armjit.operator`.
+
+        It gives the output tensor, or a list of several. The other keywords are the function's attributes.
+        """
+        operation = Call.of(operator, attributes)
+        chosen: dict[str, Any] = {"backend": backend, "data_type": data_type, "quantization": quantization}
+        return build(
+            self, type(operation), *inputs, name=name or operator.name, **chosen, **parameters(operation)
+        )
+
     def validate(self) -> None:
         """Check every layer against its present inputs, as is needed after edits."""
         for layer in self.layers:
@@ -180,7 +203,8 @@ class Network(Graph, BuilderMethods, Displayed):
         with uninterrupted():
             from armjit.graph import storage
 
-        return storage.loads, (storage.dumps(self), "a pickled network")
+        operators: dict[str, Operator] = {}
+        return storage.loads, (storage.dumps(self, operators), "a pickled network", operators)
 
     def _own(self, tensor: Tensor) -> Tensor:
         if not isinstance(tensor, Tensor):

@@ -7,9 +7,10 @@ import zlib
 
 import numpy as np
 
-from armjit.errors import ArmjitError, DataTypeError, LimitError, ModelFormatError
+from armjit.errors import ArmjitError, DataTypeError, LimitError, ModelFormatError, UnsupportedError
 from armjit.graph.description import ALIGNMENT, Describer, Rebuilder
 from armjit.graph.network import Network
+from armjit.operators import Operator, Operators
 from armjit.system.files import replacing
 from armjit.tensors import Array
 
@@ -25,8 +26,7 @@ def is_armjit(data: Buffer) -> bool:
     return bytes(data[: len(MAGIC)]) == MAGIC
 
 
-def _parts(network: Network) -> list[bytes | memoryview]:
-    describer = Describer()
+def _parts(network: Network, describer: Describer) -> list[bytes | memoryview]:
     text = json.dumps(describer.describe(network), separators=(",", ":"), allow_nan=False).encode()
     parts: list[bytes | memoryview] = [text]
     size = _HEADER.size + len(text)
@@ -44,20 +44,26 @@ def _raw(array: Array) -> memoryview:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
-def dumps(network: Network) -> bytes:
-    return b"".join(_parts(network))
+def dumps(network: Network, operators: dict[str, Operator] | None = None) -> bytes:
+    """`operators` gets those that `loads` will need."""
+    data = b"".join(_parts(network, describer := Describer()))
+    if operators is not None:
+        operators.update(describer.operators)
+    return data
 
 
 def save(network: Network, path: str | os.PathLike[str]) -> None:
     """Write beside `path`, then rename, so that a failure leaves the old file as it was."""
     if not isinstance(path, str | os.PathLike):
         raise DataTypeError(f"a network is saved to a path, not to {type(path).__name__}")
-    parts = _parts(network)
+    parts = _parts(network, describer := Describer())
+    if twice := [each.name for name, each in describer.operators.items() if name != each.name]:
+        raise UnsupportedError(f"two different operators are named {twice[0]!r}; give one another with name=")
     with replacing(path) as file:
         file.writelines(parts)
 
 
-def loads(data: Buffer, name: str = "the data") -> Network:
+def loads(data: Buffer, name: str = "the data", operators: Operators | None = None) -> Network:
     """The network in `data`, checked in full. Its constants are views of `data`, if that is read-only."""
     view = memoryview(data).cast("B")
     view = view if view.readonly else memoryview(bytes(view))
@@ -78,9 +84,9 @@ def loads(data: Buffer, name: str = "the data") -> Network:
     end = _HEADER.size + text_size
     try:
         description = json.loads(bytes(view[_HEADER.size : end]))
-        return Rebuilder(view[end + -end % ALIGNMENT :]).rebuild(description)
-    except LimitError as error:
-        raise LimitError(f"{name}: {error}") from None
+        return Rebuilder(view[end + -end % ALIGNMENT :], operators or {}).rebuild(description)
+    except (LimitError, UnsupportedError) as error:
+        raise type(error)(f"{name}: {error}") from None
     except ArmjitError as error:
         raise ModelFormatError(f"{name} holds no valid network: {error}") from None
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:

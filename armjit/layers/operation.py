@@ -75,6 +75,12 @@ class Operation:
         """What is certain of the first output's shape while some input's is unknown."""
         return None
 
+    def infer_shapes(self, inputs: Infos, outputs: Infos) -> list[Shape]:
+        """What is certain of the first outputs' shapes, for inputs that are known or not."""
+        if all(info.is_static for info in inputs):
+            return list(self.shapes(*[info.dims for info in inputs]))
+        return [self.outline(*[info.shape for info in inputs])]
+
     def follow(self, axis: int, *inputs: Dims) -> int | None:
         """Where `axis` of the first input lies in the outputs, if it keeps its indices, and so its scales."""
         return None

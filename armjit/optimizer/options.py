@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypedDict
 from armjit.backends.interface import BackendOptions
 from armjit.backends.registry import BackendChoice, BackendSet, id_of
 from armjit.errors import DataTypeError, InvalidArgumentError
+from armjit.operators.definitions import Operator, check_operators
 from armjit.system.cpus import usable_cpus
 
 DEFAULT_BACKENDS = ("CpuAcc", "CpuRef")
@@ -33,6 +34,7 @@ class Keywords(TypedDict, total=False):
     checking: bool
     cache: bool
     state: Mapping[str, str]
+    operators: Mapping[str, Operator]
 
 
 class Options(NamedTuple):
@@ -54,6 +56,7 @@ class Options(NamedTuple):
     passes: tuple[Callable[..., Any], ...] = ()
     backend_options: Mapping[str, Mapping[str, Any]] = {}
     state: Mapping[str, str] = {}
+    operators: Mapping[str, Operator] = {}
 
     def start_backends(self) -> BackendSet:
         threads = self.threads or usable_cpus()
@@ -76,6 +79,8 @@ def check_options(backends: Sequence[BackendChoice], threads: int | None, keywor
                 raise DataTypeError(f"instruction_set is a name such as 'avx2', or None, not {value!r}")
         elif name == "passes":
             chosen[name] = tuple(map(_checked_rewrite, _listed(value)))
+        elif name == "operators":
+            chosen[name] = check_operators(value)
         elif name == "state":
             if not isinstance(value, Mapping) or not all(
                 isinstance(x, str) for x in (*value, *value.values())

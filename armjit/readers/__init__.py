@@ -2,6 +2,7 @@
 
 from armjit.errors import InvalidArgumentError, ModelFormatError
 from armjit.graph import Network, storage
+from armjit.operators.definitions import Operators, check_operators
 from armjit.sources import ModelSource, Source
 from armjit.system.locks import uninterrupted
 
@@ -21,18 +22,21 @@ _MISTAKES = {
 }
 
 
-def read(source: ModelSource | Source, signature: str | None = None) -> Network:
+def read(
+    source: ModelSource | Source, signature: str | None = None, operators: Operators | None = None
+) -> Network:
     """The network in a .tflite, .onnx or .armjit model: a path, bytes or hf://owner/repository/file.
 
-    The content tells the format. `signature` picks one of a TFLite model's entry points.
+    The content tells the format. `signature` picks one of a TFLite model's entry points. `operators` supplies
+    those that armjit lacks.
     """
     source = source if isinstance(source, Source) else Source(source)
-    name, data = source.name, source.read()
+    name, data, operators = source.name, source.read(), check_operators(operators or {})
     if is_tflite(data):
         with uninterrupted():
             from armjit.readers.tflite import read_tflite
 
-        return read_tflite(data, name, signature)
+        return read_tflite(data, name, signature, operators)
     if not data:
         raise ModelFormatError(f"{name} is empty; download or export the model again")
     if signature is not None:
@@ -45,9 +49,9 @@ def read(source: ModelSource | Source, signature: str | None = None) -> Network:
         with uninterrupted():
             from armjit.readers.onnx import read_onnx
 
-        return read_onnx(data, source)
+        return read_onnx(data, source, operators)
     if storage.is_armjit(data):
-        return storage.loads(data, name)
+        return storage.loads(data, name, operators)
     refuse_bundle(data, source)
     known = [what for magic, what in _MISTAKES.items() if _start(data).startswith(magic)]
     found = f"it is {known[0]}" if known else f"it starts with {data[:12]!r}"

@@ -110,7 +110,7 @@ class Compiler:
 
         assert self._source
         try:
-            network = read(self._source)
+            network = read(self._source, operators=self.options.operators)
         finally:
             if self._is_described:  # a change explains whatever the reader may complain of
                 self._source.require_unchanged()

@@ -213,7 +213,9 @@ class Model(Displayed):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """It travels as its network and options, and compiles for the CPU where it lands."""
-        return _unpickle, (storage.dumps(self._compiler.network), self._compiler.options._asdict())
+        operators: dict[str, Any] = {}
+        data = storage.dumps(self._compiler.network, operators)
+        return _unpickle, (data, self._compiler.options._replace(operators=operators)._asdict())
 
     @property
     def _compiler(self) -> Compiler:

@@ -36,8 +36,9 @@ class PlanStore:
     def __init__(self, source: Source, options: Options, backends: BackendSet) -> None:
         self._source, self._backends = source, backends
         engines = [(backend.id, backend.fingerprint(), backend.options) for backend in backends.preferred]
-        choices = options._replace(backends=(), threads=None, backend_options={})
-        self._key = repr(
+        choices = options._replace(backends=(), threads=None, backend_options={}, operators={})
+        self._operators = options.operators
+        self._fixed_key = repr(
             (source.digest, entries.source_digest(), choices, engines, backends.requested, limits)
         )
         self._external: dict[str, str] = {}
@@ -45,6 +46,11 @@ class PlanStore:
         self._mapped: dict[tuple[object, ...], Array] = {}
         self._written: dict[tuple[int, int], tuple[weakref.ref[Array], str, int]] = {}
         self._has_plan = False
+
+    @property
+    def _key(self) -> str:
+        """What operators capture may change between one plan and the next."""
+        return self._fixed_key + "".join(f"{name!r}{each.digest()}" for name, each in self._operators.items())
 
     def load_signature(self) -> Signature | None:
         if (entry := self._load("models", self._key)) is None:
@@ -74,7 +80,7 @@ class PlanStore:
     def nested(self, network: bytes) -> "PlanStore":
         """For the plans of a network inside the model, as it is saved. They share the model's packs."""
         store = copy.copy(self)
-        store._key, store._has_plan = self._key + hashlib.sha256(network).hexdigest(), False
+        store._fixed_key, store._has_plan = self._fixed_key + hashlib.sha256(network).hexdigest(), False
         return store
 
     def load_plan(self, request: Request, restore_nested: Callable[[Array], Workload]) -> Plan | None:

@@ -202,11 +202,13 @@ class ControlWorkload(Workload):
             output[...] = result
         return list(outputs)
 
-    def save(self) -> tuple[Any, list[Array]]:
+    def save(self) -> tuple[Any, list[Array]] | None:
         """The layer itself. Its networks' plans are entries of their own."""
         network = extract([self.layer]).network
         erase_extents(network)
-        return NESTED, [np.frombuffer(storage.dumps(network), np.uint8)]
+        operators: dict[str, Any] = {}
+        data = storage.dumps(network, operators)
+        return None if operators else (NESTED, [np.frombuffer(data, np.uint8)])
 
     def _run_nested(self, network: Network, inputs: Sequence[Array]) -> list[Array]:
         return self.networks[network].selector.run(inputs)

@@ -10,11 +10,13 @@ import numpy as np
 
 from armjit.errors import DataTypeError, InvalidArgumentError
 from armjit.extents import Extent, ordered
+from armjit.extents.guarded import Guarded, unguarded
 from armjit.tensors.data_type import Array, DataType
 from armjit.tensors.permutation import check_permutation, inverse
 from armjit.tensors.quantization import Quantization
 
 MAX_RANK = 8
+_SYMBOLIC = (Extent, Guarded)
 
 Dims: TypeAlias = tuple[int, ...]
 Shape: TypeAlias = tuple[int | None, ...] | None
@@ -124,13 +126,13 @@ def swizzle(info: TensorInfo, array: Array, mappings: Sequence[int]) -> tuple[Te
 
 def _check_shape(shape: Sequence[int | None]) -> tuple[int | None, ...]:
     try:
-        checked = tuple([n if n is None or type(n) is Extent else operator.index(n) for n in shape])
+        checked = tuple([n if n is None or type(n) in _SYMBOLIC else operator.index(n) for n in shape])
     except TypeError:
         raise DataTypeError(f"a shape holds integers, or None where unknown, not {shape!r}") from None
     if len(checked) > MAX_RANK:
         raise InvalidArgumentError(f"a tensor has at most {MAX_RANK} axes, not {len(checked)}")
     for extent in checked:
-        if extent is not None and (extent < 0 if type(extent) is int else not ordered(0, extent)):
+        if extent is not None and (extent < 0 if type(extent) is int else not ordered(0, unguarded(extent))):
             raise InvalidArgumentError(f"shape {checked} has a negative extent; use None where unknown")
     return checked
 

@@ -44,7 +44,7 @@ def convolution(kind, channels):
 
 def modules(network, isa):
     calls = configured(network, CpuAcc(), Settings(isa)).calls
-    return [compiler.lower(call.kernel, call.arguments, isa, "kernel") for call in calls]
+    return [compiler.lower(call.kernel, call.arguments, isa, "kernel").text for call in calls]
 
 
 def innermost_loops(assembly):

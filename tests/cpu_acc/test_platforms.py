@@ -132,7 +132,7 @@ def functions_for(isa):
 def test_all_code_links_and_calls_only_what_its_system_has(platform):
     isa, called, kinds = isa_for(platform), set(), set()
     for kernel, arguments in functions_for(isa):
-        data = target.object_code(compiler.lower(kernel, arguments, isa, "entry"), isa)
+        data = target.object_code(compiler.lower(kernel, arguments, isa, "entry").text, isa)
         assert data[:4] == (b"\xcf\xfa\xed\xfe" if platform.system is MACOS else b"\x7fELF")
         code, linked = objects.read_object(data), linker.link(data, "entry", platform)
         # Each function outside has one word for its address, so no instruction holds a far distance.
@@ -151,7 +151,7 @@ def test_plain_kernels_link_and_call_only_what_their_system_has(platform):
     isa, called = isa_for(platform), set()
     for function, call in plain_calls().items():
         if IS_LONG or function.__name__ in CALLERS_OF_LIBM:
-            data = target.object_code(compiler.lower(call.kernel, call.arguments, isa, "entry"), isa)
+            data = target.object_code(compiler.lower(call.kernel, call.arguments, isa, "entry").text, isa)
             called |= {name for _, name, _ in linker.link(data, "entry", platform).addresses if name}
     assert {"logf", "exp", "fmodf", "atan2f"} <= called <= EXPORTED[platform.system] | MEMORY | LIBM
 

@@ -44,7 +44,9 @@ class CpuAcc(Backend):
 
     @cached_property
     def settings(self) -> "Settings":
-        return compiler.Settings(self._isa, self.options.threads, self.options.winograd)
+        return compiler.Settings(
+            self._isa, self.options.threads, self.options.winograd, self.options.checking
+        )
 
     def refusal(self, layer: "Layer") -> str | None:
         return compiler.registry.refusal(layer, self._isa)

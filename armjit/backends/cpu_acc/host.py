@@ -55,7 +55,7 @@ def _x86_features() -> set[str]:
     isa = InstructionSet.named("portable", platform())
     symbol = loader.symbol_of("cpuid", isa)
     function = loader.find(symbol) or loader.build_module(
-        symbol, lambda: _CPUID.replace("SYMBOL", symbol), isa
+        symbol, lambda: loader.Lowered(_CPUID.replace("SYMBOL", symbol)), isa
     )
     read = ctypes.CFUNCTYPE(*[ctypes.c_uint32] * 4)(function.address)
     if read(0, 0, _EAX) < 7 or not read(1, 0, _ECX) >> _OSXSAVE_BIT & 1:

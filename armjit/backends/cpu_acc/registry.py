@@ -33,6 +33,7 @@ from armjit.backends.cpu_acc.lay_out import (
 from armjit.backends.cpu_acc.lay_out.builder import Builder
 from armjit.backends.cpu_acc.settings import Settings
 from armjit.backends.cpu_acc.staging.vectors import converts_halves
+from armjit.backends.cpu_acc.users import lay_out as users
 from armjit.backends.interface import FusionRole
 from armjit.backends.subgraph import extract
 from armjit.errors import ArmjitError
@@ -43,6 +44,7 @@ from armjit.layers import (
     arithmetic,
     blocks,
     boundary,
+    calls,
     contraction,
     conversion,
     convolution,
@@ -87,6 +89,8 @@ class Entry(NamedTuple):
     """Whether those dispatches end in an epilogue."""
     term: Callable[[Any, Sequence[Term], Infos, TensorInfo], Term] | None = None
     """For an elementwise layer: its result from its operands."""
+    has_term: Callable[[Layer], bool] = lambda layer: True
+    """If not, it is laid out as an anchor."""
     takes_producer: Callable[[Settings, Layer, Group], bool] | None = None
     """Whether it can compute the group that makes its first input."""
     decomposition: Decomposition | None = None
@@ -94,6 +98,8 @@ class Entry(NamedTuple):
     refusal: Check | None = None
     kernel_refusal: Check | None = None
     """Asked only if no decomposition applies."""
+    compiler_refusal: Callable[[Layer, Settings], str | None] | None = None
+    """Asked last, since it compiles."""
     also_takes: frozenset[DataType] = frozenset()
     """Of the types that kernels do not compute in."""
     packs: Callable[[Layer], bool] | None = None
@@ -328,6 +334,25 @@ _TABLE: list[tuple[Sequence[type[Operation]], Entry]] = [
         ),
     ),
     ([detection.DetectionPostProcess], Entry(plain.lay_out_detection, takes_empty_parts=True)),
+    # Users' functions
+    (
+        [calls.ScalarCall],
+        _anchor(
+            users.lay_out_scalar_loop,
+            term=users.scalar_term,
+            has_term=users.is_elementwise,
+            compiler_refusal=users.refusal,
+        ),
+    ),
+    (
+        [calls.ArrayCall],
+        Entry(
+            users.lay_out_array_call,
+            compiler_refusal=users.refusal,
+            also_takes=_UNCOMPUTED,
+            takes_empty_parts=True,
+        ),
+    ),
     # Layers of a traced network
     ([symbolic.CountedNonZero], Entry(plain.lay_out_non_zero, takes_empty_parts=True)),
     (
@@ -360,7 +385,7 @@ def fusion_role(layer: Layer) -> FusionRole | None:
     entry = entry_of(layer)
     if decomposition_of(layer):
         return None
-    if entry.term and layer.inputs[0].info.data_type is not DataType.Complex64:
+    if entry.term and layer.inputs[0].info.data_type is not DataType.Complex64 and entry.has_term(layer):
         return FusionRole.Elementwise
     return FusionRole.Anchor if entry.is_anchor else None
 
@@ -405,6 +430,8 @@ def refusal(layer: Layer, isa: InstructionSet) -> str | None:
         return reason
     if isinstance(operation, Flow):
         return _first_refusal([part for block in operation.blocks for part in block.network.layers], isa)
+    if entry.compiler_refusal:
+        return entry.compiler_refusal(layer, Settings(isa))
     if entry is _COMPOSITE:
         return _refusal_of_parts(layer, isa)
     return entry.kernel_refusal(layer, operation) if entry.kernel_refusal and not decomposition else None

@@ -12,4 +12,6 @@ class Settings:
     threads: int = 1
     winograd: bool = True
     """Whether float convolutions may use Winograd's method without asking for it."""
+    checking: bool = False
+    """Whether users' functions check their indices."""
     weights: WeightCache = field(default_factory=WeightCache)

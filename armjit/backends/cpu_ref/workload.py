@@ -28,4 +28,6 @@ class ReferenceWorkload(SequentialWorkload):
         with uninterrupted():
             from armjit.graph.storage import dumps
 
-        return None, [np.frombuffer(dumps(self.subgraph), np.uint8)]
+        operators: dict[str, Any] = {}
+        data = dumps(self.subgraph, operators)
+        return None if operators else (None, [np.frombuffer(data, np.uint8)])

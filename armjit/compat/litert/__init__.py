@@ -15,6 +15,7 @@ from armjit.compat.litert._details import Details, operator_details
 from armjit.compat.litert._errors import also, raising
 from armjit.compat.litert._subgraph import LoadedSubgraph
 from armjit.errors import InvalidArgumentError, ModelFormatError, UnsupportedError
+from armjit.operators.definitions import Operators, check_operators
 from armjit.readers import is_tflite, refuse_bundle
 from armjit.readers.tflite.file import decode
 from armjit.readers.tflite.state import Handle
@@ -80,8 +81,10 @@ class Interpreter:
         experimental_compress_quantization_zero_points: bool = False,
         experimental_disable_delegate_node_fusion: bool = False,
         experimental_force_delegate_node_profiling: bool = False,
+        *,
+        operators: Operators | None = None,
     ) -> None:
-        """The last five options change no result, and have no effect here."""
+        """`operators` is armjit's. The five options before it change no result, and have no effect here."""
         source = model_path or model_content
         if not source or (model_path and model_content):
             raise InvalidArgumentError("give either model_path or model_content")
@@ -97,6 +100,7 @@ class Interpreter:
         reference = getattr(experimental_op_resolver_type, "name", None) == "BUILTIN_REF"
         self._backends = ["CpuRef"] if reference else ["CpuAcc", "CpuRef"]
         self._threads, self._keep_all = num_threads, experimental_preserve_all_tensors
+        self._operators = check_operators(operators or {})
         self._resources: dict[Handle, Array] = {}
         self._subgraphs: dict[int, LoadedSubgraph] = {}
         self._main = self._subgraph(0)
@@ -105,13 +109,15 @@ class Interpreter:
         if index not in range(count := self.num_subgraphs()):
             raise InvalidArgumentError(f"there is no subgraph {index!r}; the model has {count}")
         if index not in self._subgraphs:
-            data, backends, threads = self._data, self._backends, self._threads
+            data, backends, threads, operators = self._data, self._backends, self._threads, self._operators
 
             def compile(network: armjit.Network | None) -> armjit.Model:
-                return armjit.compile(data if network is None else network, backends, threads)
+                return armjit.compile(
+                    data if network is None else network, backends, threads, operators=operators
+                )
 
             self._subgraphs[index] = LoadedSubgraph(
-                self._file, index, self._resources, compile, self._keep_all
+                self._file, index, self._resources, compile, self._keep_all, operators
             )
         return self._subgraphs[index]
 

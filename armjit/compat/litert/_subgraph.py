@@ -11,6 +11,7 @@ from armjit.compat.litert._errors import also, raising
 from armjit.compat.litert._shapes import OutputShapes
 from armjit.errors import DataTypeError, InvalidArgumentError
 from armjit.graph.layer import check_size
+from armjit.operators import Operators
 from armjit.readers.tflite.file import ModelFile, TensorRecord
 from armjit.readers.tflite.state import Handle, zero_of
 from armjit.readers.tflite.stateless import Slot, Stateless, to_stateless
@@ -28,10 +29,17 @@ class LoadedSubgraph:
     """
 
     def __init__(
-        self, file: ModelFile, index: int, resources: dict[Handle, Array], compile: Compile, keep_all: bool
+        self,
+        file: ModelFile,
+        index: int,
+        resources: dict[Handle, Array],
+        compile: Compile,
+        keep_all: bool,
+        operators: Operators,
     ) -> None:
         self.file, self._index, self.record = file, index, file.subgraphs[index]
         self._resources, self._compile, self._keep_all = resources, compile, keep_all
+        self._operators = operators
         self._variables = [i for i, tensor in enumerate(self.record.tensors) if tensor.is_variable]
         self._arrays: dict[int, Array] = {}
         self._shapes: dict[int, Dims] = {}
@@ -83,7 +91,7 @@ class LoadedSubgraph:
 
     def _convert(self, keep_all: bool) -> Stateless:
         shapes = dict[Slot, Shape]((handle, value.shape) for handle, value in self._resources.items())
-        return to_stateless(self.file, self._index, shapes | self._widened, keep_all)
+        return to_stateless(self.file, self._index, shapes | self._widened, keep_all, self._operators)
 
     def _load(self) -> tuple[Stateless, armjit.Model]:
         if self._loaded is None:

@@ -8,6 +8,7 @@ from onnx import ModelProto, TypeProto, ValueInfoProto
 
 from armjit.errors import ArmjitError, ModelFormatError, UnsupportedError
 from armjit.graph import Network, Tensor
+from armjit.operators import Operators
 from armjit.readers.onnx.constants import Constants, data_type_of, declared_shape, known_extents
 from armjit.readers.onnx.float16 import compute_in_float32
 from armjit.readers.onnx.functions import Functions, opsets_of
@@ -20,7 +21,7 @@ from armjit.tensors import MAX_RANK
 __all__ = ["read_onnx"]
 
 
-def read_onnx(data: bytes | memoryview, source: Source) -> Network:
+def read_onnx(data: bytes | memoryview, source: Source, operators: Operators) -> Network:
     """The network in a serialized model. `source` has its name and its external data."""
     model, name = ModelProto(), source.name
     try:
@@ -28,7 +29,7 @@ def read_onnx(data: bytes | memoryview, source: Source) -> Network:
     except DecodeError:
         raise ModelFormatError(f"{name} is no ONNX model, or is damaged or cut short") from None
     try:
-        return _read(model, source)
+        return _read(model, source, operators)
     except UndefinedError as error:
         raise ModelFormatError(
             f"{name}: nothing gives tensor {error.args[0]!r}, or it depends on itself"
@@ -39,10 +40,10 @@ def read_onnx(data: bytes | memoryview, source: Source) -> Network:
         raise ModelFormatError(f"{name} is damaged ({error})") from error
 
 
-def _read(model: ModelProto, source: Source) -> Network:
+def _read(model: ModelProto, source: Source, operators: Operators) -> Network:
     if not model.graph.output:
         raise ModelFormatError("it has no graph with outputs: it is no ONNX model, or is cut short")
-    reading = Reading(Constants(source), Functions(model))
+    reading = Reading(Constants(source), Functions(model, operators))
     reading.functions.check_expansion(model.graph.node)
     scope = Scope(reading, Network(), {})
     try:
@@ -51,9 +52,13 @@ def _read(model: ModelProto, source: Source) -> Network:
     except (RefusalError, UnsupportedError) as error:
         # One refusal ends the lowering, but the user should hear of all that stands in their way.
         others = reading.functions.refusals(model.graph.node, scope.opsets.get("", 0)) if scope.opsets else ()
-        raise UnsupportedError(
-            f"armjit does not implement {'; '.join(sorted({str(error), *others}))}"
-        ) from None
+        lacking = sorted({str(error), *others})
+        advice = (
+            f". Write an operator as an armjit.operator, and supply it as operators={{{name!r}: ...}}"
+            for name in lacking
+            if " " not in name
+        )
+        raise UnsupportedError(f"armjit does not implement {'; '.join(lacking)}{next(advice, '')}") from None
     compute_in_float32(scope.network)
     return scope.network
 

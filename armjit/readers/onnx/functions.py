@@ -7,6 +7,7 @@ import onnx
 from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, OperatorSetIdProto, TypeProto, helper
 
 from armjit.errors import LimitError, ModelFormatError, UnsupportedError
+from armjit.operators import Operators
 from armjit.readers.onnx.constants import code_of
 from armjit.readers.onnx.lowering import lowerings
 from armjit.system.limits import limits
@@ -58,7 +59,9 @@ def _best(versions: Sequence[int], opset: int) -> int:
 
 
 class Functions:
-    def __init__(self, model: ModelProto) -> None:
+    def __init__(self, model: ModelProto, operators: Operators) -> None:
+        self.supplied = operators
+        """By the user. They go before any other definition."""
         self._local = {(domain_of(f.domain), f.name, f.overload): f for f in model.functions}
 
     def local(self, node: NodeProto) -> FunctionProto | None:
@@ -108,6 +111,8 @@ class Functions:
             node = stack.pop()
             for attribute in node.attribute:
                 stack += attribute.g.node
+            if label(node) in self.supplied:
+                continue
             if (function := self.local(node)) is not None:
                 if id(function) not in seen:
                     seen.add(id(function))

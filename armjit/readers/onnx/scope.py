@@ -10,6 +10,8 @@ from onnx import AttributeProto, GraphProto, NodeProto, SparseTensorProto, Tenso
 
 from armjit.errors import ArmjitError, ModelFormatError, UnsupportedError
 from armjit.graph import Network, Tensor
+from armjit.layers.calls import Call
+from armjit.operators import Operator
 from armjit.readers.onnx.builder import Builder
 from armjit.readers.onnx.constants import NIBBLES, Constants
 from armjit.readers.onnx.functions import (
@@ -218,6 +220,8 @@ class Node(Builder):
         lowering = lowerings().get((self.domain, self.operator))
         for tensor in inputs:
             self.scope.reading.check_use(tensor, self.operator)
+        if supplied := self.scope.reading.functions.supplied.get(label(self.proto)):
+            return self._call_supplied(supplied, inputs, attributes)
         if lowering is None or self.scope.reading.functions.local(self.proto):
             return self._call(inputs, attributes)
         if not self.domain and not self.opset:
@@ -254,6 +258,20 @@ class Node(Builder):
                 inputs[i] = self.reinterpret(tensor, None)
         results = lowering.function(self, *inputs, **values)
         return [results] if isinstance(results, Tensor | TensorSequence) else list(results)
+
+    def _call_supplied(
+        self, operator: Operator, inputs: list[Value | None], attributes: list[AttributeProto]
+    ) -> list[Tensor]:
+        tensors = [self.reinterpret(x, None) for x in inputs if isinstance(x, Tensor)]
+        if len(tensors) < len(inputs):
+            raise UnsupportedError("a sequence, or an input that is left out before another")
+        values = {
+            x.name: self.scope.reading.constants.array(x.t)
+            if x.type == AttributeProto.TENSOR
+            else value_of(x)
+            for x in attributes
+        }
+        return self.layers(Call.of(operator, values), *tensors)
 
     def _call(self, inputs: list[Value | None], attributes: list[AttributeProto]) -> list[Value | None]:
         """Expand the function that defines this operator."""

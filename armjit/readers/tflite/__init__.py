@@ -2,6 +2,7 @@
 
 from armjit.errors import UnknownNameError
 from armjit.graph import Network
+from armjit.operators import Operators
 from armjit.readers.tflite.entry import end_names, explained, walk
 from armjit.readers.tflite.file import decode
 from armjit.readers.tflite.node import require
@@ -9,13 +10,15 @@ from armjit.readers.tflite.scope import Reading, Scope
 from armjit.readers.tflite.state import State
 
 
-def read_tflite(data: bytes | memoryview, name: str, signature: str | None = None) -> Network:
+def read_tflite(
+    data: bytes | memoryview, name: str, signature: str | None = None, operators: Operators | None = None
+) -> Network:
     """The model's first subgraph, or that of the named signature. Its weights are views of `data`."""
     file, network = decode(data, name), Network()
     if signature is not None and signature not in file.signatures:
         raise UnknownNameError(f"{name} has no signature {signature!r}, only {list(file.signatures)}")
     index = 0 if signature is None else file.signatures[signature].subgraph
-    scope = Scope(Reading(file), index, network, State(network))
+    scope = Scope(Reading(file, operators or {}), index, network, State(network))
     with explained(scope.reading):
         require(scope.subgraph.outputs, "it has no outputs")
         walk(scope, {})

@@ -29,6 +29,15 @@ def explained(reading: Reading) -> Iterator[None]:
         raise UnsupportedError(
             f"{reading.file.name} uses what armjit does not implement: {'; '.join(reading.unsupported)}. "
             "Convert the model without these; the manual's page on TFLite lists what is read"
+            + "".join(
+                ". Or write it as an armjit.operator, and supply that as "
+                f"operators={{{name.removeprefix('custom operator ')}: ...}}"
+                for name in [
+                    x
+                    for x in reading.unsupported
+                    if x.startswith("custom operator ") and x.endswith(("'", '"'))
+                ][:1]
+            )
         )
 
 

@@ -7,6 +7,8 @@ from typing import TypeAlias
 from armjit.errors import ArmjitError, LimitError, ModelFormatError, UnsupportedError
 from armjit.graph import Network, Tensor
 from armjit.layers.boundary import Constant
+from armjit.operators import Operators
+from armjit.readers.tflite.custom import call_operator
 from armjit.readers.tflite.file import ModelFile, OperatorRecord
 from armjit.readers.tflite.node import CONVERTERS, Node, require
 from armjit.readers.tflite.state import Handle, State, unique_name
@@ -22,6 +24,7 @@ class Reading:
     """What the subgraphs of one file share while it is read."""
 
     file: ModelFile
+    operators: Operators
     unsupported: dict[str, None] = field(default_factory=dict)
     """Reading goes on past these, so that one error can list them all."""
     steps: int = 0
@@ -79,9 +82,12 @@ class Scope:
 
     def _convert(self, node: Node) -> None:
         record = node.record
-        if record.name not in CONVERTERS:
+        if supplied := self.reading.operators.get(record.custom_code or ""):
+            results = call_operator(node, supplied)
+        elif record.name in CONVERTERS:
+            results = CONVERTERS[record.name](node)
+        else:
             raise UnsupportedError
-        results = CONVERTERS[record.name](node)
         node.refuse_unread_options()
         results = [results] if isinstance(results, Tensor | Handle) else results
         require(len(results) == len(record.outputs), f"it gives {len(results)} output(s), not as declared")

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
 from armjit.graph import Network, Tensor
+from armjit.operators import Operators
 from armjit.readers.tflite.entry import end_names, explained, walk
 from armjit.readers.tflite.file import ModelFile
 from armjit.readers.tflite.scope import Reading, Scope
@@ -24,7 +25,7 @@ class Stateless(NamedTuple):
 
 
 def to_stateless(
-    file: ModelFile, index: int, shapes: Mapping[Slot, Shape], keep_all: bool = False
+    file: ModelFile, index: int, shapes: Mapping[Slot, Shape], keep_all: bool, operators: Operators
 ) -> Stateless:
     """`shapes` overrides those of inputs and variables. With `keep_all`, every result is an output."""
     subgraph, network = file.subgraphs[index], Network()
@@ -33,7 +34,7 @@ def to_stateless(
         zip(end_names(subgraph, subgraph.outputs, "output"), subgraph.outputs, strict=True)
     )
     state = _ExposedState(network, index, inputs, shapes)
-    scope = Scope(Reading(file), index, network, state)
+    scope = Scope(Reading(file, operators), index, network, state)
     with explained(scope.reading):
         walk(scope, {slot: shape for slot, shape in shapes.items() if isinstance(slot, int)})
         kept = {state.slot(handle): value for handle, value in state.changes().items()}

@@ -42,7 +42,7 @@ _NEVER = 1 << 62
 """The segment of the figures for profiles, which Python evaluates when it is asked for them."""
 
 
-def _compile(calls: Sequence[Call[Any]], isa: InstructionSet) -> list[str]:
+def compile_calls(calls: Sequence[Call[Any]], isa: InstructionSet) -> list[str]:
     """The symbol of each call's function."""
     symbols: dict[object, str] = {}
     missing, found = [], []
@@ -76,7 +76,7 @@ def bind(plan: MemoryPlan, settings: Settings) -> Executable:
     program = Program(table, configuration) if needs_binder(configuration) else None
     regions = Regions(plan, table, program, threads)
     check_arena(sum(table.words[record.words + abi.REGION_NEED] for record in regions.records))
-    symbols = _compile(calls, settings.isa)
+    symbols = compile_calls(calls, settings.isa)
 
     scratch = [
         (regions.scratch[x], x.scratch) if (x := plan.scratch_regions.get(call)) else (0, 0) for call in calls

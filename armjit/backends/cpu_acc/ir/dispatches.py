@@ -15,6 +15,7 @@ from armjit.backends.cpu_acc.ir.weights import BlockWeights, Weights
 from armjit.backends.cpu_acc.kernels.arguments import Scalar
 from armjit.backends.cpu_acc.staging import ElementType
 from armjit.backends.cpu_acc.staging.dot import DotInstruction
+from armjit.backends.cpu_acc.users.function import UserFunction
 from armjit.graph import Layer
 from armjit.layers.window import Slide
 from armjit.tensors import Array, Dims
@@ -274,7 +275,7 @@ def _loaded(term: Term) -> list[Address]:
 class PlainDispatch:
     """A call of a plain Numba function. Dense views become its arrays, and integers stay as they are."""
 
-    function: Callable[..., None]
+    function: Callable[..., None] | UserFunction
     operands: Sequence[View | Scalar | int]
     cycles: int
     divided: int = 0
@@ -282,6 +283,8 @@ class PlainDispatch:
     traffic: int | None = None
     """The bytes that it reads and writes, if not all of its arrays."""
     layers: Sequence[Layer] = ()
+    span: int | None = None
+    """An extent that threads may divide instead. The function gets its part's ends, after the arrays."""
 
     def __str__(self) -> str:
         operands = ", ".join(str(x.value if isinstance(x, Scalar) else x) for x in self.operands)

@@ -98,6 +98,15 @@ def _truncate(x: Value, element: ElementType) -> Value:
     return x.code.call(name, element, x.lanes, x)
 
 
+def _libm(*operands: Any) -> Value:
+    """A function of the C library, whose name comes last, on one lane at a time."""
+    *vectors, name = operands
+    result: Value = vectors[0]
+    for lane in range(result.lanes):
+        result = result.with_lane(lane, result.code.call(name, F32, 0, *(x.lane(lane) for x in vectors)))
+    return result
+
+
 def _llvm(name: str) -> Callable[..., Value]:
     return lambda x, *others: x.intrinsic(name, *others)
 
@@ -142,8 +151,9 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "softplus": functions.softplus,
     "sin": functions.sin,
     "cos": functions.cos,
+    "libm": _libm,
     # The last is a call into libm, one lane at a time.
-    **{name: _llvm(name) for name in ("fabs", "sqrt", "floor", "ceil", "rint", "pow")},
+    **{name: _llvm(name) for name in ("fabs", "sqrt", "floor", "ceil", "rint", "copysign", "pow")},
 }
 
 _CYCLES: dict[str, float] = {
@@ -152,7 +162,7 @@ _CYCLES: dict[str, float] = {
     "look_up": 10,
     **dict.fromkeys(("exp", "log", "sigmoid", "tanh", "expm1_of_negative"), 10),
     **dict.fromkeys(("erf", "gelu", "gelu_tanh", "softplus", "sin", "cos"), 16),
-    **dict.fromkeys(("pow", "floor_divide", "floor_remainder", "remainder"), 100),
+    **dict.fromkeys(("pow", "libm", "floor_divide", "floor_remainder", "remainder"), 100),
 }
 
 

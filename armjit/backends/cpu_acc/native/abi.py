@@ -24,6 +24,7 @@ MISSED = 3  # a guard does not hold
 NEEDS_MEMORY = 4  # the region's number
 TOO_MANY_TURNS = 5  # the loop's number
 REBOUND = 6  # the inputs' shapes are not those of the last run
+RAISED = 7  # Numba's record of an exception in a user's function
 
 # Each region of the arena has three words.
 REGION_ADDRESS, REGION_CAPACITY, REGION_NEED = range(3)

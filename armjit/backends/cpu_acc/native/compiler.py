@@ -1,4 +1,4 @@
-"""Compile a kernel to an object file. Every use of Numba's internals is in this module.
+"""Compile a kernel to an object file. Numba's internals are used only here and in `users`.
 
 Numba's own code generator serves only the host's CPU, keeps no object file and never frees code. So we take
 the module that Numba lowers a function to, and give it to a target machine of our own.
@@ -19,9 +19,12 @@ from armjit.backends.cpu_acc.instruction_sets import InstructionSet
 from armjit.backends.cpu_acc.kernels.arguments import Arguments, staged
 from armjit.backends.cpu_acc.kernels.kernel import Kernel
 from armjit.backends.cpu_acc.native import binder
+from armjit.backends.cpu_acc.native.loader import Lowered
 from armjit.backends.cpu_acc.native.target import function_attributes, target_machine
 from armjit.backends.cpu_acc.staging import F32, F64, I64, POINTER, Code, Value
 from armjit.backends.cpu_acc.staging.code import PlainCall
+from armjit.backends.cpu_acc.users.function import UserFunction
+from armjit.backends.cpu_acc.users.jitting import user_module
 
 _SIGNATURE = types.void(*[types.int64] * 4)
 _staging: list[Callable[[Any, Sequence[Any]], None]] = []
@@ -117,24 +120,31 @@ def _register_callees(function: Callable[..., Any]) -> None:
 _NUMBER_TYPES = {I64: types.int64, F32: types.float32, F64: types.float64}
 
 
-def _plain_module(call: PlainCall) -> Any:
-    """The function under the name that the staged code calls, with all that it calls itself."""
-    _register_callees(call.function)
+def _plain_module(call: PlainCall) -> tuple[Any, bool]:
+    """The function under the name that the staged code calls, with all that it calls itself.
+
+    It also tells whether that code may be cached.
+    """
     parameters = [
         _NUMBER_TYPES[x.element]
         if isinstance(x, Value)
         else types.Array(from_dtype(x.dtype), len(x.shape), "C")
         for x in call.operands
     ]
+    if isinstance(call.function, UserFunction):
+        module, name, may_be_cached = user_module(call.function, parameters)
+        module.get_function(name).name = call.symbol
+        return module, may_be_cached
+    _register_callees(call.function)
     library, name = _lowered(call.function, parameters)
     module = llvm.parse_assembly(str(library.module))
     for callee in library.callees:
         module.link_in(callee._get_module_for_linking(), preserve=True)
     module.get_function(name).name = call.symbol
-    return module
+    return module, True
 
 
-def lower(kernel: Kernel[Any], arguments: Arguments, isa: InstructionSet, symbol: str) -> str:
+def lower(kernel: Kernel[Any], arguments: Arguments, isa: InstructionSet, symbol: str) -> Lowered:
     """A module of LLVM IR in which `symbol` is the kernel, in C's calling convention."""
     code = Code(isa)
 
@@ -169,16 +179,18 @@ def lower(kernel: Kernel[Any], arguments: Arguments, isa: InstructionSet, symbol
             ret void
         }}"""
     module = llvm.parse_assembly("\n".join([str(function), wrapper, *code.declarations.values()]))
-    for call in code.plain_calls:
-        module.link_in(_plain_module(call))
-    machine = target_machine(isa)
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    machine, plain = target_machine(isa), list(map(_plain_module, code.plain_calls))
+    for each in (module, *(part for part, _ in plain)):
+        each.triple, each.data_layout = machine.triple, str(machine.target_data)
+    for part, _ in plain:
+        module.link_in(part)
     module.verify()
     if code.plain_calls:
         _optimize(module, machine, symbol)
     else:
         _simplify(module, machine)
-    return str(module)
+    has_users_code = any(isinstance(call.function, UserFunction) for call in code.plain_calls)
+    return Lowered(str(module), has_users_code, all(may_be_cached for _, may_be_cached in plain))
 
 
 def _optimize(module: Any, machine: Any, symbol: str) -> None:

@@ -17,6 +17,20 @@ IMPORTS = frozenset(
     {"memcpy", "memmove", "memset", "bzero", "__bzero", "__chkstk"}
     | {"floorf", "ceilf", "rintf", "powf", "sinf", "cosf", "sincosf", "__sincosf_stret"}
     | {"expf", "logf", "fmodf", "atan2f", "floor", "ceil", "trunc", "exp", "log", "pow"}
+    | {
+        "tanf",
+        "asinf",
+        "acosf",
+        "atanf",
+        "asinhf",
+        "acoshf",
+        "atanhf",
+        "erfcf",
+        "lgammaf",
+        "tgammaf",
+        "cbrtf",
+        "exp2f",
+    }
     | {"clock_gettime", "QueryPerformanceCounter", "QueryPerformanceFrequency"}
     | {"sched_yield", "SwitchToThread", "sched_getcpu", "sched_getaffinity", "sched_setaffinity"}
     | {"PyThread_acquire_lock", "PyThread_release_lock"}
@@ -28,10 +42,10 @@ _X86_STUB = b"\xff\x25" + struct.pack("<i", -14)  # jmp *-14(%rip)
 _ARM_STUB = struct.pack("<II", 0x58FFFFD0, 0xD61F0200)  # ldr x16, .-8; br x16
 
 
-def link(data: bytes, symbol: str, platform: Platform) -> LinkedCode:
+def link(data: bytes, symbol: str, platform: Platform, imports_anything: bool = False) -> LinkedCode:
     """The object file `data`, to be entered at `symbol`."""
     code = read_object(data)
-    if foreign := code.undefined_symbols - IMPORTS:
+    if (foreign := code.undefined_symbols - IMPORTS) and not imports_anything:
         raise RuntimeError(f"generated code calls {', '.join(sorted(foreign))}, outside libc and libm")
     image, words = code.image, dict[int | str, int]()
     addresses: list[tuple[int, str, int]] = []

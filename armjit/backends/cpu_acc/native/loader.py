@@ -1,5 +1,6 @@
 """Where all generated code enters the process. A function is named by its cache key, and loaded once."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -34,6 +35,16 @@ class LinkedCode(NamedTuple):
     entry: int
     addresses: Sequence[tuple[int, str, int]]
     """The place of each, the function that it counts from ("" for the image's start), and the offset."""
+
+
+class Lowered(NamedTuple):
+    """A module of LLVM IR."""
+
+    text: str
+    has_users_code: bool = False
+    """That may call Numba's library, Python and all of libc."""
+    may_be_cached: bool = True
+    """Not if it has an address of this process built in."""
 
 
 class Function(NamedTuple):
@@ -80,7 +91,7 @@ def find(symbol: str) -> Function | None:
 def build(symbol: str, kernel: "Kernel[Any]", arguments: "Arguments", isa: InstructionSet) -> Function:
     """Compile, keep and load `kernel`, for arguments that have the structure of these."""
 
-    def module() -> str:
+    def module() -> Lowered:
         from armjit.backends.cpu_acc.native.compiler import lower
 
         return lower(kernel, arguments, isa, symbol)
@@ -88,19 +99,36 @@ def build(symbol: str, kernel: "Kernel[Any]", arguments: "Arguments", isa: Instr
     return build_module(symbol, module, isa)
 
 
-def build_module(symbol: str, make_module: Callable[[], str], isa: InstructionSet) -> Function:
+def build_module(symbol: str, make_module: Callable[[], Lowered], isa: InstructionSet) -> Function:
     """Compile, keep and load the function `symbol` of a module of LLVM IR."""
     with uninterrupted(), _compiling:
         if symbol not in _functions:
             from armjit.backends.cpu_acc.native import linker, target
 
             module = make_module()
-            code = linker.link(target.object_code(module, isa), symbol, isa.platform)
-            compressed_ir = zlib.compress(module.encode(), 1)
+            code = linker.link(
+                target.object_code(module.text, isa), symbol, isa.platform, module.has_users_code
+            )
+            compressed_ir = zlib.compress(module.text.encode(), 1)
             header = json.dumps([len(code.image), code.entry, code.addresses]).encode()
             _functions[symbol] = load(code, compressed_ir)
-            entries.store(_CACHE_KIND, symbol, [header, b"\n", code.image, compressed_ir])
+            if module.may_be_cached:
+                entries.store(_CACHE_KIND, symbol, [header, b"\n", code.image, compressed_ir])
         return _functions[symbol]
+
+
+def _address_of_import(name: str) -> int:
+    """Only users' functions need Numba's library, for which a warm start then has to import Numba."""
+    if not name.startswith(("NRT_", "numba_")):
+        with contextlib.suppress(LookupError):
+            return system.function_address(name)
+    with uninterrupted():
+        from armjit.backends.cpu_acc.users.function import CannotCompileError
+        from armjit.backends.cpu_acc.users.jitting import runtime_address
+
+        if not (address := runtime_address(name)):
+            raise CannotCompileError(f"it calls {name}, which this process lacks")
+    return address
 
 
 def load(code: LinkedCode, compressed_ir: bytes = b"") -> Function:
@@ -110,7 +138,7 @@ def load(code: LinkedCode, compressed_ir: bytes = b"") -> Function:
     start = address_of(pages)
     for place, function, offset in code.addresses:
         struct.pack_into(
-            "<Q", pages.data, place, (system.function_address(function) if function else start) + offset
+            "<Q", pages.data, place, (_address_of_import(function) if function else start) + offset
         )
     system.make_executable(start, len(pages))
     return Function(start + code.entry, compressed_ir)

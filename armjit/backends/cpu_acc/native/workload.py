@@ -138,6 +138,12 @@ class NativeWorkload(Workload):
         elif status == abi.BAD_INDEX:
             layer = self._executable.kernels[frame.words[abi.NEXT]].culprit
             raise IndexOutOfRangeError(f"{layer}: index {first} lies outside an extent of {second}")
+        elif status == abi.RAISED:
+            with uninterrupted():
+                from armjit.backends.cpu_acc.users.function import raised_exception
+            error = raised_exception(first)
+            error.add_note(f"It was raised by the {self._executable.kernels[frame.words[abi.NEXT]].culprit}.")
+            raise error
         elif status == abi.TOO_MANY_TURNS:
             raise LimitError(
                 f"{self._executable.loops[first]}: it has not ended after {limits.loop_turns:,} turns; "

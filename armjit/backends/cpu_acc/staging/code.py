@@ -13,6 +13,9 @@ import numpy as np
 from armjit.backends.cpu_acc.instruction_sets import InstructionSet
 from armjit.backends.cpu_acc.staging.values import I32, I64, POINTER, ElementType, Int, Value, joined, literal
 
+_RETURNED_NONE = -2
+"""Numba's other status of success."""
+
 
 class ArrayValue(NamedTuple):
     """A C-contiguous array, to be handed to a plain Numba function."""
@@ -24,7 +27,8 @@ class ArrayValue(NamedTuple):
 
 class PlainCall(NamedTuple):
     symbol: str
-    function: Callable[..., None]
+    function: Any
+    """One of `loops`, or a `UserFunction`."""
     operands: Sequence[ArrayValue | Value]
 
 
@@ -64,10 +68,14 @@ class Code:
     def call_for_effect(self, function: str, *operands: Value) -> None:
         self.do(self._declared(function, "void", operands))
 
-    def call_plain(self, function: Callable[..., None], operands: Sequence[ArrayValue | Value]) -> None:
-        """In Numba's convention: room for a result and an exception, then each array field by field."""
-        unused, null = self.stack(8), Value(self, "null", POINTER)
-        fields = [unused, unused]
+    def call_plain(self, function: Any, operands: Sequence[ArrayValue | Value]) -> tuple[Value, Value]:
+        """In Numba's convention: room for a result and an exception, then each array field by field.
+
+        It gives whether the function has raised, and Numba's record of that.
+        """
+        exception, null = self.stack(8), Value(self, "null", POINTER)
+        exception.store(null)
+        fields = [self.stack(8), exception]
         for operand in operands:
             if isinstance(operand, Value):
                 fields.append(operand)
@@ -77,7 +85,8 @@ class Code:
             strides = [count * dtype.itemsize for count in reversed(counts[:-1])]
             fields += [null, null, counts[-1], self.constant(dtype.itemsize), address, *shape, *strides]
         self.plain_calls.append(PlainCall(self._fresh("plain"), function, operands))
-        self.call(self.plain_calls[-1].symbol, I32, 0, *fields)
+        status = self.call(self.plain_calls[-1].symbol, I32, 0, *fields)
+        return status.differs(0) & status.differs(_RETURNED_NONE), exception.load(POINTER)
 
     def _declared(self, function: str, result: str, operands: Sequence[Value]) -> str:
         self.declarations[function] = f"declare {result} @{function}({', '.join(v.type for v in operands)})"

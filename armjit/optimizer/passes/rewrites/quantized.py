@@ -13,6 +13,7 @@ from armjit.graph import Layer, Tensor
 from armjit.layers.activation import Activation, ElementwiseUnary
 from armjit.layers.arithmetic import ElementwiseBinary, Prelu
 from armjit.layers.blocks import Shuffling
+from armjit.layers.calls import ScalarCall
 from armjit.layers.contraction import Contraction
 from armjit.layers.conversion import Cast, Dequantize, Quantize, Reinterpret
 from armjit.layers.gathering import Gather
@@ -233,7 +234,9 @@ def _has_quantized_form(operation: Operation) -> bool:
         return operation.function in _BINARY
     if isinstance(operation, Reduce):
         return operation.function != "Prod"
-    return isinstance(operation, Activation | ElementwiseUnary | Prelu | Pooling2d | Softmax | Resize)
+    return isinstance(
+        operation, Activation | ElementwiseUnary | Prelu | Pooling2d | Softmax | Resize | ScalarCall
+    )
 
 
 @rewrite("FoldQuantizedLayer", Quantize)
