@@ -14,6 +14,7 @@ from armjit.system.locks import uninterrupted
 
 if TYPE_CHECKING:
     from armjit import backends, views
+    from armjit.exporting import export
     from armjit.graph import Network
     from armjit.operators import elementwise, operator
     from armjit.optimizer.optimize import OptimizedNetwork, optimize
@@ -35,6 +36,7 @@ __all__ = [
     "backends",
     "compile",
     "elementwise",
+    "export",
     "limits",
     "operator",
     "optimize",
@@ -45,6 +47,7 @@ __all__ = [
 
 # A name is imported on first use: a model that starts from the cache needs little of the package.
 _HOMES = {
+    "exporting": ("export",),
     "graph": ("Network",),
     "operators": ("elementwise", "operator"),
     "optimizer.optimize": ("OptimizedNetwork", "optimize"),

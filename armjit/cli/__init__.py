@@ -19,6 +19,7 @@ COMMANDS = {
     "profile": "show the time and work of each kernel",
     "verify": "compare each layer's results with the reference's",
     "compile": "fill the cache for a model, and save it as an .armjit file",
+    "export": "write a model as an object file and a header, for C programs",
     "cache": "show or clear the cache of compiled code",
 }
 _MISTAKE = 2

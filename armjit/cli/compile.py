@@ -29,6 +29,10 @@ def execute(arguments: Namespace) -> Report:
         raise InvalidArgumentError(
             f"{arguments.output} would not be in the format of its suffix; use .armjit"
         )
+    if (arguments.output or "").lower().endswith((".so", ".dll", ".dylib", ".a", ".o", ".h")):
+        raise InvalidArgumentError(
+            f"{arguments.output} would hold no machine code; `armjit export --shared` writes a library"
+        )
     start = time.perf_counter()
     model = options.compile_model(arguments.model, arguments)
     feed = Feed(model, arguments) if arguments.shape or arguments.inputs or arguments.input else None

@@ -7,7 +7,7 @@ import re
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import armjit
 from armjit.errors import InvalidArgumentError
@@ -82,6 +82,15 @@ def add_model(parser: ArgumentParser) -> None:
 def add_input_options(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("inputs (those not given are generated)").add_argument
     add("-i", "--input", action="append", default=[], help=f"{_INPUT_HELP} (repeatable)")
+    add_shape_option(add)
+    add("--seed", type=whole_number(0), default=0, metavar="N", help="for generated inputs (default: 0)")
+    add("-q", "--quantize", action="store_true", help="take the values for quantized inputs as real numbers")
+    add("--mean", type=numbers, metavar="M[,M,M]", help="an image's values are (pixel - mean) / std")
+    add("--std", type=numbers, metavar="S[,S,S]", help="with neither, a float input gets pixel / 255")
+    add("--bgr", action="store_true", help="give an image's channels as blue, green, red")
+
+
+def add_shape_option(add: Callable[..., object]) -> None:
     add(
         "-s",
         "--shape",
@@ -91,11 +100,29 @@ def add_input_options(parser: ArgumentParser) -> None:
         metavar="[NAME=]1,2,3",
         help="the shape of an input with unknown extents; without NAME, of each such input (repeatable)",
     )
-    add("--seed", type=whole_number(0), default=0, metavar="N", help="for generated inputs (default: 0)")
-    add("-q", "--quantize", action="store_true", help="take the values for quantized inputs as real numbers")
-    add("--mean", type=numbers, metavar="M[,M,M]", help="an image's values are (pixel - mean) / std")
-    add("--std", type=numbers, metavar="S[,S,S]", help="with neither, a float input gets pixel / 255")
-    add("--bgr", action="store_true", help="give an image's channels as blue, green, red")
+
+
+def add_rewrite_options(add: Callable[..., object]) -> None:
+    """Those that exporting takes too."""
+    add("--no-winograd", action="store_true", help="keep float convolutions on the direct method")
+    add("--float16", action="store_true", help="turn a float32 model into float16")
+    add("--disable-passes", type=names, default=[], metavar="A,B", help="leave these rewrites out")
+    add(
+        "--operators",
+        type=operators_in,
+        default={},
+        metavar="MODULE",
+        help="a module or .py file with your own operators",
+    )
+
+
+def rewrite_keywords(arguments: Namespace) -> dict[str, Any]:
+    return {
+        "winograd": not arguments.no_winograd,
+        "float16": arguments.float16,
+        "disabled_passes": arguments.disable_passes,
+        "operators": arguments.operators,
+    }
 
 
 def add_compile_options(parser: ArgumentParser) -> None:
@@ -110,16 +137,7 @@ def add_compile_options(parser: ArgumentParser) -> None:
     )
     add("-t", "--threads", type=whole_number(1), metavar="N", help="default: the CPUs that may be used")
     add("--instruction-set", metavar="NAME", help="a lesser one than this CPU's best, such as avx2")
-    add("--no-winograd", action="store_true", help="keep float convolutions on the direct method")
-    add("--float16", action="store_true", help="turn a float32 model into float16")
-    add("--disable-passes", type=names, default=[], metavar="A,B", help="leave these rewrites out")
-    add(
-        "--operators",
-        type=operators_in,
-        default={},
-        metavar="MODULE",
-        help="a module or .py file with your own operators",
-    )
+    add_rewrite_options(add)
     add("--no-cache", action="store_true", help="neither read nor write the model's cached plans")
 
 
@@ -129,11 +147,8 @@ def compile_model(source: "str | Network", arguments: Namespace) -> "Model":
         arguments.backends,
         arguments.threads,
         instruction_set=arguments.instruction_set,
-        winograd=not arguments.no_winograd,
-        float16=arguments.float16,
-        disabled_passes=arguments.disable_passes,
         cache=not arguments.no_cache,
-        operators=arguments.operators,
+        **rewrite_keywords(arguments),
     )
 
 

@@ -36,7 +36,7 @@ def _end(network: Network, ends: list[Layer], name: str, role: str) -> Layer:
     raise UnknownNameError(f"state names the {role} {name!r}, but the model has {list(by_name)}")
 
 
-def _ends(network: Network, state: Mapping[str, str]) -> list[tuple[Layer, Layer]]:
+def state_ends(network: Network, state: Mapping[str, str]) -> list[tuple[Layer, Layer]]:
     return [
         (
             _end(network, network.input_layers, source, "input"),
@@ -67,7 +67,7 @@ def _extended_axis(past: Tensor) -> int | None:
 
 def add_feedback(network: Network, state: Mapping[str, str]) -> None:
     """Check `state`, and give the inputs that grow their measures."""
-    ends = _ends(network, state)
+    ends = state_ends(network, state)
     if len({source for source, _ in ends}) < len(ends) or len({sink for _, sink in ends}) < len(ends):
         raise InvalidArgumentError(f"state names an input or an output twice: {dict(state)}")
     for source, sink in ends:
@@ -114,7 +114,7 @@ def _add_measures(network: Network, source: Layer, sink: Layer, axis: int) -> No
 def grow_in_place(network: Network, state: Mapping[str, str]) -> None:
     """In a traced network: an output that is its buffer's rows and some more is written into that buffer."""
     measured = {layer.name for layer in network.input_layers}
-    for source, sink in _ends(network, state):
+    for source, sink in state_ends(network, state):
         buffer, present = source.outputs[0], sink.inputs[0]
         join, operation = present.producer, present.producer.operation
         if measure_of(source.name) not in measured or not isinstance(operation, Concat | UpdateCache):

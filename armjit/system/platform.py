@@ -78,17 +78,6 @@ def allowed_cpus() -> int:
     return count or os.cpu_count() or 1
 
 
-def arm_features() -> set[str]:
-    """An Arm core's features, by LLVM's names. LLVM reports none on a Mac, and the host's under qemu."""
-    if sys.platform == "darwin":
-        found = {name.lower(): _sysctl(f"hw.optional.arm.FEAT_{name}") for name in ("DotProd", "I8MM")}
-    else:
-        at_hwcap, at_hwcap2 = 16, 26
-        read = _function("getauxval", ctypes.c_ulong)
-        found = {"dotprod": read(at_hwcap) >> 20 & 1, "i8mm": read(at_hwcap2) >> 13 & 1}
-    return {"neon", *(name for name, present in found.items() if present)}
-
-
 def _sysctl(name: str) -> int:
     """A Mac's integer setting, or 0 if it has none of this name."""
     value, size = ctypes.c_int(0), ctypes.c_size_t(4)

@@ -20,7 +20,7 @@ from armjit.backends.cpu_acc.settings import Settings
 from armjit.backends.interface import Backend
 from armjit.graph import Network
 
-__all__ = ["Settings", "configured", "executable_of", "methods", "registry"]
+__all__ = ["Settings", "bind", "configured", "executable_of", "methods", "registry"]
 
 
 def configured(subgraph: Network, backend: Backend, settings: Settings) -> Configuration:

@@ -19,6 +19,7 @@ _SETS: dict[str, tuple[int, int, tuple[str, ...]]] = {
     "portable": (4, 16, ()),
 }
 NAMES = tuple(_SETS)
+FEATURES = tuple({feature: None for _, _, features in _SETS.values() for feature in features})
 
 
 class InstructionSet(NamedTuple):

@@ -14,4 +14,6 @@ class Settings:
     """Whether float convolutions may use Winograd's method without asking for it."""
     checking: bool = False
     """Whether users' functions check their indices."""
+    exporting: bool = False
+    """Whether the code is for an object file, and perhaps another machine, and so is not loaded."""
     weights: WeightCache = field(default_factory=WeightCache)

@@ -44,7 +44,8 @@ def _width(dtype: np.dtype[np.generic]) -> int:
 class Program:
     """Making it defines every symbol and checks every guard. `finish` follows when the table is complete."""
 
-    def __init__(self, table: Table, configuration: Configuration) -> None:
+    def __init__(self, table: Table, configuration: Configuration, checks_inputs: bool) -> None:
+        self._checks_inputs = checks_inputs
         self._table, (self._steps, self._interface) = table, configuration
         self._heads = defaultdict[int, list[Instruction]](list)
         self._incoming: dict[Label, list[int]] = {}
@@ -75,7 +76,7 @@ class Program:
 
     def finish(self) -> Array:
         table, steps = self._table, self._steps
-        watches = self._watch_inputs()
+        watches = self._watch_inputs() if self._checks_inputs else []
         for number, step in enumerate(steps):
             if isinstance(step, Label | Read | Jump):
                 self._heads[number] = self._instructions_of(step)

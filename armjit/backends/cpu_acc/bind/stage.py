@@ -12,7 +12,8 @@ symbolic extents, the last part of binding happens in each call: `program` makes
 import logging
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -42,17 +43,17 @@ _NEVER = 1 << 62
 """The segment of the figures for profiles, which Python evaluates when it is asked for them."""
 
 
-def compile_calls(calls: Sequence[Call[Any]], isa: InstructionSet) -> list[str]:
-    """The symbol of each call's function."""
-    symbols: dict[object, str] = {}
-    missing, found = [], []
-    for call in calls:
-        key = call.kernel, call.flattened[1]
-        if (symbol := symbols.get(key)) is None:
-            symbol = symbols[key] = loader.symbol_of(key, isa)
-            if loader.find(symbol) is None:
-                missing.append((symbol, call))
-        found.append(symbol)
+def symbol_of(call: Call[Any], isa: InstructionSet) -> str:
+    return _symbol_of((call.kernel, call.flattened[1]), isa)
+
+
+_symbol_of: Callable[[object, InstructionSet], str] = lru_cache(maxsize=1024)(loader.symbol_of)
+
+
+def compile_calls(calls: Sequence[Call[Any]], isa: InstructionSet) -> None:
+    """Load each call's function, from the cache if it is there."""
+    distinct = {symbol_of(call, isa): call for call in reversed(calls)}
+    missing = [(symbol, call) for symbol, call in reversed(distinct.items()) if loader.find(symbol) is None]
     if missing:
         with uninterrupted():
             from tqdm import tqdm
@@ -65,7 +66,6 @@ def compile_calls(calls: Sequence[Call[Any]], isa: InstructionSet) -> list[str]:
                 "compiling %s for the %s: not in the cache", call.kernel.name, call.culprit
             )
             loader.build(symbol, call.kernel, call.arguments, isa)
-    return found
 
 
 def bind(plan: MemoryPlan, settings: Settings) -> Executable:
@@ -73,10 +73,11 @@ def bind(plan: MemoryPlan, settings: Settings) -> Executable:
     growing = {step.tensor for step in configuration.steps if isinstance(step, Reserve)}
     threads = settings.threads if any(call.shared for call in calls) else 1
     table = Table(len(calls), len(plan.regions) + len(growing))
-    program = Program(table, configuration) if needs_binder(configuration) else None
+    program = Program(table, configuration, not settings.exporting) if needs_binder(configuration) else None
     regions = Regions(plan, table, program, threads)
     check_arena(sum(table.words[record.words + abi.REGION_NEED] for record in regions.records))
-    symbols = compile_calls(calls, settings.isa)
+    if not settings.exporting:
+        compile_calls(calls, settings.isa)
 
     scratch = [
         (regions.scratch[x], x.scratch) if (x := plan.scratch_regions.get(call)) else (0, 0) for call in calls
@@ -101,9 +102,7 @@ def bind(plan: MemoryPlan, settings: Settings) -> Executable:
     table.add_patches()
 
     table.earliest = _NEVER
-    kernels = [
-        _record(table, call, symbol, settings.isa) for call, symbol in zip(calls, symbols, strict=True)
-    ]
+    kernels = [_record(table, call, settings.isa) for call in calls]
     return Executable(
         words=np.array(table.words, np.int64),
         relocations=np.array(table.relocations, np.int64),
@@ -155,7 +154,9 @@ def _add_trials(table: Table, calls: Sequence[Call[Any]]) -> None:
         table.relocate(abi.TRIALS, TABLE, 8 * abi.MEMORY)
 
 
-def _record(table: Table, call: Call[Any], symbol: str, isa: InstructionSet) -> KernelRecord:
+def _record(table: Table, call: Call[Any], isa: InstructionSet) -> KernelRecord:
     layers, figures = [name for name in dict.fromkeys(call.layers) if name], (call.macs, call.traffic)
     macs, traffic = map(table.register, figures)
-    return KernelRecord(call.kernel.name, layers, macs, traffic, call.integer, symbol, isa.name, call.culprit)
+    return KernelRecord(
+        call.kernel.name, layers, macs, traffic, call.integer, symbol_of(call, isa), isa.name, call.culprit
+    )

@@ -104,6 +104,12 @@ def staged(arguments: A, table: Value) -> A:
 
     LLVM drops the loads that the kernel does not use.
     """
+    with table.code.at_entry():
+        return loaded(arguments, table)
+
+
+def loaded(arguments: A, table: Value) -> A:
+    """The same, loaded at this point of the code."""
     offsets = itertools.count(0, 8)
 
     def read(value: Any) -> Any:
@@ -116,5 +122,4 @@ def staged(arguments: A, table: Value) -> A:
             place if isinstance(value, Scalar) else place.load(POINTER if isinstance(value, Address) else I64)
         )
 
-    with table.code.at_entry():
-        return cast("A", read(arguments))
+    return cast("A", read(arguments))

@@ -240,10 +240,10 @@ class Executor:
     def emit(
         self, code: Code, arguments: ExecutorArguments, first: Value, last: Value, scratch: Value
     ) -> None:
-        with code.loop(0, arguments.patch_count) as i:
-            patch = arguments.patches + i * (8 * abi.PATCH_WORDS)
-            array = (scratch + abi.TUPLE_ITEMS + (patch + 8).load(I64) * 8).load(POINTER)
-            patch.load(POINTER).store((array + abi.ARRAY_DATA).load(POINTER) + (patch + 16).load(I64))
+        def data_of(number: Value) -> Value:
+            return ((scratch + abi.TUPLE_ITEMS + number * 8).load(POINTER) + abi.ARRAY_DATA).load(POINTER)
+
+        apply_patches(code, arguments, data_of)
         restore_denormals = flush_denormals(code)
         if self.threaded:
             trials, pool = _Trials(arguments), arguments.pool
@@ -256,16 +256,23 @@ class Executor:
                 helped.value = code.constant(1)
                 if code.isa.platform.system.has_affinity:
                     _publish(pool + abi.CALLERS_CPU, code.call("sched_getcpu", I32, 0).to(I64))
-            _walk(code, arguments, helped.value)
+            walk(code, arguments, helped.value)
             with code.when(helped.value.differs(0)):
                 _publish(pool + abi.OWNED, code.constant(0))
             trials.finish()
         else:
-            _walk(code, arguments, None)
+            walk(code, arguments, None)
         restore_denormals()
 
 
-def _walk(code: Code, arguments: ExecutorArguments, helped: Value | None) -> None:
+def apply_patches(code: Code, arguments: ExecutorArguments, data_of: Callable[[Value], Value]) -> None:
+    """`data_of` gives the address of the caller's array of some number."""
+    with code.loop(0, arguments.patch_count) as i:
+        patch = arguments.patches + i * (8 * abi.PATCH_WORDS)
+        patch.load(POINTER).store(data_of((patch + 8).load(I64)) + (patch + 16).load(I64))
+
+
+def walk(code: Code, arguments: ExecutorArguments, helped: Value | None) -> None:
     """Whenever the entries up to STOP are done, the binder, if there is one, says which come next."""
     status, following, stop = map(arguments.word, (abi.STATUS, abi.NEXT, abi.STOP))
     status.store(code.constant(abi.DONE_RUNNING))

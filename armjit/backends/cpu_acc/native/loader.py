@@ -91,12 +91,14 @@ def find(symbol: str) -> Function | None:
 def build(symbol: str, kernel: "Kernel[Any]", arguments: "Arguments", isa: InstructionSet) -> Function:
     """Compile, keep and load `kernel`, for arguments that have the structure of these."""
 
-    def module() -> Lowered:
+    return build_module(symbol, lambda: lowered(kernel, arguments, isa, symbol), isa)
+
+
+def lowered(kernel: "Kernel[Any]", arguments: "Arguments", isa: InstructionSet, symbol: str) -> Lowered:
+    with uninterrupted(), _compiling:
         from armjit.backends.cpu_acc.native.compiler import lower
 
         return lower(kernel, arguments, isa, symbol)
-
-    return build_module(symbol, module, isa)
 
 
 def build_module(symbol: str, make_module: Callable[[], Lowered], isa: InstructionSet) -> Function:

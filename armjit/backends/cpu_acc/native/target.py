@@ -9,7 +9,7 @@ from armjit.backends.cpu_acc.instruction_sets import InstructionSet
 
 
 @cache
-def target_machine(isa: InstructionSet) -> Any:
+def target_machine(isa: InstructionSet, triple: str = "") -> Any:
     """A generic core with the instruction set's features: LLVM aborts on the names of some Arm cores."""
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
@@ -18,7 +18,7 @@ def target_machine(isa: InstructionSet) -> Any:
     # On Arm, atomics would otherwise become calls into the compiler's library.
     # On x86, vpdpwssd would be split in two, which needs a register that a tile does not have.
     core, extra = ("generic", ["-outline-atomics"]) if isa.platform.is_arm else ("x86-64", ["+fast-dpwssd"])
-    target = llvm.Target.from_triple(f"{isa.platform.architecture}-{isa.platform.system.triple}")
+    target = llvm.Target.from_triple(f"{isa.platform.architecture}-{triple or isa.platform.system.triple}")
     return target.create_target_machine(
         core, ",".join(features + extra), opt=2, reloc="pic", codemodel="small"
     )

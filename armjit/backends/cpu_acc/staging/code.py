@@ -17,6 +17,12 @@ _RETURNED_NONE = -2
 """Numba's other status of success."""
 
 
+def byte_string(content: bytes | memoryview) -> str:
+    """As LLVM writes a constant."""
+    digits = memoryview(content).hex("\\")
+    return f'[{memoryview(content).nbytes} x i8] c"' + "\\" * bool(digits) + digits + '"'
+
+
 class ArrayValue(NamedTuple):
     """A C-contiguous array, to be handed to a plain Numba function."""
 
@@ -103,6 +109,20 @@ class Code:
         """The address of so many bytes of the function's own."""
         with self.at_entry():
             return self.emit(f"alloca [{size} x i8], align 64", POINTER)
+
+    def data(self, name: str, content: bytes) -> Value:
+        """The address of constant bytes."""
+        self.declarations[name] = f"@{name} = internal constant {byte_string(content)}, align 64"
+        return Value(self, f"@{name}", POINTER)
+
+    def as_function(self, head: str, declares: bool = True) -> str:
+        """A module with what has been emitted, which ends in a return, as the body of this definition."""
+        declarations = self.declarations.values() if declares else ()
+        return "\n".join([f"define {head} {{", *self.prologue, *self.lines, "}", *declarations])
+
+    def leave(self, result: Value) -> None:
+        """Return from inside a branch."""
+        self.do(f"ret {result}\n{self._fresh('unreached')}:")
 
     def variable(self, start: Int) -> "Variable":
         return Variable(self.integer(start))

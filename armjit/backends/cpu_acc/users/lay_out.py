@@ -22,6 +22,7 @@ from armjit.backends.cpu_acc.ir.views import Encoding, View
 from armjit.backends.cpu_acc.kernels.arguments import Scalar
 from armjit.backends.cpu_acc.lay_out.builder import Builder
 from armjit.backends.cpu_acc.lay_out.elementwise import cast_term
+from armjit.backends.cpu_acc.native import loader
 from armjit.backends.cpu_acc.settings import Settings
 from armjit.backends.cpu_acc.staging import F32, F64, I64
 from armjit.backends.cpu_acc.users.arithmetic import NotVectorizableError
@@ -32,6 +33,7 @@ from armjit.layers.conversion import Cast
 from armjit.layers.operation import Infos
 from armjit.operators.dependencies import digest_of
 from armjit.system.locks import uninterrupted
+from armjit.system.platform import host_platform
 from armjit.tensors import Array, DataType, TensorInfo
 
 _TABLE_BYTES = 2
@@ -181,7 +183,10 @@ def refusal(layer: Layer, settings: Settings) -> str | None:
     call = configure_plain(settings, _dispatch(settings, layer, arrays))
     call.culprit = str(layer)
     try:
-        compile_calls([call], settings.isa)
+        if settings.isa.platform == host_platform():
+            compile_calls([call], settings.isa)
+        else:
+            loader.lowered(call.kernel, call.arguments, settings.isa, "unused")
     except CannotCompileError as error:
         return f"Numba cannot compile it: {error}"
     return None
