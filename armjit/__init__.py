@@ -14,7 +14,9 @@ from armjit.system.locks import uninterrupted
 
 if TYPE_CHECKING:
     from armjit import backends, views
+    from armjit.exporting import export
     from armjit.graph import Network
+    from armjit.operators import elementwise, operator
     from armjit.optimizer.optimize import OptimizedNetwork, optimize
     from armjit.readers import read
     from armjit.runtime.model import Model, compile
@@ -33,7 +35,10 @@ __all__ = [
     "TensorInfo",
     "backends",
     "compile",
+    "elementwise",
+    "export",
     "limits",
+    "operator",
     "optimize",
     "read",
     "swizzle",
@@ -42,7 +47,9 @@ __all__ = [
 
 # A name is imported on first use: a model that starts from the cache needs little of the package.
 _HOMES = {
+    "exporting": ("export",),
     "graph": ("Network",),
+    "operators": ("elementwise", "operator"),
     "optimizer.optimize": ("OptimizedNetwork", "optimize"),
     "readers": ("read",),
     "runtime.model": ("Model", "compile"),

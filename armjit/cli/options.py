@@ -1,14 +1,17 @@
 """The arguments that several commands share."""
 
+import importlib
 import math
 import os
 import re
+import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import armjit
 from armjit.errors import InvalidArgumentError
+from armjit.operators.definitions import Operator, check_operators
 from armjit.optimizer.options import DEFAULT_BACKENDS
 
 if TYPE_CHECKING:
@@ -44,6 +47,23 @@ def names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
+def operators_in(name: str) -> dict[str, Operator]:
+    """A module's operators by their names, and those in its dict `operators` by their keys."""
+    path = os.path.abspath(os.path.expanduser(name))
+    is_file = name.endswith(".py")
+    sys.path.insert(0, os.path.dirname(path) if is_file else os.getcwd())
+    try:
+        members = vars(importlib.import_module(os.path.basename(path)[:-3] if is_file else name))
+        found = {x.name: x for x in members.values() if isinstance(x, Operator)} | check_operators(
+            members.get("operators", {})
+        )
+    except Exception as error:
+        raise ArgumentTypeError(f"{name} cannot be imported: {error!r}") from None
+    if not found:
+        raise ArgumentTypeError(f"{name} has no function of armjit.elementwise or armjit.operator")
+    return found
+
+
 def _named_shape(text: str) -> tuple[str | None, tuple[int, ...]]:
     name, equals, extents = text.rpartition("=")
     if not re.fullmatch(r" *[0-9]{1,18}( *[,x] *[0-9]{1,18})*,? *", extents.strip("[]()")):
@@ -62,6 +82,15 @@ def add_model(parser: ArgumentParser) -> None:
 def add_input_options(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("inputs (those not given are generated)").add_argument
     add("-i", "--input", action="append", default=[], help=f"{_INPUT_HELP} (repeatable)")
+    add_shape_option(add)
+    add("--seed", type=whole_number(0), default=0, metavar="N", help="for generated inputs (default: 0)")
+    add("-q", "--quantize", action="store_true", help="take the values for quantized inputs as real numbers")
+    add("--mean", type=numbers, metavar="M[,M,M]", help="an image's values are (pixel - mean) / std")
+    add("--std", type=numbers, metavar="S[,S,S]", help="with neither, a float input gets pixel / 255")
+    add("--bgr", action="store_true", help="give an image's channels as blue, green, red")
+
+
+def add_shape_option(add: Callable[..., object]) -> None:
     add(
         "-s",
         "--shape",
@@ -71,11 +100,31 @@ def add_input_options(parser: ArgumentParser) -> None:
         metavar="[NAME=]1,2,3",
         help="the shape of an input with unknown extents; without NAME, of each such input (repeatable)",
     )
-    add("--seed", type=whole_number(0), default=0, metavar="N", help="for generated inputs (default: 0)")
-    add("-q", "--quantize", action="store_true", help="take the values for quantized inputs as real numbers")
-    add("--mean", type=numbers, metavar="M[,M,M]", help="an image's values are (pixel - mean) / std")
-    add("--std", type=numbers, metavar="S[,S,S]", help="with neither, a float input gets pixel / 255")
-    add("--bgr", action="store_true", help="give an image's channels as blue, green, red")
+
+
+def add_rewrite_options(add: Callable[..., object]) -> None:
+    """Those that exporting takes too."""
+    add("--no-winograd", action="store_true", help="keep float convolutions on the direct method")
+    add("--float16", action="store_true", help="turn a float32 model into float16")
+    add("--bfloat16", action="store_true", help="multiply in bfloat16, where the CPU has instructions for it")
+    add("--disable-passes", type=names, default=[], metavar="A,B", help="leave these rewrites out")
+    add(
+        "--operators",
+        type=operators_in,
+        default={},
+        metavar="MODULE",
+        help="a module or .py file with your own operators",
+    )
+
+
+def rewrite_keywords(arguments: Namespace) -> dict[str, Any]:
+    return {
+        "winograd": not arguments.no_winograd,
+        "float16": arguments.float16,
+        "bfloat16": arguments.bfloat16,
+        "disabled_passes": arguments.disable_passes,
+        "operators": arguments.operators,
+    }
 
 
 def add_compile_options(parser: ArgumentParser) -> None:
@@ -90,10 +139,7 @@ def add_compile_options(parser: ArgumentParser) -> None:
     )
     add("-t", "--threads", type=whole_number(1), metavar="N", help="default: the CPUs that may be used")
     add("--instruction-set", metavar="NAME", help="a lesser one than this CPU's best, such as avx2")
-    add("--no-winograd", action="store_true", help="keep float convolutions on the direct method")
-    add("--float16", action="store_true", help="turn a float32 model into float16")
-    add("--bfloat16", action="store_true", help="multiply in bfloat16, where the CPU has instructions for it")
-    add("--disable-passes", type=names, default=[], metavar="A,B", help="leave these rewrites out")
+    add_rewrite_options(add)
     add("--no-cache", action="store_true", help="neither read nor write the model's cached plans")
 
 
@@ -103,11 +149,8 @@ def compile_model(source: "str | Network", arguments: Namespace) -> "Model":
         arguments.backends,
         arguments.threads,
         instruction_set=arguments.instruction_set,
-        winograd=not arguments.no_winograd,
-        float16=arguments.float16,
-        bfloat16=arguments.bfloat16,
-        disabled_passes=arguments.disable_passes,
         cache=not arguments.no_cache,
+        **rewrite_keywords(arguments),
     )
 
 

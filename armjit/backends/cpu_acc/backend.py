@@ -44,8 +44,9 @@ class CpuAcc(Backend):
 
     @cached_property
     def settings(self) -> "Settings":
+        options = self.options
         return compiler.Settings(
-            self._isa, self.options.threads, self.options.winograd, bfloat16=self.options.bfloat16
+            self._isa, options.threads, options.winograd, checking=options.checking, bfloat16=options.bfloat16
         )
 
     def refusal(self, layer: "Layer") -> str | None:

@@ -12,6 +12,10 @@ class Settings:
     threads: int = 1
     winograd: bool = True
     """Whether float convolutions may use Winograd's method without asking for it."""
+    checking: bool = False
+    """Whether users' functions check their indices."""
+    exporting: bool = False
+    """Whether the code is for an object file, and perhaps another machine, and so is not loaded."""
     weights: WeightCache = field(default_factory=WeightCache)
     bfloat16: bool = False
     """Whether float32 products may round their operands to bfloat16."""
