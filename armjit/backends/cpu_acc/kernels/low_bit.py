@@ -11,6 +11,7 @@ neighbouring bytes that a dot instruction takes. Quantized data is a row of bloc
     | 32 signed bytes | their scale | minus their sum, as a float | next block
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -221,7 +222,8 @@ class QuantizeBlocks:
                         line.read(offset + i, width).bits_as(I32) & 2**31 - 1
                     )
                 largest = across_lanes(magnitudes.value, Value.max).bits_as(F32)
-                factor, scale = (largest > 1e-36).where(127.0 / largest, 0.0), largest / 127.0
+                factor = (largest > 1e-36).where(127.0 / largest, 0.0)
+                scale = (largest < math.inf).where(largest / 127.0, math.nan)  # an infinity has no steps
             with code.loop(0, self.block // width) as i:
                 target = arguments.target + (number * (self.block // width) + i) * size
                 steps = nearest_integer(line.read(offset + i * width, width) * factor)
