@@ -138,8 +138,8 @@ class Attention(Operation):
         scores = queries @ keys.mT * self.factor(queries.shape[3])
         if self.soft_cap:
             scores = np.tanh(scores / self.soft_cap) * self.soft_cap
-        # In the data's own type, where a mask of the lowest number swallows the score.
-        scores = scores.astype(inputs[0].dtype) + named.get("bias", 0)
+        # In the type that kernels compute in, where a mask of the lowest number swallows the score.
+        scores = scores.astype(np.promote_types(inputs[0].dtype, np.float32)) + named.get("bias", 0)
         scores = np.where(named.get("mask", True), scores, scores.dtype.type(self.masked_score))
         return np.where(self.seen(named, *scores.shape[2:]), scores, -np.inf).astype(np.float64)
 
