@@ -66,6 +66,23 @@ MODELS = {
         loop("float[] a, float[] b", "float[] u, float[] v", "t = Sub(a, b) u = Cos(t) v = Identity(u)")
     }""",
     "a tensor that turns over": f"y = Loop(n, yes, x){loop('float[] v', 'float[] u', 'u = Transpose(v)')}",
+    # The next value may be written over the last one only where nothing still needs that.
+    "a tensor that meets its own transpose": f"""t = Mul(w, half) y = Loop(n, yes, t){
+        loop("float[3, 3] v", "float[3, 3] u", "k = Transpose(v) u = Sub(v, k)")
+    } z = Loop(n, yes, t){loop("float[3, 3] v", "float[3, 3] u", "k = Neg(v) u = Transpose(k)")}""",
+    "a last value that is read after the next": f"""y, z = Loop(n, yes, x, x){
+        loop("float[r, 3] a, float[r, 3] b", "float[r, 3] u, float[r, 3] v", "u = Add(a, b) v = Sub(u, a)")
+    }""",
+    "a view of the last value that is read after the next": f"""y, z = Loop(n, yes, x){
+        loop("float[r, 3] v", "float[r, 3] u, float[r, r] o", "k = Transpose(v) u = Cos(v) o = MatMul(u, k)")
+    }""",
+    "a branch that hands the last value on": f"""y, z = Loop(n, yes, x){
+        loop(
+            "float[r, 3] v",
+            "float[r, 3] u, float[r, 3] o",
+            f"{ODD} k = If(odd){branch('a = Identity(v)', 'd = Neg(v)')} u = Cos(v) o = Mul(u, k)",
+        )
+    }""",
     "a tensor that grows": f"""y = Loop(n, yes, x){
         loop("float[] v", "float[] u", "t = Mul(v, half) u = Concat<axis=0>(t, x)")
     }""",

@@ -2,6 +2,7 @@
 
 import re
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -65,3 +66,61 @@ def test_the_inner_loop_multiplies_in_registers(name, kind, channels):
     assert not [line for loop in loops for line in loop.splitlines() if VECTOR_ON_STACK.search(line)]
     assert "pmaddubsw" not in assembly
     assert not objects.read_object(target.object_code(module, isa)).undefined_symbols
+
+
+def loops_with(instruction, least, network, name):
+    """The innermost loops, in all of the network's kernels, that have so many of an instruction."""
+    isa, loops = InstructionSet.named(name, Platform("aarch64" if "neon" in name else "x86_64", LINUX)), []
+    for module in modules(network, isa):
+        loops += innermost_loops(target.assembly(module, isa))
+    return [loop for loop in loops if len(re.findall(instruction, loop)) >= least]
+
+
+def spills(loops):
+    return [line for loop in loops for line in loop.splitlines() if VECTOR_ON_STACK.search(line)]
+
+
+# The other sets have the same instructions for floats.
+@pytest.mark.parametrize("name", ["avx512", "avx2", "neon"])
+@pytest.mark.parametrize("queries", [1, 100])
+def test_attention_multiplies_keys_and_values_in_registers(name, queries):
+    network = Network()
+    x, past = network.input("x", (1, 12, queries, 128)), network.input("past", (1, 1, 300, 128))
+    network.output(network.attention(x, past, past, causal=True))
+    loops = loops_with(EXPECTED[name][0], 6, network, name)
+    products = [
+        loop for loop in loops if not re.search("max|cmp.*mm|fcm", loop)
+    ]  # the others are the softmax
+    assert len(products) >= 2
+    assert not spills(products)
+
+
+@pytest.mark.parametrize("name", ["avx512", "avx2", "neon"])
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float16])
+def test_weights_of_16_bits_are_widened_in_registers(name, dtype):
+    network, weights = Network(), np.random.default_rng(0).normal(size=(96, 256)).astype(dtype)
+    network.output(network.fully_connected(network.input("x", (1, 96)), weights.astype(np.float32)))
+    loops = loops_with(EXPECTED[name][0], 4, network, name)
+    widens = "cvtph2ps|fcvtl" if dtype is np.float16 else "pmovzxwd|shll"
+    assert [loop for loop in loops if re.search(widens, loop)]
+    assert not spills(loops)
+
+
+CODE_PRODUCTS = {
+    "avx512-vnni": r"vpdpbusd\s.*zmm",
+    "avx512": r"vpmaddubsw\s.*zmm",
+    "avx2-vnni": r"vpdpbusd\s.*ymm",
+    "avx2": r"vpmaddubsw\s.*ymm",
+    "neon-i8mm": "sdot",
+    "neon-dot": "sdot",
+    "neon": "fmla",
+}
+
+
+@pytest.mark.parametrize("name", CODE_PRODUCTS)
+def test_low_bit_weights_use_the_instruction_for_bytes(name):
+    """Codes of 4 bits cannot saturate `pmaddubsw`. The tile's float totals stay on the stack on purpose."""
+    network = Network()
+    weights = np.ones((64, 4, 16), np.uint8), np.full((64, 4), 0.1, np.float32), np.float32(8)
+    network.output(network.block_fully_connected(network.input("x", (20, 128)), *weights, quantize_data=True))
+    assert loops_with(CODE_PRODUCTS[name], 8, network, name)

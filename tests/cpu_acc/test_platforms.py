@@ -70,6 +70,10 @@ def every_kind_of_kernel():
     y = network.gather(network.elementwise_binary(y, 1.5, "Power"), np.arange(8)[::-1].copy(), axis=3)
     network.output(network.elementwise_unary(network.rfft(y, 8), "Abs"))
     network.output(network.elementwise_unary(network.transpose(x, (0, 1, 3, 2)), "Sin"))
+    for queries in (x, network.slice(x, (0, 0, 0, 0), (1, 16, 1, 8))):
+        network.output(network.attention(queries, x, x, causal=True, soft_cap=2.0))
+    weights = np.full((5, 1, 8), 0x9C, np.uint8), sample((5, 1)), np.float32(8)
+    network.output(network.block_fully_connected(x, *weights, quantize_data=True))
     return network
 
 
@@ -85,6 +89,7 @@ def every_plain_kernel():
         *(n.noise((3,), distribution) for distribution in ("Normal", "Uniform")),
         *(n.cum_sum(x), n.non_zero(x), *n.top_k(x), n.gather_elements(x, places, 1)),
         n.scatter_elements(x, places, sample((1, 2, 4)), 1),
+        n.update_cache(x, sample((1, 1, 4)), np.int64(0)),
         n.scatter_nd(x, n.reshape(places, (4, 2)), sample((4, 4))),
         n.non_max_suppression(x, n.transpose(x, (0, 2, 1)), np.int64(2), np.float32(0.5), np.float32(0)),
         *n.detection_post_process(x, x, anchors, 2, 4),
@@ -142,7 +147,7 @@ def test_all_code_links_and_calls_only_what_its_system_has(platform):
         kinds.add(type(kernel).__name__)
     assert LOCKS | {"powf", "sinf", platform.system.yield_function} <= called
     assert called <= EXPORTED[platform.system] | MEMORY | LOCKS | LIBM
-    assert len(kinds) == 12
+    assert len(kinds) == 16
 
 
 @pytest.mark.parametrize("platform", PLATFORMS, ids=lambda p: f"{p.architecture}-{p.system.name}")

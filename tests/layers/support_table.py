@@ -32,13 +32,14 @@ COLUMNS = (
 )
 
 # A letter for each input, where they are not all of the column's type (x): integers, floats, Booleans,
-# weights and a bias (sums).
+# weights, a bias (sums), and constant codes and reals.
 OPERANDS = {
     **dict.fromkeys(("Gather", "GatherNd", "GatherElements", "ConcatPacked"), "xi"),
     **dict.fromkeys(("ScatterNd", "ScatterElements"), "xix"),
     **dict.fromkeys(("Convolution2d", "Convolution3d", "DepthwiseConvolution2d"), "xw"),
     **dict.fromkeys(("TransposeConvolution2d", "FullyConnected"), "xw"),
     **dict.fromkeys(("Lstm", "QLstm", "QuantizedLstm", "UnidirectionalSequenceLstm"), "xxxwws"),
+    "BlockFullyConnected": "xcrr",
     "If": "bx",
     "NonMaxSuppression": "xxiff",
     "OneHot": "ixx",
@@ -46,6 +47,7 @@ OPERANDS = {
     "Select": "bxx",
     "StandIn": "x",
     "Switch": "xb",
+    "UpdateCache": "xxi",
 }
 # A backend gets these in the form that tracing gives them, which needs shapes.
 TRACED = {
@@ -99,6 +101,9 @@ def _example(operation, data_type):
         if letter == "w":
             ones = np.ones((1,) * len(getattr(operation, "layout", "NC")))
             inputs.append(network.constant(ones, data_type=types["w"]))
+        elif letter in "cr":
+            constant = np.ones((1, 1, 8), np.uint8) if letter == "c" else np.ones((1, 1), np.float32)
+            inputs.append(network.constant(constant))
         else:
             inputs.append(network.input(f"x{len(inputs)}", None, types[letter]))
     result = TensorInfo(None, "QAsymmS8" if operation.type == "Quantize" else data_type)

@@ -9,6 +9,7 @@ from armjit.graph import Layer, Network, Tensor
 from armjit.layers import conversion
 from armjit.layers.activation import Activation, ElementwiseUnary
 from armjit.layers.arithmetic import Broadcasting
+from armjit.layers.attention import Attention, UpdateCache
 from armjit.layers.boundary import Sink, Source
 from armjit.layers.convolution import Convolution2d
 from armjit.layers.operation import Movement, Operation
@@ -17,13 +18,14 @@ from armjit.layers.reduction import ArgMinMax, Reduce
 from armjit.layers.resize import Resize
 from armjit.layers.runtime_parameters import RuntimeParameters
 from armjit.tensors import Array
-from armjit.testing.bounds import elementwise, sums
+from armjit.testing.bounds import elementwise, sums, transformers
 from armjit.testing.bounds.estimate import Estimate, unknown_if_nan
 
 _ELEMENTWISE = (
     *(Activation, ElementwiseUnary, Broadcasting),
     *(conversion.Quantize, conversion.Dequantize, conversion.Cast, conversion.Reinterpret),
 )
+_RULES = sums.RULES | transformers.RULES
 _FLOOR = 2.0**-110
 """Covers the flushed denormals of a long sum. Being above zero, it also leaves a zero's sign open."""
 _HUGE = 1e18
@@ -76,6 +78,11 @@ def _error(layer: Layer, inputs: Sequence[Estimate], y: Estimate, index: int, wi
     unit = 2.0**-53 if y.value.dtype == np.float64 else 2.0**-24
     if any(x.value.dtype.kind == "c" for x in (*inputs, y)):
         return _without_rule(inputs, y)
+    if isinstance(operation, UpdateCache):
+        cache, rows, starts = inputs
+        return (
+            operation.evaluate(cache.error, rows.error, starts.value) if starts.is_exact else np.array(np.inf)
+        )
     if _selects(operation):
         return _selected(layer, inputs, y, index)
     if isinstance(operation, _ELEMENTWISE) or layer.type == "FakeQuantization":
@@ -88,10 +95,13 @@ def _error(layer: Layer, inputs: Sequence[Estimate], y: Estimate, index: int, wi
         return _stored(error + sums.SLACK * unit * elementwise.magnitude(layer, inputs, y), y, exact)
     if isinstance(operation, ArgMinMax):
         return _contested(operation, inputs[0])
-    rule = next((rule for kind, rule in sums.RULES.items() if isinstance(operation, kind)), None)
+    rule = next((rule for kind, rule in _RULES.items() if isinstance(operation, kind)), None)
     if rule is None or not (y.info.quantization or y.info.data_type.is_float):
         return _without_rule(inputs, y)
-    if unit > 2.0**-53 and any(x.size.max(initial=0) > _HUGE for x in inputs):
+    multiplied = (
+        inputs[:3] if isinstance(operation, Attention) else inputs
+    )  # its bias may be the lowest float
+    if unit > 2.0**-53 and any(x.size.max(initial=0) > _HUGE for x in multiplied):
         return np.array(np.inf)
     # Quantized arithmetic is defined to the bit, so only the inputs' errors count.
     error = rule(operation, inputs, 0 if y.info.quantization else unit)
