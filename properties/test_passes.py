@@ -15,8 +15,8 @@ from hypothesis import given, settings
 
 from armjit.errors import ArmjitError
 from armjit.graph.evaluate import evaluate, evaluate_all
-from armjit.layers.activation import Activation
-from armjit.layers.arithmetic import ElementwiseBinary
+from armjit.layers.activation import Activation, ElementwiseUnary
+from armjit.layers.arithmetic import ElementwiseBinary, Select
 from armjit.layers.conversion import Dequantize, Reinterpret
 from armjit.layers.convolution import Convolution
 from armjit.layers.operation import Operation
@@ -43,7 +43,16 @@ from properties.pass_scenes.running import (
 
 EXAMPLES = settings().max_examples
 RUNS_OF_A_MISS = EXAMPLES // 5
-SMALL_LAYERS = (Activation, ElementwiseBinary, Dequantize, Reinterpret, Reordering, Reshaping)
+SMALL_LAYERS = (
+    Activation,
+    ElementwiseUnary,
+    ElementwiseBinary,
+    Select,
+    Dequantize,
+    Reinterpret,
+    Reordering,
+    Reshaping,
+)
 # Ways to forget some of an input's shape. The runs of a near miss take them in turn.
 LOOSENINGS = (
     lambda dice, shape: None,

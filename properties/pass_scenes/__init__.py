@@ -5,6 +5,7 @@ Each module that is imported here has the scenes for the optimizer's module of t
 
 from properties.pass_scenes import (  # noqa: F401 - they register their scenes
     annotations,
+    attention,
     constants,
     functions,
     groups,
@@ -12,6 +13,7 @@ from properties.pass_scenes import (  # noqa: F401 - they register their scenes
     movement,
     norms,
     precision,
+    projections,
     quantized,
     redundancy,
     scatters,

@@ -126,6 +126,12 @@ class _Scores:
         with np.errstate(over="ignore"):
             return self.edit.constant(value, self.like.info)
 
+    def _swallows(self, number: float) -> bool:
+        """The lowest float16 counts too: it differs only in a row that is masked throughout."""
+        return number <= (
+            float(np.finfo(np.float16).min) if self.like.info.dtype == np.float16 else _SWALLOWING
+        )
+
     def _change_bias(self, function: str, operand: Tensor) -> None:
         self.named["bias"] = self.edit.add(ElementwiseBinary(function), self.named["bias"], operand)
 
@@ -133,9 +139,10 @@ class _Scores:
         """The layer masks last, so a mask that something follows has to join the bias."""
         if mask := self.named.pop("mask", None):
             fill = self.operation.masked_score
-            insist(fill <= _SWALLOWING, f"the scores are changed after a mask has set some to {fill:g}")
+            insist(self._swallows(fill), f"the scores are changed after a mask has set some to {fill:g}")
             self.operation = replace(self.operation, fill=None)
-            self.add(self.edit.add(Select(), mask, self._number(0), self._number(fill), like=self.like.info))
+            bias = self.named.get("bias") or self._number(0)
+            self.named["bias"] = self.edit.add(Select(), mask, bias, self._number(fill), like=self.like.info)
 
     def add(self, bias: Tensor) -> None:
         self._mask_as_bias()
@@ -184,7 +191,7 @@ class _Scores:
                 self.stacked(seen, stack),
                 replace(self.operation, fill=number),
             )
-        elif operands(new, "Maximum") and number is not None and number <= _SWALLOWING:
+        elif operands(new, "Maximum") and number is not None and self._swallows(number):
             self._mask_as_bias()
             if "bias" in self.named:
                 self._change_bias("Maximum", self._number(number))

@@ -1,5 +1,6 @@
 """What comes before attention: the products that give queries, keys and values, and their rotation."""
 
+from collections.abc import Hashable
 from itertools import product
 from typing import Any
 
@@ -11,6 +12,7 @@ from armjit.layers.arithmetic import ElementwiseBinary
 from armjit.layers.attention import Attention, RotaryEmbedding, UpdateCache
 from armjit.layers.contraction import FullyConnected
 from armjit.layers.low_bit import BlockFullyConnected
+from armjit.layers.normalization import LayerNormalization
 from armjit.layers.repeating import Stack
 from armjit.layers.reshaping import Reordering, Reshaping
 from armjit.layers.slicing import Concat, Slicing, Splitter
@@ -18,6 +20,8 @@ from armjit.optimizer.passes.driver import Context, Replacement, graph_pass, rew
 from armjit.optimizer.passes.edit import Edit, insist
 from armjit.optimizer.passes.matching import both_ways, is_float, is_standard, made_by, operands
 from armjit.tensors import Array
+
+_BEFORE_ATTENTION = (Reshaping, Reordering, Slicing, LayerNormalization, RotaryEmbedding, Concat, UpdateCache)
 
 
 def _features(part: Tensor, x: Tensor) -> range | None:
@@ -86,12 +90,12 @@ def recognize_rotation(edit: Edit, layer: Layer, operation: ElementwiseBinary) -
 
 
 def _projection_of(x: Tensor) -> Layer | None:
-    """The product with constant weights whose result only moves, turns or joins a past on its way to `x`."""
-    while len(x.producer.outputs) == 1 and is_standard(layer := x.producer):
+    """The product with constant weights whose result is only moved, normalized or turned to give `x`."""
+    while is_standard(layer := x.producer):
         if isinstance(layer.operation, FullyConnected | BlockFullyConnected):
             plain = all(w.value is not None and not w.info.quantization for w in layer.inputs[1:])
             return layer if plain and is_float(x) and x.info.rank and layer.hint is None else None
-        if not isinstance(layer.operation, Reshaping | Reordering | RotaryEmbedding | Concat | UpdateCache):
+        if not isinstance(layer.operation, _BEFORE_ATTENTION):
             break
         joins = isinstance(layer.operation, Concat | UpdateCache) and len(layer.inputs) > 1
         x = layer.inputs[joins]
@@ -124,15 +128,22 @@ def _joined_constants(layers: list[Layer]) -> list[Array] | None:
 @graph_pass("JoinProjections")
 def join_projections(network: Network, context: Context) -> None:
     """The products that give an Attention its queries, keys and values from one tensor become one."""
+    made: dict[Hashable, list[Tensor]] = {}  # layers that share their weights go on sharing them
     for attention in [layer for layer in network.layers if type(layer.operation) is Attention]:
         layers = list(dict.fromkeys(filter(None, map(_projection_of, attention.inputs[:3]))))
         if len(layers) < 3 or len({(layer.operation, layer.inputs[0]) for layer in layers}) > 1:
             continue
         first, results = layers[0], [layer.outputs[0] for layer in layers]
-        if not all(y.info.is_static for y in results) or (constants := _joined_constants(layers)) is None:
+        if not all(y.info.is_static and y.info.dtype == results[0].info.dtype for y in results):
             continue
-        inputs = first.inputs[0], *map(network.constant, constants)
-        whole = network.add(first.operation, *inputs, name="+".join(layer.name for layer in layers))
+        if (key := (first.operation, *(tuple(layer.inputs[1:]) for layer in layers))) not in made:
+            if (constants := _joined_constants(layers)) is None:
+                continue
+            made[key] = list(map(network.constant, constants))
+        inputs = first.inputs[0], *made[key]
+        whole = network.add(
+            first.operation, *inputs, like=results[0].info, name="+".join(layer.name for layer in layers)
+        )
         split = Splitter(3, -1, tuple(y.info.dims[-1] for y in results))
         for old, new in zip(results, network.add_layer(split, [whole], name=first.name).outputs, strict=True):
             new.name, whole.name = old.name, ""
