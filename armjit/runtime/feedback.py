@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from armjit.errors import UnknownNameError
+from armjit.errors import LayerValidationError, UnknownNameError
 from armjit.optimizer.options import measure_of
 from armjit.runtime.signature import Port, Signature
 from armjit.system.locks import ForkSafeLock
@@ -71,6 +71,14 @@ class Feedback:
             0 if axis == growing else named.get(name or "", batch) if n is None else n
             for axis, (n, name) in enumerate(zip(port.info.shape, names, strict=True))
         )
+
+    def with_advice(self, error: LayerValidationError, arrays: Mapping[str, Array]) -> LayerValidationError:
+        """For shapes that do not fit, some of which the caller has not given."""
+        kept = [x.name for x in self.inputs if arrays[x.name] is self.kept.get(x.name)]
+        advice = (
+            f"; the state, such as {kept[0]!r}, is from the last call, and reset() forgets it" if kept else ""
+        )
+        return LayerValidationError(f"{error}{advice}")
 
     def keep(self, results: dict[str, Array]) -> None:
         """Take the next state out of a run's results."""

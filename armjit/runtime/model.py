@@ -313,7 +313,11 @@ class _ModelWithFeedback(Model):
 
     def run(self, inputs: Mapping[str, Any], outputs: Mapping[str, Array] | None = None) -> dict[str, Array]:
         with self._feedback.lock:
-            results = super().run(self._completed(inputs), outputs)
+            arrays = self._completed(inputs)
+            try:
+                results = super().run(arrays, outputs)
+            except LayerValidationError as error:
+                raise self._feedback.with_advice(error, arrays) from None
             self._feedback.keep(results)
         return results
 
