@@ -22,7 +22,11 @@ _VANISHING = 1e-36
 def _product_error(
     a: Estimate, b: Estimate, roundoff: float, times: Callable[[Array, Array], Array]
 ) -> Array:
-    return np.asarray(times(a.error + roundoff * a.size, b.size + b.error) + times(a.size, b.error))
+    """It is unknown where an infinity meets an inexact factor, such as a denormal that may be flushed."""
+    error = roundoff * times(a.size, b.size)
+    if not a.is_exact:
+        error = error + times(a.error, np.abs(b.real) + b.error)
+    return error if b.is_exact else error + times(np.abs(a.real), b.error)
 
 
 def _score_error(operation: Attention, inputs: Inputs, scores: Array, unit: float) -> Array:
