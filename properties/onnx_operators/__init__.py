@@ -4,4 +4,14 @@
 manual lists. `python -m properties.onnx_operators` runs them long.
 """
 
-from properties.onnx_operators import control, elementwise, fused, movement, quantized, sums, windows  # noqa: F401
+from properties.onnx_operators import (  # noqa: F401
+    attention,
+    control,
+    elementwise,
+    fused,
+    low_bit,
+    movement,
+    quantized,
+    sums,
+    windows,
+)

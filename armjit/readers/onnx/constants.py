@@ -27,8 +27,12 @@ _TYPES: dict[int, DataType] = {
     TensorProto.UINT32: DataType.Unsigned32,
     TensorProto.UINT64: DataType.Unsigned64,
 }
-NIBBLES: dict[int, DataType] = {TensorProto.INT4: DataType.Signed8, TensorProto.UINT4: DataType.Unsigned8}
-"""The 4-bit types, with what their constants are widened to."""
+NARROW: dict[int, tuple[DataType, int]] = {
+    code: (DataType.Unsigned8 if name.startswith("U") else DataType.Signed8, int(name[-1]))
+    for name, code in TensorProto.DataType.items()
+    if name in ("INT4", "UINT4", "INT2", "UINT2")  # an older onnx lacks the last two
+}
+"""The integers of less than a byte, with what their constants are widened to, and their bits."""
 
 
 def data_type_of(code: int) -> DataType:
@@ -71,13 +75,13 @@ class Constants:
         return array
 
     def _dense(self, proto: TensorProto) -> Array:
-        nibbles = NIBBLES.get(proto.data_type)
-        info = check_size(TensorInfo(proto.dims, nibbles or data_type_of(proto.data_type)))
+        widened, bits = NARROW.get(proto.data_type, (None, 0))
+        info = check_size(TensorInfo(proto.dims, widened or data_type_of(proto.data_type)))
         try:
             if proto.data_location != TensorProto.EXTERNAL:
                 array = numpy_helper.to_array(proto)
-            elif nibbles:
-                packed = self._external(proto, (info.size + 1) // 2).tobytes()
+            elif bits:
+                packed = self._external(proto, (info.size * bits + 7) // 8).tobytes()
                 whole = TensorProto(dims=proto.dims, data_type=proto.data_type, raw_data=packed)
                 array = numpy_helper.to_array(whole)
             else:

@@ -11,7 +11,7 @@ from onnx import AttributeProto, GraphProto, NodeProto, SparseTensorProto, Tenso
 from armjit.errors import ArmjitError, ModelFormatError, UnsupportedError
 from armjit.graph import Network, Tensor
 from armjit.readers.onnx.builder import Builder
-from armjit.readers.onnx.constants import NIBBLES, Constants
+from armjit.readers.onnx.constants import NARROW, Constants
 from armjit.readers.onnx.functions import (
     Functions,
     check_nesting,
@@ -43,14 +43,15 @@ class Reading:
     constants: Constants
     functions: Functions
     extents: dict[Tensor, Array] = field(default_factory=dict)
-    nibbles: set[Tensor] = field(default_factory=set)
-    """The constants that the file stores in 4 bits."""
+    narrow: dict[Tensor, int] = field(default_factory=dict)
+    """The constants that the file stores in less than a byte each, and their bits."""
     nodes: int = 0
 
     def check_use(self, tensor: Value | None, operator: str = "") -> None:
-        """Refuse a tensor that is not what it seems, unless it meets the one operator that knows."""
-        if isinstance(tensor, Tensor) and tensor in self.nibbles and operator != "DequantizeLinear":
-            raise UnsupportedError("a 4-bit tensor that is not dequantized")
+        """Refuse a tensor that is not what it seems, unless it meets an operator that knows."""
+        knows = operator in ("DequantizeLinear", "GatherBlockQuantized")
+        if isinstance(tensor, Tensor) and tensor in self.narrow and not knows:
+            raise UnsupportedError(f"a {self.narrow[tensor]}-bit tensor that is not dequantized")
 
 
 @dataclass
@@ -98,8 +99,8 @@ class Scope:
 
     def stored(self, proto: TensorProto | SparseTensorProto, name: str) -> Tensor:
         tensor = self.network.constant(self.reading.constants.array(proto), name=name)
-        if isinstance(proto, TensorProto) and proto.data_type in NIBBLES:
-            self.reading.nibbles.add(tensor)
+        if isinstance(proto, TensorProto) and proto.data_type in NARROW:
+            self.reading.narrow[tensor] = NARROW[proto.data_type][1]
         return tensor
 
     def capture(self, tensor: Tensor) -> Tensor:
@@ -110,8 +111,8 @@ class Scope:
             return tensor
         if tensor.value is not None:
             twin = self.network.constant(tensor.value, tensor.info.quantization, tensor.name)
-            if tensor in self.reading.nibbles:
-                self.reading.nibbles.add(twin)
+            if tensor in self.reading.narrow:
+                self.reading.narrow[twin] = self.reading.narrow[tensor]
             return twin
         return self.input_for(tensor)
 

@@ -3,7 +3,6 @@
 Text is about ten times quicker to produce than llvmlite's objects, and a cold start consists of little else.
 """
 
-from armjit.backends.cpu_acc.staging.values import joined
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
@@ -12,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from armjit.backends.cpu_acc.instruction_sets import InstructionSet
-from armjit.backends.cpu_acc.staging.values import I32, I64, POINTER, ElementType, Int, Value, literal
+from armjit.backends.cpu_acc.staging.values import I32, I64, POINTER, ElementType, Int, Value, joined, literal
 
 
 class ArrayValue(NamedTuple):
@@ -162,7 +161,9 @@ class Variable:
         self._element, self._lanes = start.element, lanes if in_parts else start.lanes
         with code.at_entry():
             count = start.lanes // lanes if in_parts else 1
-            self._places = [code.emit(f"alloca {start.element.of(self._lanes)}", POINTER) for _ in range(count)]
+            self._places = [
+                code.emit(f"alloca {start.element.of(self._lanes)}", POINTER) for _ in range(count)
+            ]
         self.value = start
 
     @property
