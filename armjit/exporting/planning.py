@@ -58,7 +58,8 @@ def plan_for(network: Network, options: Options) -> tuple[list[Port], list[Port]
         planner = Planner(network, options, backends)
         plan = planner.plan(Request(tuple(layer.outputs[0].info.dims for layer in network.input_layers)))
     except OptimizationError as error:
-        raise UnsupportedError(f"only what runs on CpuAcc can be exported. {error}") from None
+        refused = str(error).partition("\n")[2] or error  # its first line advises another backend
+        raise UnsupportedError(f"only what runs on CpuAcc can be exported, and not:\n{refused}") from None
     graph, wiring = planner.optimizer.prepared, plan.wiring
     if others := [entry for entry in plan.placement if entry.backend != "CpuAcc"]:
         raise UnsupportedError(f"only what runs on CpuAcc can be exported, and not {others[0]}")
