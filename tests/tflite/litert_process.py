@@ -7,7 +7,7 @@ import resource
 import signal
 import subprocess
 import sys
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -20,12 +20,22 @@ class RefusalError(Exception):
     """LiteRT has no answer for the model: it raised an error, crashed or hung."""
 
 
-def interpreter_runs(module, data, feeds, kernels):
-    """The outputs by name for each feed in turn, so that state carries over. `module` has the Interpreter."""
-    engine = module.Interpreter(
+def _interpreter(module, data, kernels):
+    """The `kernels` GENAI are the built-in ones and the custom operators of language models."""
+    make = module.Interpreter
+    if kernels == "GENAI":
+        from ai_edge_litert.pywrap_genai_ops import GenAIOpsRegisterer
+
+        make = partial(module.InterpreterWithCustomOps, custom_op_registerers=[GenAIOpsRegisterer])
+        kernels = "BUILTIN_WITHOUT_DEFAULT_DELEGATES"
+    return make(
         model_content=data, num_threads=1, experimental_op_resolver_type=module.OpResolverType[kernels]
     )
-    runs = []
+
+
+def interpreter_runs(module, data, feeds, kernels):
+    """The outputs by name for each feed in turn, so that state carries over. `module` has the Interpreter."""
+    engine, runs = _interpreter(module, data, kernels), []
     for feed in feeds:
         inputs = {detail["name"]: detail for detail in engine.get_input_details()}
         for name, array in feed.items():

@@ -8,7 +8,7 @@ from contextlib import suppress
 import numpy as np
 
 import armjit
-from tests.tflite.recipes import arithmetic, indexing, moving, reducing, stateful, weighted
+from tests.tflite.recipes import arithmetic, indexing, moving, reducing, stateful, transformers, weighted
 from tests.tflite.recipes.drawing import RECIPES
 from tests.tflite.writer import new_graph
 
@@ -20,6 +20,7 @@ __all__ = [
     "readable_model",
     "reducing",
     "stateful",
+    "transformers",
     "weighted",
 ]
 

@@ -9,6 +9,7 @@ from armjit.readers.tflite.operators import (
     reducing,
     signals,
     slicing,
+    transformers,
     weighted,
 )
 
@@ -21,5 +22,6 @@ __all__ = [
     "reducing",
     "signals",
     "slicing",
+    "transformers",
     "weighted",
 ]

@@ -8,6 +8,7 @@ from armjit.graph.control import If, While
 from armjit.graph.evaluate import evaluate
 from armjit.graph.specialize import specialize
 from armjit.readers.tflite.node import Node, converts, require
+from armjit.readers.tflite.operators.transformers import known_composite
 from armjit.readers.tflite.scope import Value
 from armjit.readers.tflite.state import Handle, State
 
@@ -60,10 +61,12 @@ def _arguments(node: Node, first: int = 0) -> list[Value]:
 @converts("STABLEHLO_COMPOSITE")
 def composite(node: Node) -> list[Value]:
     """A named operator that brings its own definition along, in which its attributes are settled."""
-    for key in ("Name", "Version", "CompositeAttributes", "CompositeAttributesFormat"):
+    for key in ("Version", "CompositeAttributesFormat"):
         node.option(key)
     callee = node.scope.callee(node.option("DecompositionSubgraphIndex"), node.network, node.scope.state)
-    return callee.run(_arguments(node))
+    attributes = bytes(node.option("CompositeAttributes") or b"")
+    known = known_composite(node, node.option("Name") or "", attributes)
+    return [known] if known else callee.run(_arguments(node))
 
 
 def _nested(
