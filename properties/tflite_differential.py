@@ -58,7 +58,7 @@ def _to_be_resized(graph, rng):
 def draw_model(name, rng):
     graph = new_graph()
     RECIPES[name](graph, rng)
-    if graph.model.kernels != "AUTO":  # XNNPACK takes only what is static
+    if graph.model.kernels not in ("AUTO", "GENAI"):  # these take only what is static
         pick(rng, _as_written, _as_written, _with_constants, _with_open_extents, _to_be_resized)(graph, rng)
     return graph.model
 

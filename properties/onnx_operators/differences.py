@@ -6,7 +6,6 @@ DIFFERENCES = {}
 
 REFUSALS = {
     "rank is unknown until the model runs": "no declared rank",
-    "RotaryEmbedding with these attributes and input types": "no declared rank",
     "weights of unknown rank": "no declared rank",
     "an unknown number of them": "an unknown number of spatial axes",
     "of a fixed kernel_shape": "an unknown number of spatial axes",
@@ -117,7 +116,33 @@ def _(d, problem):
 
 @difference("Attention", "a single query, a past")
 def _(d, problem):
-    return d.attributes.get("is_causal") and len(d.inputs) == 6 and d.inputs[0].shape[-2] == 1
+    return (
+        d.attributes.get("is_causal")
+        and len(d.inputs) == 6
+        and problem.startswith("values")
+        and d.inputs[0].shape[-2] == 1
+    )
+
+
+@difference("MultiHeadAttention", "With `cache_indirection`")
+def _(d, problem):
+    if len(d.inputs) < 10 or not problem.startswith("values"):
+        return False
+    mask, bias, past = d.inputs[4:7]
+    odd_mask = mask is not None and (mask.ndim != 2 or mask.shape[1] == 1)
+    return odd_mask or (bias is not None and bias.shape[:2] != past.shape[:2])
+
+
+@difference("MultiHeadAttention", "keys that come split into heads")
+def _(d, problem):
+    return d.shapes == "missing" and d.inputs[1].ndim == 4 and "Error" in problem
+
+
+@difference("MatMulNBits", "With `g_idx`")
+def _(d, problem):
+    if len(d.inputs) < 5 or d.inputs[4] is None or not problem.startswith("values"):
+        return False
+    return d.attributes["bits"] == 2 or (d.inputs[3] is not None and d.inputs[3].dtype == np.uint8)
 
 
 @difference("MeanVarianceNormalization", "MeanVarianceNormalization of equal values")

@@ -78,7 +78,8 @@ class Draft:
 
     def __init__(self, draw, full_name):
         self._draw, self.full_name, self.operator = draw, full_name, full_name.removeprefix(MICROSOFT)
-        opsets = [] if full_name.startswith(MICROSOFT) else _opsets(full_name)
+        # A name with a plus stands for several operators, which their recipe writes out.
+        opsets = [] if full_name.startswith(MICROSOFT) or "+" in full_name else _opsets(full_name)
         self.opset = self.pick(*opsets or [21])
         self.schema = onnx.defs.get_schema(full_name, self.opset) if opsets else None
         self.shapes = self.pick("static", "symbolic", "static", "symbolic", "missing")

@@ -116,24 +116,6 @@ def gemm(d):
     )
 
 
-@recipe("MatMulNBits", MICROSOFT)
-def mat_mul_n_bits(d):
-    bits, block, depth, columns = d.pick(4, 8, 2), d.pick(16, 32), d.pick(32, 1, 16, 17, 40), d.pick(1, 3, 17)
-    a, blocks = d.values([*d.shape(0, 2), depth], d.dtype()), -(-depth // block)
-    b = steps(d, [columns, blocks, block * bits // 8], np.uint8)
-    scales = d.values(d.pick([columns * blocks], [columns, blocks]), a.dtype) / a.dtype.type(8)
-    zeros = d.maybe(steps(d, [columns * -(-blocks * bits // 8)], np.uint8), d.values(scales.shape, a.dtype))
-    stored = [x if x is None else fixed(x) for x in (b, scales, zeros)]
-    attributes = {
-        "K": depth,
-        "N": columns,
-        "bits": bits,
-        "block_size": block,
-        "accuracy_level": d.maybe(0, 1),
-    }
-    d.node(a, *stored, None, d.maybe(d.values([columns], a.dtype)), **attributes)
-
-
 def _operand(d, shape, dtype):
     scale, zero = scaling(d, dtype, shape=d.pick((), (), (), (), (1,)))
     return [steps(d, shape, dtype), scale, zero]

@@ -21,6 +21,8 @@ class Case:
     outputs: str = "y"
     steps: int = 0
     """By how many steps quantized results may differ: engines round sums and products differently."""
+    float_outputs: tuple = ()
+    """Those that are declared as float32, since ONNX Runtime cannot infer their type."""
 
     def proto(self, shapes="static"):
         """The inputs' `shapes` are static, symbolic, or missing altogether."""
@@ -31,6 +33,9 @@ class Case:
             code = helper.np_dtype_to_tensor_dtype(array.dtype)
             graph.input.append(helper.make_tensor_value_info(name, code, shape))
         graph.output.extend(map(helper.make_empty_tensor_value_info, self.outputs.split()))
+        for output in graph.output:
+            if output.name in self.float_outputs:
+                output.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
         graph.initializer.extend(
             numpy_helper.from_array(tensor(x), name) for name, x in self.constants.items()
         )

@@ -8,11 +8,15 @@ from armjit.errors import ModelFormatError
 from armjit.graph import Tensor
 from armjit.layers.gathering import Gather
 from armjit.layers.low_bit import BLOCK_MULTIPLE, BlockFullyConnected, pack_codes
-from armjit.layers.operation import axis_of
+from armjit.layers.operation import axes_of, axis_of
 from armjit.layers.reshaping import ExpandDims
 from armjit.readers.onnx.builder import Builder
 from armjit.readers.onnx.heads import first
 from armjit.tensors import Array, Dims
+
+
+def are_constant(*tensors: Tensor | None) -> bool:
+    return all(x.value is not None for x in tensors if x)
 
 
 def unpacked(node: Builder, packed: Tensor, bits: int) -> Tensor:
@@ -56,11 +60,29 @@ class Blocked:
 
     def __post_init__(self) -> None:
         shape = [-(-n // self.block) if i == self.axis else n for i, n in enumerate(self.codes.shape)]
+        if self.zeros is not None and self.zeros.dtype != self.codes.dtype:
+            raise ModelFormatError(f"its zero points must be {self.codes.dtype}, not {self.zeros.dtype}")
         for x in (self.scales, self.zeros):
             if x is not None and list(x.shape) != shape:
                 raise ModelFormatError(f"its scales and zero points must have shape {shape}, not {x.shape}")
 
-    def transposed(self, order: Dims) -> "Blocked":
+    @classmethod
+    def of(
+        cls,
+        node: Builder,
+        codes: Tensor,
+        scales: Tensor,
+        zeros: Tensor | None,
+        axis: int,
+        block: int,
+        bits: int,
+    ) -> "Blocked":
+        table, numbers = node.known(codes, "a table"), node.known(scales, "a scale")
+        middles = node.known(zeros, "a zero point") if zeros else None
+        return cls(table, numbers, middles, axis_of(axis, table.ndim), block, bits)
+
+    def transposed(self, order: Dims | None = None) -> "Blocked":
+        order = axes_of(order, self.codes.ndim) if order else tuple(reversed(range(self.codes.ndim)))
         zeros = None if self.zeros is None else self.zeros.transpose(order)
         codes, scales = self.codes.transpose(order), self.scales.transpose(order)
         return replace(self, codes=codes, scales=scales, zeros=zeros, axis=order.index(self.axis))
@@ -71,7 +93,7 @@ class Blocked:
         zeros = offset if self.zeros is None else self.zeros.view(np.uint8) + offset
         return self.codes.view(np.uint8) + offset, np.asarray(zeros)
 
-    def product(self, node: Builder, x: Tensor) -> Tensor | None:
+    def product(self, node: Builder, x: Tensor, bias: Tensor | None = None) -> Tensor | None:
         """x times this matrix, if its blocks lie along the sums and a layer takes their length."""
         if self.codes.ndim != 2 or self.axis != 0 or not self.codes.size:
             return None
@@ -83,7 +105,8 @@ class Blocked:
         packed = _packed(codes, self.bits, block).reshape(len(codes), len(self.scales), -1)
         numbers = (node.constant(array, np.float32) for array in (self.scales.T, zeros))
         operands = node.cast(x, np.float32), node.constant(packed), *numbers
-        return node.cast(node.layer(BlockFullyConnected(self.bits), *operands), x.info.dtype)
+        biases = [node.cast(bias, np.float32)] if bias else []
+        return node.cast(node.layer(BlockFullyConnected(self.bits), *operands, *biases), x.info.dtype)
 
     def gather(self, node: Builder, indices: Tensor, axis: int) -> Tensor:
         """In float32."""

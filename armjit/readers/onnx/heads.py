@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 
+import ml_dtypes
 import numpy as np
 
 from armjit.errors import ModelFormatError
@@ -51,6 +52,11 @@ def rotate(node: Builder, x: Tensor, cosines: Tensor, sines: Tensor, interleaved
 
 def looked_up(node: Builder, positions: Tensor, cosines: Tensor, sines: Tensor) -> tuple[Tensor, Tensor]:
     return node.layer(Gather(), cosines, positions), node.layer(Gather(), sines, positions)
+
+
+def lowest(x: Tensor) -> float:
+    """What ONNX Runtime shows for a hidden score."""
+    return float(ml_dtypes.finfo(x.info.dtype).min)  # type: ignore[no-untyped-call]
 
 
 @dataclass

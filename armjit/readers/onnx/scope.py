@@ -10,6 +10,7 @@ from onnx import AttributeProto, GraphProto, NodeProto, SparseTensorProto, Tenso
 
 from armjit.errors import ArmjitError, ModelFormatError, UnsupportedError
 from armjit.graph import Network, Tensor
+from armjit.readers.onnx.blocked import Blocked
 from armjit.readers.onnx.builder import Builder
 from armjit.readers.onnx.constants import NARROW, Constants
 from armjit.readers.onnx.functions import (
@@ -45,6 +46,11 @@ class Reading:
     extents: dict[Tensor, Array] = field(default_factory=dict)
     narrow: dict[Tensor, int] = field(default_factory=dict)
     """The constants that the file stores in less than a byte each, and their bits."""
+    blocked: dict[Tensor, Blocked] = field(default_factory=dict)
+    """Constants that are dequantized by blocks.
+
+    If all their readers take them from here, nothing widens them.
+    """
     nodes: int = 0
 
     def check_use(self, tensor: Value | None, operator: str = "") -> None:

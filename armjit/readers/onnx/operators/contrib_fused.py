@@ -5,18 +5,13 @@ from typing import Literal
 
 import numpy as np
 
-from armjit.errors import UnsupportedError
 from armjit.graph import Tensor
-from armjit.layers.arithmetic import LogicalBinary
 from armjit.layers.contraction import BatchMatMul
 from armjit.layers.gathering import Gather
 from armjit.layers.normalization import LayerNormalization
-from armjit.layers.reduction import Reduce, Softmax
-from armjit.layers.reshaping import ExpandDims, Transpose
-from armjit.layers.slicing import Splitter
-from armjit.readers.onnx.builder import END
+from armjit.layers.reduction import Reduce
+from armjit.layers.reshaping import Transpose
 from armjit.readers.onnx.lowering import MICROSOFT, Flag, Floats, lowerings, lowers
-from armjit.readers.onnx.operators.contrib_quantized import mat_mul_integer_to_float
 from armjit.readers.onnx.operators.normalization import normalize_rows
 from armjit.readers.onnx.operators.products import gemm, multiply, scaled
 from armjit.readers.onnx.operators.windows import AutoPad, Window, convolve
@@ -196,132 +191,3 @@ def embed_layer_normalization(
     else:
         lengths = node.layer(Reduce((1,)), node.cast(node.compare("Equal", mask, 1), np.int32))
     return [node.layer(LayerNormalization(-1, epsilon), total, gamma, beta), lengths, total]
-
-
-def _attend(
-    node: Node,
-    operands: list[Tensor],
-    mask: Tensor | None,
-    score_bias: Tensor | None,
-    heads: int,
-    scale: float,
-    causal: int,
-    masked: float,
-) -> Tensor:
-    """Multi-head attention over queries, keys and values of shape [batch, sequence, features]."""
-    if any(x.info.rank not in (3, None) for x in operands):
-        raise UnsupportedError("packed or split heads")
-    split = (node.reshape(x, 0, 0, heads, -1, zero_keeps=True) for x in operands)
-    queries, keys, values = (node.layer(Transpose((0, 2, 1, 3)), x) for x in split)
-    scores = node.layer(BatchMatMul(transpose_y=True), queries, keys)
-    factor = scale or node.unary("Rsqrt", node.cast(node.extent(queries, 3), scores.info.dtype))
-    scores = _plus(node, node.mul(scores, factor), score_bias)
-    if mask is not None:
-        allowed = _allowed(node, mask, node.extent(queries, 0), node.extent(keys, 2))
-        scores = node.add(scores, node.select(allowed, node.constant(0, scores.info.dtype), masked))
-    if causal:
-        # Each query sees the keys up to its own index. The last sees them all, however many there are.
-        count = node.extent(queries, 2)
-        rows = node.layer(ExpandDims((1,)), node.range(count))
-        last_seen = node.select(node.compare("Less", rows, node.sub(count, 1)), rows, END)
-        scores = node.select(
-            node.compare("Greater", node.range(node.extent(keys, 2)), last_seen), -np.inf, scores
-        )
-    mixed = node.layer(BatchMatMul(), node.layer(Softmax(), scores), values)
-    return node.reshape(node.layer(Transpose((0, 2, 1, 3)), mixed), 0, 0, -1, zero_keeps=True)
-
-
-def _allowed(node: Node, mask: Tensor, batch: Tensor, keys: Tensor) -> Tensor:
-    """Which keys the mask lets through, shaped to broadcast against the scores."""
-    if (rank := node.known_rank(mask)) == 1:
-        # Where each sequence ends and then, if there are twice as many entries, where each starts.
-        has_starts = node.cast(node.compare("Equal", node.extent(mask, 0), node.mul(batch, 2)), np.int64)
-        bounds, entries = node.cast(mask, np.int64), node.layer(ExpandDims((1, 2, 3)), node.range(batch))
-        ends = node.layer(Gather(), bounds, entries)
-        starts = node.layer(Gather(), bounds, node.add(entries, node.mul(batch, has_starts)))
-        places = node.range(keys)
-        started = node.compare("GreaterOrEqual", places, node.mul(starts, has_starts))
-        return node.layer(LogicalBinary("LogicalAnd"), started, node.compare("Less", places, ends))
-    if rank not in (2, 3):
-        raise UnsupportedError(f"a mask of rank {rank}")
-    # A mask with a single column stands for none.
-    least = node.select(node.compare("Equal", node.extent(mask, -1), 1), -(2**31), 1)
-    flags = node.layer(ExpandDims((1, 2)[: 4 - rank]), mask)
-    return node.compare("GreaterOrEqual", flags, node.cast(least, mask.info.dtype))
-
-
-def _refuse_past(*states: Tensor | None) -> None:
-    if any(states):
-        raise UnsupportedError("a past state")
-
-
-@fused("Attention")
-def attention(
-    node: Node,
-    x: Tensor,
-    weights: Tensor,
-    bias: Tensor | None = None,
-    mask: Tensor | None = None,
-    past: Tensor | None = None,
-    score_bias: Tensor | None = None,
-    *,
-    num_heads: int,
-    scale: float = 0.0,
-    unidirectional: Flag = 0,
-    mask_filter_value: float = -10000.0,
-    qkv_hidden_sizes: Dims | None = None,
-    do_rotary: Literal[0] = 0,
-    past_present_share_buffer: Literal[0] = 0,
-) -> Tensor:
-    _refuse_past(past)
-    parts = node.layers(Splitter(3, -1, qkv_hidden_sizes), _plus(node, multiply(node, x, weights), bias))
-    return _attend(node, parts, mask, score_bias, num_heads, scale, unidirectional, mask_filter_value)
-
-
-@fused("QAttention")
-def quantized_attention(
-    node: Node,
-    x: Tensor,
-    weights: Tensor,
-    bias: Tensor,
-    x_scale: Tensor,
-    weight_scale: Tensor,
-    mask: Tensor | None = None,
-    x_zero: Tensor | None = None,
-    weight_zero: Tensor | None = None,
-    past: Tensor | None = None,
-    *,
-    num_heads: int,
-    scale: float = 0.0,
-    unidirectional: Flag = 0,
-    mask_filter_value: float = -10000.0,
-) -> Tensor:
-    _refuse_past(past)
-    projected = mat_mul_integer_to_float(node, x, weights, x_scale, weight_scale, x_zero, weight_zero, bias)
-    parts = node.layers(Splitter(3, -1), projected)
-    return _attend(node, parts, mask, None, num_heads, scale, unidirectional, mask_filter_value)
-
-
-@fused("MultiHeadAttention")
-def multi_head_attention(
-    node: Node,
-    queries: Tensor,
-    keys: Tensor,
-    values: Tensor,
-    bias: Tensor | None = None,
-    mask: Tensor | None = None,
-    score_bias: Tensor | None = None,
-    past_keys: Tensor | None = None,
-    past_values: Tensor | None = None,
-    *,
-    num_heads: int,
-    scale: float = 0.0,
-    unidirectional: Flag = 0,
-    mask_filter_value: float = -10000.0,
-) -> Tensor:
-    _refuse_past(past_keys, past_values)
-    parts = [queries, keys, values]
-    if bias is not None:
-        biases = node.layers(Splitter(3), bias, sizes=node.integers(*(node.extent(x, -1) for x in parts)))
-        parts = list(map(node.add, parts, biases))
-    return _attend(node, parts, mask, score_bias, num_heads, scale, unidirectional, mask_filter_value)

@@ -1,19 +1,17 @@
 """The operators on integers that ONNX Runtime's quantizer writes, in the domain com.microsoft."""
 
 from functools import partial
-from typing import Literal
 
 import numpy as np
 
-from armjit.errors import ModelFormatError, UnsupportedError
+from armjit.errors import ModelFormatError
 from armjit.graph import Tensor
 from armjit.layers.activation import Activation
 from armjit.layers.arithmetic import ElementwiseBinary, Select
 from armjit.layers.contraction import FullyConnected
 from armjit.layers.conversion import DynamicQuantize
-from armjit.layers.low_bit import BlockFullyConnected, unpack_codes
 from armjit.layers.reduction import Mean
-from armjit.layers.reshaping import Reshape, Squeeze, Transpose
+from armjit.layers.reshaping import Squeeze, Transpose
 from armjit.layers.slicing import Concat
 from armjit.readers.onnx.lowering import MICROSOFT, Flag, lowers
 from armjit.readers.onnx.operators.pooling import average
@@ -210,38 +208,3 @@ def dynamic_quantize_mat_mul(
     return mat_mul_integer_to_float(
         node, a, b, node.expect(a_scale, ()), b_scale, node.expect(a_zero, ()), b_zero, bias
     )
-
-
-@lowers("MatMulNBits", domains=[MICROSOFT])
-def mat_mul_n_bits(
-    node: Node,
-    a: Tensor,
-    b: Tensor,
-    scales: Tensor,
-    zeros: Tensor | None = None,
-    group_indices: Tensor | None = None,
-    bias: Tensor | None = None,
-    *,
-    K: int,
-    N: int,
-    block_size: int,
-    bits: Literal[2, 4, 8] = 4,
-    accuracy_level: int = 0,
-) -> Tensor:
-    """An `accuracy_level` of 4 quantizes the data. The others run in float32, as in ONNX Runtime."""
-    if group_indices is not None:
-        raise UnsupportedError("g_idx")
-
-    codes = node.known(b, "a weight").reshape(N, -1, block_size * bits // 8)
-    given = np.float32(2 ** (bits - 1)) if zeros is None else node.known(zeros, "a zero point").reshape(N, -1)
-    if given.dtype == np.uint8:
-        given = unpack_codes(np.asarray(given), bits)[:, : codes.shape[1]]
-    numbers = node.known(scales, "a scale").reshape(N, -1), given
-    y = node.layer(
-        BlockFullyConnected(bits, quantize_data=accuracy_level == 4),
-        node.cast(a, np.float32),
-        node.layer(Reshape(codes.shape), b),
-        *(node.constant(x, np.float32) for x in numbers),
-        *([node.cast(bias, np.float32)] if bias else []),
-    )
-    return node.cast(y, a.info.dtype)

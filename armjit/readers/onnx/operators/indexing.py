@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from armjit.graph import Tensor
+from armjit.layers.attention import UpdateCache
 from armjit.layers.elements import GatherElements, ScatterElements
 from armjit.layers.gathering import Gather, GatherNd, ScatterNd
 from armjit.layers.reshaping import BroadcastTo, Reshape, Transpose
@@ -20,6 +21,8 @@ _SCATTERS = {"none": "Update", "add": "Add", "mul": "Mul", "max": "Max", "min": 
 
 @lowers("Gather", moves=True)
 def gather(node: Node, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    if blocked := node.scope.reading.blocked.get(x):
+        return node.cast(blocked.gather(node, indices, axis), x.info.dtype)
     return node.layer(Gather(axis), x, indices)
 
 
@@ -60,11 +63,12 @@ def tensor_scatter(
     axis: int = -2,
     mode: Literal["linear", "circular"] = "linear",
 ) -> Tensor:
+    if mode == "linear":
+        return node.layer(UpdateCache(axis), cache, update, write_indices or node.constant(0))
     places = node.per_channel(node.range(node.extent(update, axis)), update, axis)
     if write_indices is not None:
         places = node.add(places, node.per_channel(write_indices, update, 0))
-    if mode == "circular":
-        places = node.binary("FloorMod", places, node.extent(cache, axis))
+    places = node.binary("FloorMod", places, node.extent(cache, axis))
     return node.layer(ScatterElements(axis), cache, node.broadcast(places, node.shape(update)), update)
 
 

@@ -48,6 +48,8 @@ def unsqueeze(node: Node, x: Tensor, axes: Tensor) -> Tensor:
 @lowers("Transpose", moves=True)
 def transpose(node: Node, x: Tensor, *, perm: Dims | None = None) -> Tensor:
     y = node.rearrange(Transpose(perm), x) if is_weight(x) else node.layer(Transpose(perm), x)
+    if blocked := node.scope.reading.blocked.get(x):
+        node.scope.reading.blocked[y] = blocked.transposed(perm)
     return node.expect_rank(y, None if perm is None else len(perm))
 
 

@@ -22,7 +22,8 @@ def multiply(node: Node, a: Tensor, b: Tensor, like: TensorInfo | None = None) -
 
 @lowers("MatMul")
 def mat_mul(node: Node, a: Tensor, b: Tensor) -> Tensor:
-    return multiply(node, a, b)
+    blocked = node.scope.reading.blocked.get(b)
+    return (blocked.product(node, a) if blocked else None) or multiply(node, a, b)
 
 
 def is_bias(c: Tensor, weights: Tensor, transposed: int) -> bool:
@@ -50,9 +51,12 @@ def gemm(
     if transA and (rank := node.known_rank(a)) > 1:
         a = node.rearrange(Transpose((*range(rank - 2), rank - 1, rank - 2)), a)
     product = FullyConnected(transpose_weights=bool(transB), keep_dims=True)
-    if c is not None and alpha == beta == 1 and is_weight(b) and is_bias(c, b, transB):
-        return node.layer(product, a, b, c)
-    y = node.layer(product if is_weight(b) else BatchMatMul(transpose_y=bool(transB)), a, b)
+    bias = c if c is not None and alpha == beta == 1 and is_bias(c, b, transB) else None
+    blocked = node.scope.reading.blocked.get(b)
+    y = (blocked.transposed() if transB else blocked).product(node, a, bias) if blocked else None
+    if bias and (y or is_weight(b)):
+        return y or node.layer(product, a, b, bias)
+    y = y or node.layer(product if is_weight(b) else BatchMatMul(transpose_y=bool(transB)), a, b)
     y = scaled(node, y, alpha)
     return y if c is None or beta == 0 else node.add(y, scaled(node, c, beta))
 

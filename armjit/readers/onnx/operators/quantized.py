@@ -21,6 +21,7 @@ from armjit.layers.gathering import Gather
 from armjit.layers.operation import per_tensor
 from armjit.layers.reshaping import ExpandDims, Squeeze, Transpose
 from armjit.layers.slicing import Concat, Pad
+from armjit.readers.onnx.blocked import Blocked, are_constant
 from armjit.readers.onnx.builder import END
 from armjit.readers.onnx.constants import data_type_of
 from armjit.readers.onnx.lowering import MICROSOFT, Flag, lowers
@@ -152,7 +153,10 @@ def dequantize_linear(
     output_dtype: int = 0,
 ) -> Tensor:
     dtype = data_type_of(output_dtype) if output_dtype else scale.info.data_type
-    return Scaling(scale, zero, axis, block_size).dequantize(node, x, dtype)
+    y, reading = Scaling(scale, zero, axis, block_size).dequantize(node, x, dtype), node.scope.reading
+    if block_size > 0 and x.info.dtype.itemsize == 1 and are_constant(x, scale, zero):
+        reading.blocked[y] = Blocked.of(node, x, scale, zero, axis, block_size, reading.narrow.get(x, 8))
+    return y
 
 
 @lowers("DynamicQuantizeLinear")
