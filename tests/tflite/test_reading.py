@@ -251,5 +251,5 @@ def test_every_operator_has_a_recipe_and_is_in_the_manual():
     assert used == set(CONVERTERS)
     manual = (Path(__file__).parents[2] / "docs" / "tflite.md").read_text()
     manual = manual.partition("## Operators")[2].partition("\n## ")[0]
-    listed = set(re.findall(r"`(\w+)`", "".join(re.findall(r"^\|.*", manual, re.MULTILINE))))
+    listed = set(re.findall(r"`([\w.]+)`", "".join(re.findall(r"^\|.*", manual, re.MULTILINE))))
     assert listed == {name.split()[-1].strip("'") for name in CONVERTERS}
