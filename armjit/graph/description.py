@@ -17,6 +17,7 @@ from armjit.layers.parameters import conformed, field_types, parameters
 from armjit.layers.reshaping import Shape
 from armjit.layers.runtime_parameters import RuntimeParameters
 from armjit.operators import Operator, Operators
+from armjit.operators.mediapipe import BUILT_IN
 from armjit.system.limits import limits
 from armjit.tensors import Array, DataType, Quantization, TensorInfo
 
@@ -137,7 +138,8 @@ class Rebuilder:
     """Makes a network from a description that nobody vouches for. `data` holds its arrays."""
 
     def __init__(self, data: memoryview, operators: Operators) -> None:
-        self._data, self._operators = data, {each.name: each for each in operators.values()} | dict(operators)
+        self._data = data
+        self._operators = {each.name: each for each in (*BUILT_IN, *operators.values())} | dict(operators)
         self._networks: list[Network] = []
 
     def rebuild(self, description: Record) -> Network:

@@ -35,3 +35,15 @@ def custom_options(encoded: bytes, **defaults: Any) -> dict[str, Any]:
         except (*DECODING_ERRORS, AssertionError) as error:
             raise ModelFormatError(f"its option {key} is damaged") from error
     return found
+
+
+def integers_option(encoded: bytes, key: str) -> tuple[int, ...]:
+    try:
+        values = flexbuffers.GetRoot(encoded).AsMap[key].Value
+    except KeyError:
+        raise ModelFormatError(f"it lacks the option {key}") from None
+    except (*DECODING_ERRORS, AssertionError, RecursionError) as error:
+        raise ModelFormatError(f"its option {key} is damaged") from error
+    is_list = isinstance(values, list) and all(type(value) is int for value in values)
+    require(is_list, f"its option {key} must be a list of integers")
+    return tuple(values)

@@ -1,5 +1,7 @@
 """Reductions, normalizations, pooling, resizing and spectra."""
 
+import struct
+
 import numpy as np
 
 from tests.tflite.recipes.drawing import (
@@ -150,3 +152,19 @@ def spectrum(g, rng):
     lengths = parameter(g, rng, [pick(rng, 1, 1, 2, 4), pick(rng, 2, 4, 8, 16)])
     x = data(g, rng, [*shape(rng, 1, 3), between(rng, 1, 20)])
     return g.output(g.operator("RFFT2D", [x, lengths], g.tensor((), np.complex64)))
+
+
+@recipe()
+def pooled_and_unpooled(g, rng):
+    """XNNPACK alone has these, for windows that do not overlap.
+
+    Its indices are its own, so they stay inside.
+    """
+    window, steps, channels = between(rng, 2, 3, 2), between(rng, 1, 4, 2), pick(rng, 1, 3, 8, 17)
+    size = [n * k for n, k in zip(steps, window, strict=True)]
+    x = g.fed(rng.standard_normal((1, *size, channels), np.float32))
+    encoded = list(struct.pack("<10i", 1, *window[::-1], *window[::-1], 0, 0, 0, 0, 0))
+    pooled = [g.tensor([1, *steps, channels]) for _ in range(2)]
+    g.operator("MaxPoolingWithArgmax2D", [x], pooled, customOptions=encoded)
+    g.model.kernels = "AUTO"
+    return g.output(pooled[0], g.operator("MaxUnpooling2D", pooled, g.like(x), customOptions=encoded))
