@@ -163,8 +163,8 @@ def pooled_and_unpooled(g, rng):
     window, steps, channels = between(rng, 2, 3, 2), between(rng, 1, 4, 2), pick(rng, 1, 3, 8, 17)
     size = [n * k for n, k in zip(steps, window, strict=True)]
     x = g.fed(rng.standard_normal((1, *size, channels), np.float32))
-    encoded = list(struct.pack("<10i", 1, *window[::-1], *window[::-1], 0, 0, 0, 0, 0))
+    encoded = list(struct.pack("<10i", 2, *window[::-1], *window[::-1], 0, 0, 0, 0, 0))
     pooled = [g.tensor([1, *steps, channels]) for _ in range(2)]
-    g.operator("MaxPoolingWithArgmax2D", [x], pooled, customOptions=encoded)
+    g.operator("MaxPoolingWithArgmax2D", [x], pooled, customOptions=[1, *encoded[1:]])  # it must be "same"
     g.model.kernels = "AUTO"
     return g.output(pooled[0], g.operator("MaxUnpooling2D", pooled, g.like(x), customOptions=encoded))
