@@ -1,6 +1,7 @@
 """Holds a backend against the reference."""
 
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -10,16 +11,19 @@ import numpy as np
 from armjit.backends.cpu_acc.native.memory import guarded_copy
 from armjit.backends.handles import HostMemory
 from armjit.backends.interface import Backend, Workload
-from armjit.errors import ArmjitError, InvalidArgumentError
+from armjit.errors import ArmjitError, FallbackWarning, InvalidArgumentError
 from armjit.graph import Network
 from armjit.runtime.model import Model, compile
 from armjit.tensors import Array
 from armjit.testing.case import Case
 from armjit.testing.comparison import compare_network
 from armjit.testing.generation import DataTypes, Menu, Names
+from armjit.testing.situations import SITUATIONS
 
 _PROBES = 30
 """A backend that refuses this many random layers of a type is taken not to support the type."""
+
+Check = Callable[[Backend, Case], object]
 
 
 class BackendError(ArmjitError, AssertionError):
@@ -46,6 +50,28 @@ def check_case(backend: Backend, case: Case, guard_pages: bool = False) -> list[
     if problem:
         raise _failure(backend, case, problem)
     return results
+
+
+def check_in_models(backend: Backend, case: Case) -> None:
+    """Run the case with state, in a loop, in a branch and at other extents, as far as it can take each."""
+
+    def compiled(network: Network) -> Model:
+        # Folding into float16 weights rounds them again, which is no fault of the backend's.
+        return compile(network, [backend, "CpuRef"], cache=False, disabled_passes=["weights"])
+
+    for name, situation in SITUATIONS.items():
+        try:
+            with warnings.catch_warnings(action="ignore", category=FallbackWarning):
+                differences = [
+                    compare_network(seen.network, seen.inputs, results, backend.options.winograd)
+                    for seen, results in situation(case, compiled)
+                ]
+        except Exception as error:
+            problem = f"{name}, it raised {type(error).__name__}: {error}"
+            raise _failure(backend, case, problem, check_in_models) from error
+        for number, difference in enumerate(differences, 1):
+            if difference:
+                raise _failure(backend, case, f"{name}, in run {number}, {difference}", check_in_models)
 
 
 class _Compiled(Workload):
@@ -108,13 +134,13 @@ def _unlike(array: Array) -> Array:
     return flipped.view(array.dtype).reshape(array.shape)
 
 
-def _failure(backend: Backend, case: Case, problem: str) -> BackendError:
+def _failure(backend: Backend, case: Case, problem: str, check: Check = check_case) -> BackendError:
     kind = type(backend)
     ending = [
         "\nfrom armjit.backends.interface import BackendOptions",
-        "from armjit.testing import check_case",
+        f"from armjit.testing.checking import {check.__name__}",
         f"from {kind.__module__} import {kind.__name__}",
-        f"check_case({kind.__name__}({backend.options}), case)\n",
+        f"{check.__name__}({kind.__name__}({backend.options}), case)\n",
     ]
     return BackendError(f"{backend.id}: {problem}", case, case.script("\n".join(ending)))
 
@@ -128,8 +154,9 @@ def check_backend(
 ) -> dict[str, int]:
     """Property-test a backend on what it claims to support, and return the count of layers tried, by type.
 
-    It draws `examples` single layers of each type, then as many graphs of them. If one fails, it raises
-    BackendError for the smallest failing network that it can find.
+    It draws `examples` single layers of each type, then as many graphs of them, and then as many graphs for
+    models with state, control flow and unknown extents. If one fails, it raises BackendError for the smallest
+    failing network that it can find.
     """
     from armjit.testing import strategies  # first, as it says how to get Hypothesis
 
@@ -138,8 +165,8 @@ def check_backend(
     instance = backend() if isinstance(backend, type) else backend
     counts: dict[str, int] = {}
 
-    def check(case: Case) -> None:
-        check_case(instance, case)
+    def count(check: Check, case: Case) -> None:
+        check(instance, case)
         for layer in case.layers:
             counts[layer.type] = counts.get(layer.type, 0) + 1
 
@@ -158,24 +185,30 @@ def check_backend(
         phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
         verbosity=hypothesis.Verbosity.quiet,
     )
-    singles = [strategies.layer_cases(name, data_types, instance) for name in supported]
-    for cases in [*singles, strategies.graph_cases(supported, data_types, instance)]:
+    rounds: list[tuple[Check, Any]] = [
+        *((check_case, strategies.layer_cases(name, data_types, instance)) for name in supported),
+        (check_case, strategies.graph_cases(supported, data_types, instance)),
+        (check_in_models, strategies.graph_cases(supported, data_types, instance, most_layers=3)),
+    ]
+    for check, cases in rounds:
         try:
-            hypothesis.seed(seed)(settings(hypothesis.given(cases)(check)))()
+            hypothesis.seed(seed)(
+                settings(hypothesis.given(hypothesis.strategies.just(check), cases)(count))
+            )()
         except BackendError as failure:
-            raise smallest_failure(instance, failure) from failure.__cause__
+            raise smallest_failure(instance, failure, check) from failure.__cause__
     return counts
 
 
-def smallest_failure(backend: Backend, failure: BackendError) -> BackendError:
+def smallest_failure(backend: Backend, failure: BackendError, check: Check = check_case) -> BackendError:
     """The failure on as few of the case's layers as still show one."""
-    attempt = partial(_failure_of, backend)
+    attempt = partial(_failure_of, check, backend)
     return attempt(failure.case.reduced(attempt)) or failure
 
 
-def _failure_of(backend: Backend, case: Case) -> BackendError | None:
+def _failure_of(check: Check, backend: Backend, case: Case) -> BackendError | None:
     try:
-        check_case(backend, case)
+        check(backend, case)
     except BackendError as failure:
         return failure
     return None

@@ -77,3 +77,33 @@ class ClobbersAnInput(Sound):
         if layer.type == "Activation" and layer.inputs[0].producer.inputs and arrays[0].flags.writeable:
             arrays[0][...] = results[0]
         return results
+
+
+class KeepsItsFirstShape(Sound):
+    """Claims to serve all shapes, but makes its scratch memory only once."""
+
+    symbolic_shapes = True
+
+    def create_workload(self, subgraph):
+        scratch = {}
+
+        def compute(layer, arrays):
+            (result,) = layer.compute(arrays)
+            kept = scratch.setdefault(layer, np.empty_like(result))
+            kept[...] = result
+            return [kept]
+
+        return Stepwise(subgraph, compute)
+
+
+class GoesStale(Sound):
+    """A workload of one layer repeats its second result for ever."""
+
+    def create_workload(self, subgraph):
+        history = []
+
+        def compute(layer, arrays):
+            history.append(layer.compute(arrays))
+            return history[min(len(history), 2) - 1] if len(subgraph) == 3 else history[-1]
+
+        return Stepwise(subgraph, compute)

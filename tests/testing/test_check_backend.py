@@ -48,6 +48,23 @@ def test_a_bug_that_needs_a_graph_is_found():
     assert 2 <= len(caught.value.case.layers) <= 3
 
 
+@pytest.mark.parametrize(
+    ("backend", "situation"),
+    [(planted.KeepsItsFirstShape, "at other extents"), (planted.GoesStale, "with state, in run 3")],
+)
+def test_a_bug_that_needs_a_larger_model_is_found(backend, situation):
+    with pytest.raises(BackendError, match=situation) as caught:
+        check_backend(backend, examples=15, layer_types="Activation", data_types="Float32")
+    assert situation in python(caught.value.script).stderr
+
+
+def test_recurrent_layers_are_drawn():
+    class Recurrent(planted.Sound):
+        types = ("GruSequence", "Lstm", "LstmSequence", "RnnSequence", "UnidirectionalSequenceLstm")
+
+    assert sorted(check_backend(Recurrent, examples=2)) == list(Recurrent.types)
+
+
 class DeletesActivations(planted.Sound):
     def optimize_subgraph(self, layers):
         idle = [x for x in layers if x.type == "Activation" and x.inputs[0].info == x.outputs[0].info]
