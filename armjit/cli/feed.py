@@ -3,6 +3,7 @@
 import os
 import re
 from argparse import Namespace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -146,9 +147,23 @@ class Feed:
         pairs = zip(port.info.shape, port.shape, strict=True)
         return tuple(admitted if declared == 1 else declared for admitted, declared in pairs)
 
+    @cached_property
+    def _empty_pasts(self) -> dict[str, Shape]:
+        """A decoder's mask and tokens, guessed alike, only fit a past without rows."""
+        from armjit.optimizer.feedback import growth_of
+
+        growths = {x.name: growth_of(x.outputs[0]) for x in self._model.network.input_layers}
+        return {
+            name: tuple(0 if axis == growth.axis else n for axis, n in enumerate(growth.shape))
+            for name, growth in growths.items()
+            if growth
+        }
+
     def _full_shape(self, port: Port) -> Dims:
         if (shape := self._shapes.get(port.name, port.shape)) is None:
             raise InvalidArgumentError(f"the rank of the input {port.name!r} is unknown; give its --shape")
+        if None in shape[1:] and len(self._ports) > 2:
+            shape = self._empty_pasts.get(port.name) or shape
         # The batch is the first unknown extent: a recurrent state has its layers before it.
         batch = next((axis for axis, extent in enumerate(shape[:2]) if extent is None), None)
         batch = batch if batch == 0 or shape[:1] != (1,) else None

@@ -13,6 +13,7 @@ from armjit.layers.composite import Apply, Composite, Wire
 from armjit.layers.operation import (
     Infos,
     Operation,
+    SameShape,
     axis_of,
     require,
     require_choice,
@@ -159,7 +160,7 @@ class Attention(Operation):
         return np.asarray(weights @ values.repeat(weights.shape[1] // values.shape[1], 1))
 
 
-class RotaryEmbedding(Composite):
+class RotaryEmbedding(Composite, SameShape):
     """Turns pairs of features, on the last axis, by angles whose cosines and sines broadcast to x.
 
     The first `width` features turn, or with 0 all. A pair is feature i and feature i + width / 2 or, if
@@ -174,9 +175,6 @@ class RotaryEmbedding(Composite):
     def check(self, inputs: Infos, outputs: Infos) -> None:
         _require_floats(*inputs, *outputs)
         require(self.width >= 0, f"its width is {self.width}, not 0 (for all) or more")
-
-    def outline(self, *inputs: Shape) -> Shape:
-        return inputs[0]
 
     def shape(self, *inputs: Dims) -> Shape:
         x, *tables = inputs

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from armjit.layers.boundary import Sink, Source
-from armjit.layers.operation import MANY, Element, Infos, Operation, require
+from armjit.layers.operation import MANY, Element, Infos, Operation, SameShape, require
 from armjit.layers.parameters import conformed, field_types
 from armjit.tensors import Array, Dims, Shape
 
@@ -37,3 +37,6 @@ class RuntimeParameters(Operation, type_name="Late"):
 
     def shapes(self, *inputs: Dims) -> Sequence[Shape]:
         return []
+
+    def outline(self, *inputs: Shape) -> Shape:
+        return inputs[0] if isinstance(self.operation, SameShape) else None

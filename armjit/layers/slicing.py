@@ -156,6 +156,12 @@ class Splitter(Slicing):
         require(0 < self.count < 1 << 16, f"it cannot make {self.count} parts")
         return super().elements(inputs) * self.count
 
+    def infer_shapes(self, inputs: Infos, outputs: Infos) -> list[Shape]:
+        if (shape := inputs[0].shape) is None or inputs[0].is_static:
+            return super().infer_shapes(inputs, outputs)
+        axis = axis_of(self.axis, len(shape))
+        return [(*shape[:axis], None, *shape[axis + 1 :])] * self.count
+
     def indices(self, shape: Dims) -> list[Index]:
         axis = axis_of(self.axis, len(shape))
         extent = shape[axis]

@@ -3,12 +3,14 @@
 If the runtime only kept those arrays, a decoder's keys and values would be copied whole for each token.
 So an input that the network extends becomes a buffer with spare rows, and gets a *measure*: a second input,
 without elements, whose extent on that axis says how many rows are filled. Its output gets one too.
+A measure is float16 where the caller gives float16 rows for a buffer of float32.
 
     buffer ─ Slice ─▶ past ─ Concat ─▶ present        buffer ─ GrowCache ─▶ buffer ─ Slice ─▶ present
     measure ──┘    new rows ──┘                    new rows ──────┘
 """
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +19,7 @@ from armjit.extents import less, where
 from armjit.graph import Layer, Network, Tensor
 from armjit.graph.control import If
 from armjit.layers.attention import UpdateCache
-from armjit.layers.conversion import Quantize
+from armjit.layers.conversion import Cast, ConvertFp16ToFp32, ConvertFp32ToFp16, Quantize
 from armjit.layers.reshaping import Reshape, Shape
 from armjit.layers.slicing import Concat, Slice
 from armjit.layers.symbolic import ExtentValues, GrowCache
@@ -46,22 +48,32 @@ def state_ends(network: Network, state: Mapping[str, str]) -> list[tuple[Layer, 
     ]
 
 
-def _extended_axis(past: Tensor) -> int | None:
-    """The open axis along which the network appends to this input, if it does."""
-    for reader in past.consumers if past.shape and len(past.shape) < MAX_RANK else ():
-        operation = reader.unbound().operation
-        if isinstance(operation, If) and past in reader.inputs[1:]:
+class Growth(NamedTuple):
+    axis: int
+    shape: tuple[int | None, ...]
+    """That of the input, with any extent that the file leaves open but the new rows have."""
+
+
+def growth_of(past: Tensor) -> Growth | None:
+    """How the network appends to this input along an open axis, if it does."""
+    if not past.shape or len(past.shape) >= MAX_RANK:
+        return None
+    for reader in past.consumers:
+        operation, later = reader.unbound().operation, []
+        if isinstance(operation, Concat | UpdateCache) and reader.inputs[0] is past:
+            axis, rows = operation.axis % len(past.shape), reader.inputs[:2][-1].shape or past.shape
+            if axis and past.shape[axis] is None:
+                pairs = enumerate(zip(past.shape, rows, strict=True))
+                return Growth(axis, tuple(new if n is None and i != axis else n for i, (n, new) in pairs))
+        elif isinstance(operation, Cast):
+            later = reader.outputs
+        elif isinstance(operation, If) and past in reader.inputs[1:]:
             slot, branches = reader.inputs.index(past, 1) - 1, (operation.then_branch, operation.else_branch)
-            axes = [_extended_axis(branch.input_layers[slot].outputs[0]) for branch in branches]
-        else:
-            axes = (
-                [operation.axis]
-                if isinstance(operation, Concat | UpdateCache) and reader.inputs[0] is past
-                else []
-            )
-        for axis in axes:
-            if axis is not None and past.shape and axis % len(past.shape) and past.shape[axis] is None:
-                return axis % len(past.shape)
+            later = [branch.input_layers[slot].outputs[0] for branch in branches]
+        for growth in filter(None, map(growth_of, later)):
+            if len(growth.shape) == len(past.shape) and past.shape[growth.axis] is None:
+                extents = zip(past.shape, growth.shape, strict=True)
+                return Growth(growth.axis, tuple(new if n is None else n for n, new in extents))
     return None
 
 
@@ -81,11 +93,29 @@ def add_feedback(network: Network, state: Mapping[str, str]) -> None:
             raise DataTypeError(
                 f"the output {sink.name!r} is {present}, and cannot feed the input {source.name!r}, {past}"
             )
-        if (axis := _extended_axis(source.outputs[0])) is not None:
-            _add_measures(network, source, sink, axis)
+        if growth := growth_of(buffer := source.outputs[0]):
+            buffer.info = past.with_shape(growth.shape)
+            widened = _hold_in_float32(network, buffer, sink)
+            _add_measures(network, source, sink, growth.axis, np.float16 if widened else np.uint8)
 
 
-def _add_measures(network: Network, source: Layer, sink: Layer, axis: int) -> None:
+def _hold_in_float32(network: Network, buffer: Tensor, sink: Layer) -> bool:
+    """If a float16 cache is extended in float32. Each call would otherwise convert all of it, twice."""
+    widenings = [x for x in buffer.consumers if isinstance(x.operation, ConvertFp16ToFp32)]
+    narrowing = sink.inputs[0].producer
+    if not (widenings and isinstance(narrowing.operation, ConvertFp32ToFp16)):
+        return False
+    half, buffer.info = buffer.info, TensorInfo(buffer.shape)
+    others = network.attach(ConvertFp32ToFp16(), [buffer], [half], f"{buffer.name}/float16")
+    network.replace(buffer, others.outputs[0], keep=[others])
+    for widening in widenings:
+        network.replace(widening.outputs[0], buffer)
+    network.connect(sink, narrowing.inputs)
+    network.prune([*widenings, narrowing])
+    return True
+
+
+def _add_measures(network: Network, source: Layer, sink: Layer, axis: int, dtype: type[np.generic]) -> None:
     buffer, rank = source.outputs[0], len(source.outputs[0].shape or ())
 
     def with_length(x: Tensor, others: int, *last: int) -> Tensor:
@@ -98,7 +128,7 @@ def _add_measures(network: Network, source: Layer, sink: Layer, axis: int) -> No
         return network.add(Concat(), network.constant(before), length, network.constant(after))
 
     shape = (*[1] * axis, None, *[1] * (rank - axis - 1), 0)
-    measure, readers = network.input(measure_of(source.name), shape, np.uint8), list(buffer.consumers)
+    measure, readers = network.input(measure_of(source.name), shape, dtype), list(buffer.consumers)
     past = network.add(Slice((0,) * rank), buffer, late={"size": with_length(measure, -1)}, name=source.name)
     past.info = buffer.info
     network.replace(buffer, past, keep=[x for x in buffer.consumers if x not in readers])

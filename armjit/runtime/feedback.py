@@ -8,7 +8,7 @@ from armjit.errors import LayerValidationError, UnknownNameError
 from armjit.optimizer.options import measure_of
 from armjit.runtime.signature import Port, Signature
 from armjit.system.locks import ForkSafeLock
-from armjit.tensors import Array, Dims
+from armjit.tensors import Array, Dims, TensorInfo
 
 
 class Feedback:
@@ -35,7 +35,8 @@ class Feedback:
         if not (measure := self._measures.get(port.name)):
             return port
         names = zip(port.extent_names, measure.extent_names, strict=False)
-        return Port(*port).named([filled or room for room, filled in names])
+        info = TensorInfo(port.info.shape, np.float16) if measure.dtype == np.float16 else port.info
+        return Port(port.name, port.shape, info).named([filled or room for room, filled in names])
 
     def complete(self, given: dict[str, Array]) -> dict[str, Array]:
         """All inputs: those that the caller has given, and the state."""
@@ -49,15 +50,15 @@ class Feedback:
                 arrays[name] = np.full(self._first_shape(port, given), zero, port.dtype)
             for name, measure in self._measures.items():
                 if name in given or not self.kept:
-                    arrays[name] = arrays[name].copy()  # a run writes into it
+                    arrays[name] = arrays[name].astype(self._ports[name].dtype)  # a copy, to write into
                     extents = zip(measure.info.shape or (), (*arrays[name].shape, 0), strict=True)
                     arrays[measure.name] = np.empty(
-                        [n if own is None else own for own, n in extents], np.uint8
+                        [n if own is None else own for own, n in extents], measure.dtype
                     )
         return arrays
 
     def _first_shape(self, port: Port, given: Mapping[str, Array]) -> Dims:
-        """What grows starts empty. Other open extents go by their names in this call, or are the batch."""
+        """Open extents go by their names in this call. Else the first is the batch, and others are empty."""
         if port.info.shape is None:
             raise UnknownNameError(f"the first call needs the input {port.name!r}, since its rank is unknown")
         pairs = [(self._ports[name], array.shape) for name, array in given.items()]
@@ -67,14 +68,23 @@ class Feedback:
         batch = next((shape[0] for x, shape in pairs if x.info.shape and x.info.shape[0] is None), 1)
         measure, names = self._measures.get(port.name), port.extent_names or [None] * len(port.info.shape)
         growing = measure and (measure.info.shape or ()).index(None)
-        return tuple(
-            0 if axis == growing else named.get(name or "", batch) if n is None else n
-            for axis, (n, name) in enumerate(zip(port.info.shape, names, strict=True))
-        )
+        dims = list[int]()
+        for axis, (n, name) in enumerate(zip(port.info.shape, names, strict=True)):
+            if n is None and axis != growing:
+                n, batch = named.get(name or "", batch), 0
+            dims.append(n or 0)
+        return tuple(dims)
 
     def with_advice(self, error: LayerValidationError, arrays: Mapping[str, Array]) -> LayerValidationError:
         """For shapes that do not fit, some of which the caller has not given."""
         kept = [x.name for x in self.inputs if arrays[x.name] is self.kept.get(x.name)]
+        if emptied := [name for name in kept if arrays[name].shape[:1] == (0,)]:
+            return LayerValidationError(
+                f"{error}; the last call emptied {emptied[0]!r}, since its output "
+                f"{self._sinks[emptied[0]]!r} "
+                "had no rows. If only the first call computes that, leave it out of state and pass "
+                "it yourself"
+            )
         advice = (
             f"; the state, such as {kept[0]!r}, is from the last call, and reset() forgets it" if kept else ""
         )

@@ -65,7 +65,7 @@ class Planner:
                 raise
             named = _named_extents(self.optimizer.prepared, shapes)
             raise LayerValidationError(
-                f"the model cannot take inputs of shapes {shapes}{named}: {error}"
+                f"the model cannot take inputs of shapes {_listed(shapes)}{named}: {error}"
             ) from None
 
     def plan(self, request: Request) -> Plan:
@@ -224,6 +224,17 @@ def _bound(network: Network, constants: dict[int, Tensor]) -> Network:
             fixed = copy.constant(constants[i].value, info.quantization, constants[i].name, info.data_type)
             copy.replace(layer.outputs[0], fixed)
     return copy
+
+
+def _listed(shapes: Mapping[str, Dims]) -> str:
+    """A decoder has dozens of inputs of one shape, which would bury the reason."""
+    if len(shapes) <= 8:
+        return str(shapes)
+    first_with: dict[Dims, str] = {}
+    for name, shape in shapes.items():
+        first_with.setdefault(shape, name)
+    shown, others = {name: shape for shape, name in first_with.items()}, len(shapes) - len(first_with)
+    return f"{shown} and {others} more like these" if others else str(shown)
 
 
 def _named_extents(network: Network, shapes: Mapping[str, Dims]) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import pytest
 
+import armjit
 from armjit.backends.cpu_acc.native.workload import NativeWorkload
 from armjit.cli.measuring import relative_error, time_in_turns
 from armjit.cli.peers import PEERS
@@ -136,3 +137,13 @@ def test_a_missing_or_foreign_model_gets_a_message(command, name):
     Path("text").write_text("no model")
     assert "does not exist" in command(f"{name} none.tflite", 2)
     assert command(f"{name} text", 2).startswith("armjit: error: text")
+
+
+def test_a_decoder_s_generated_past_is_empty(command):
+    network = armjit.Network()
+    x, past = network.input("x", (None, None, 4)), network.input("past", (None, None, None))
+    mask = network.input("mask", (None, None, 1))
+    network.output(network.multiplication(network.concat([past, x], axis=1), mask), "y")
+    network.save("decoder.armjit")
+    command("run decoder.armjit --backends CpuRef -o y.npy")
+    assert np.load("y.npy").shape == (1, 64, 4)

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import numpy as np
+import onnx
 import pytest
 
 import armjit
@@ -235,3 +236,69 @@ def test_a_quantized_state_starts_at_its_zero_point_and_is_rescaled():
     n.output(n.dequantize(y), "y")
     model = armjit.compile(n, state={"total": "next"})
     assert [model(np.int8([7])).item() for _ in range(3)] == [2, 4, 6]
+
+
+def appending(kind, body, features="4"):
+    """An ONNX model whose `y` is the mean of the rows of `present`."""
+    return onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 21]>
+        g ({kind}[b, s, 4] x, {kind}[b, p, {features}] past) => ({kind}[b, 1, 4] y, {kind}[b, t, 4] present)
+        {{ {body}
+            axes = Constant<value_ints = [1]>()
+            y = ReduceMean(present, axes)
+        }}""").SerializeToString()
+
+
+APPEND = "new = Add(x, x) present = Concat<axis = 1>(past, new)"
+APPEND_IN_FLOAT16 = """new = Add(x, x) a = Cast<to = 10>(past) b = Cast<to = 10>(new)
+    joined = Concat<axis = 1>(a, b) present = Cast<to = 1>(joined)"""
+
+
+@pytest.mark.parametrize(
+    ("source", "dtype", "in_place"),
+    [
+        (appending("float16", APPEND), np.float16, True),
+        (appending("float", APPEND_IN_FLOAT16), np.float32, False),
+        (appending("float", APPEND, features="features"), np.float32, True),
+    ],
+    ids=["float16", "float16 inside", "open features"],
+)
+def test_an_exported_cache_starts_empty(source, dtype, in_place):
+    model, rows = armjit.compile(source, state=STATE), np.arange(72, dtype=dtype).reshape(2, 9, 4)
+    assert model.inputs[1].dtype == dtype
+    buffers = []
+    for start, stop in pairwise((0, 3, 4, 5, 9)):
+        assert np.allclose(model(rows[:, start:stop]), 2 * rows[:, :stop].mean(1, keepdims=True))
+        buffers.append(model._feedback.kept["past"])
+    assert (buffers[0] is buffers[-1]) == in_place
+    assert np.allclose(model(rows[:, 2:3], 2 * rows[:, :2]), 2 * rows[:, 1:2])
+
+
+def test_a_state_that_the_model_empties_is_named():
+    """As a merged decoder does with the keys of its encoder, once it has them."""
+    n, state = armjit.Network(), {f"past{i}": f"present{i}" for i in range(9)}
+    x = y = n.input("x", (None, 4))
+    for source, sink in state.items():
+        y = n.addition(y, n.input(source, (None, 4)))
+        n.output(n.slice(x, (0, 0), (0, 4)), sink)
+    n.output(y, "y")
+    model, ones = armjit.compile(n, ["CpuRef"], state=state), np.ones((2, 4), np.float32)
+    model(ones)
+    with pytest.raises(armjit.ArmjitError, match=r"and 8 more like these.*emptied 'past0'.*'present0'"):
+        model(ones)
+
+
+def test_group_query_attention_gives_its_cache_the_features_that_the_file_leaves_open():
+    cache = "float[b, 1, p, features]"
+    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>
+        g (float[b, s, 64] x, int32[b] last, int32 total, {cache} keys, {cache} values)
+        => (float[b, s, 32] y, float[b, 1, t, features] all_keys, float[b, 1, t, features] all_values) {{
+            y, all_keys, all_values = com.microsoft.GroupQueryAttention
+                <num_heads = 2, kv_num_heads = 1, do_rotary = 1> (x, "", "", keys, values, last, total, t, t)
+        }}""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(sample((9, 8)), "t"))
+    state = {"keys": "all_keys", "values": "all_values"}
+    model, x = armjit.compile(model.SerializeToString(), ["CpuRef"], state=state), sample((1, 5, 64))
+    whole = model(x, [4], 5)
+    model.reset()
+    model(x[:, :4], [3], 4)
+    np.testing.assert_allclose(model(x[:, 4:], [4], 5), whole[:, 4:], atol=1e-5)
