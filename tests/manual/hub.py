@@ -9,7 +9,8 @@ from armjit.sources import Source
 
 
 def skip_if_out_of_reach(code):
-    for address in re.findall(r'"(hf://[^"]+)"', code):
+    downloads = re.findall(r'hf_hub_download\("([^"]+)", "([^"]+)"\)', code)
+    for address in [*re.findall(r'"(hf://[^"]+)"', code), *(f"hf://{'/'.join(each)}" for each in downloads)]:
         try:
             Source(address)
         except FileAccessError as error:
