@@ -43,7 +43,8 @@ Shortcut: TypeAlias = tuple[Sequence[tuple[Any, Any, Any]], Run]
 The shapes are None if that checks them itself.
 """
 
-_NO_SHORTCUT: Shortcut = ([(None, None, None)], list)
+_NO_SHORTCUT: Shortcut = ([(None, (-1,), None)], list)
+"""No array has this shape. The dtype alone would not do, since NumPy takes None for float64."""
 
 
 class Model(Displayed):

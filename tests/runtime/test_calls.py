@@ -239,3 +239,9 @@ def test_a_profile_names_layers_and_counts_their_work(tmp_path):
     profile.save_chrome_trace(tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert events[-1]["ts"] + events[-1]["dur"] == pytest.approx(profile.seconds * 1e6)
+
+
+def test_the_first_call_with_one_float64_array_runs_the_model():
+    network = armjit.Network()
+    network.output(network.addition(network.input("x", (2,), np.float64), 1))
+    assert armjit.compile(network, ["CpuRef"])(np.float64([1, 0])).tolist() == [2, 1]
