@@ -29,6 +29,7 @@ from armjit.cli.measuring import relative_error, time_in_turns
 from armjit.cli.peers import PEERS, Run
 from armjit.cli.report import Report
 from armjit.display.text import Table, duration, printable
+from armjit.operators import Operators
 from armjit.runtime.model import Model
 from armjit.sources import Source
 
@@ -111,7 +112,7 @@ def _measure(source: Source, arguments: Namespace) -> dict[str, Any]:
             is_rounded = arguments.float16 or arguments.bfloat16 or _is_rounded(model)
             tolerance = _ROUNDED_TOLERANCE if is_rounded else _FLOAT_TOLERANCE
         for name in arguments.against:
-            started = _start(name, source, feed, model.threads)
+            started = _start(name, source, feed, model.threads, arguments.operators)
             if isinstance(started, str):
                 skipped[name] = started
             else:
@@ -131,7 +132,9 @@ def _measure(source: Source, arguments: Namespace) -> dict[str, Any]:
         }
 
 
-def _start(name: str, source: Source, feed: Feed, threads: int) -> tuple[Run, list[Any]] | str:
+def _start(
+    name: str, source: Source, feed: Feed, threads: int, operators: Operators
+) -> tuple[Run, list[Any]] | str:
     """The engine and its first answers, or why it takes no part."""
     from armjit.graph.storage import is_armjit
 
@@ -145,7 +148,7 @@ def _start(name: str, source: Source, feed: Feed, threads: int) -> tuple[Run, li
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             if (path := source.path) is None:  # the other engines cannot look into a bundle
                 Path(path := os.path.join(folder, f"model.{kind.lower()}")).write_bytes(data)
-            run = peer.load(path, feed.arrays, threads)
+            run = peer.load(path, feed.arrays, threads, operators)
         return run, [np.array(answer) for answer in run()]
     except Exception as error:  # each engine has errors of its own
         return f"{name} cannot run {os.path.basename(source.name)}: {' '.join(str(error).split())[-200:]}"

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, cast
 
 import armjit
+from armjit.operators import Operators
 from armjit.tensors import Array
 
 Run: TypeAlias = Callable[[], Sequence[Array]]
@@ -18,7 +19,8 @@ class Peer(NamedTuple):
     module: str
     package: str
     formats: tuple[str, ...]
-    load: Callable[[str, Inputs, int], Run]
+    load: Callable[[str, Inputs, int, Operators], Run]
+    """Only armjit's own reference has a use for the operators."""
 
     @property
     def is_installed(self) -> bool:
@@ -32,7 +34,7 @@ class Peer(NamedTuple):
             return ""
 
 
-def _litert(path: str, inputs: Inputs, threads: int) -> Run:
+def _litert(path: str, inputs: Inputs, threads: int, operators: Operators) -> Run:
     from ai_edge_litert.interpreter import Interpreter
 
     engine = Interpreter(path, num_threads=threads)
@@ -53,7 +55,7 @@ def _litert(path: str, inputs: Inputs, threads: int) -> Run:
     return run
 
 
-def _onnxruntime(path: str, inputs: Inputs, threads: int) -> Run:
+def _onnxruntime(path: str, inputs: Inputs, threads: int, operators: Operators) -> Run:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
@@ -63,7 +65,7 @@ def _onnxruntime(path: str, inputs: Inputs, threads: int) -> Run:
     return lambda: session.run(None, inputs)
 
 
-def _openvino(path: str, inputs: Inputs, threads: int) -> Run:
+def _openvino(path: str, inputs: Inputs, threads: int, operators: Operators) -> Run:
     # Importing OpenVINO sends an event, unless importing its telemetry fails, which this makes it do.
     sys.modules.setdefault("openvino_telemetry", cast(Any, None))
     import openvino
@@ -81,8 +83,8 @@ def _openvino(path: str, inputs: Inputs, threads: int) -> Run:
     return lambda: list(request.infer(inputs, share_inputs=True).values())
 
 
-def _cpu_ref(path: str, inputs: Inputs, threads: int) -> Run:
-    model = armjit.compile(path, ["CpuRef"], threads)
+def _cpu_ref(path: str, inputs: Inputs, threads: int, operators: Operators) -> Run:
+    model = armjit.compile(path, ["CpuRef"], threads, operators=operators)
     return lambda: list(model.run(inputs).values())
 
 

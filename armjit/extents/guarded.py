@@ -19,7 +19,7 @@ class Guarded(Symbolic):
         return repr(self.extent)
 
     def __eq__(self, other: Any) -> bool:
-        if isinstance(other, Guarded | int):
+        if isinstance(other, Guarded | Extent | int):
             return equal(self.extent, unguarded(other))
         return other is not None and bool(int(self.extent) == other)
 
@@ -50,3 +50,17 @@ for _name in ("add", "sub", "mul", "floordiv", "mod", "truediv"):
     setattr(Guarded, f"__r{_name}__", _forwarded(getattr(operator, _name), reflected=True))
 for _name in ("neg", "abs", "lt", "le", "gt", "ge"):
     setattr(Guarded, f"__{_name}__", _forwarded(getattr(operator, _name)))
+
+
+def _on_integers(name: str) -> Callable[..., Any]:
+    def apply(*operands: Any) -> Any:
+        first, other = (int(x) if isinstance(x, Guarded) else x for x in operands)
+        return getattr(type(other)(first), name)(other)
+
+    return apply
+
+
+# Extents have no expression for these, so a plan holds only for this call's value.
+for _name in ("pow", "lshift", "rshift", "and", "or", "xor", "divmod"):
+    for _method in (f"__{_name}__", f"__r{_name}__"):
+        setattr(Guarded, _method, _on_integers(_method))

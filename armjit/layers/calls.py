@@ -27,6 +27,7 @@ from armjit.tensors import Array, DataType, Dims, Shape, TensorInfo
 
 _STAND_IN = 96
 """For an extent that is not known yet, when a shape rule is first asked. Many block sizes divide it."""
+_TABLE_BYTES = 2
 _SCALARS = (bool, int, float, str)
 
 
@@ -100,6 +101,12 @@ class ScalarCall(Call):
         like = next((x for x in inputs if x.quantization or x.data_type.is_float), inputs[0])
         return [(like.data_type, like.quantization)]
 
+    @staticmethod
+    def has_few_inputs(inputs: Infos, output: TensorInfo) -> bool:
+        """Whether a table can hold all its results, which gives any backend the reference's own bits."""
+        are_quantized = all(info.quantization for info in (*inputs, output))
+        return are_quantized and sum(info.dtype.itemsize for info in inputs) <= _TABLE_BYTES
+
     def check(self, inputs: Infos, outputs: Infos) -> None:
         require(all(x.dtype.kind != "c" for x in (*inputs, *outputs)), "it takes no complex numbers")
         self.operator.constants(len(inputs), self.keywords)
@@ -116,6 +123,7 @@ class ScalarCall(Call):
         columns = [map(Float32, x.flat) if x.dtype == np.float32 else x.ravel().tolist() for x in reals]
         with self._blamed():
             results = [function(*numbers, **keywords) for numbers in zip(*columns, strict=True)]
+        results = [x[()] if isinstance(x, np.ndarray) else x for x in results]  # as from np.where
         wrong = [x for x in results if not isinstance(x, int | float | np.number | np.bool_)]
         require(not wrong, f"{self.operator.name} must return a real number, not {wrong[:1]}")
         if y.quantization or y.dtype.kind not in "iu":

@@ -105,8 +105,7 @@ def operator(
     """Makes an operator of a function that takes input arrays, output arrays to fill, and attributes.
 
     `outputs` gives the outputs' TensorInfos from those of the inputs and the attributes. With `split`,
-    threads
-    share that axis of the first output: the function also takes `start` and `stop`, after the arrays.
+    threads share that axis of the first output: the function also takes `start` and `stop`, after the arrays.
     """
     if not callable(outputs) or not isinstance(split, int | None):
         raise DataTypeError("use it as @armjit.operator(outputs=lambda x: x), where any `split` is an axis")

@@ -9,6 +9,7 @@ import hashlib
 import os
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -143,6 +144,7 @@ def rebuilt(
         if isinstance(value, ModuleType) and not is_library(value.__name__):
             if (key := (value, *names)) not in made:
                 made[key] = ModuleType(value.__name__)
+                vars(made[key])["__getattr__"] = partial(getattr, value)  # it may load members late
                 vars(made[key]).update(
                     {name: changed(x, names) for name, x in _members(vars(value), names).items()}
                 )

@@ -89,7 +89,10 @@ class TensorInfo:
         )
 
     def with_shape(self, shape: Sequence[int | None] | None) -> "TensorInfo":
-        if shape == self.shape:
+        # A user's shape rule sees extents whose == leaves a guard, so only plain integers are compared.
+        extents = (*(() if shape is None else shape), *(self.shape or ()))
+        is_plain = all(type(n) is int or n is None for n in extents)
+        if shape is self.shape or (is_plain and shape == self.shape):
             return self
         quantization = self.quantization
         if quantization and quantization.axis is not None and not quantization.per_axis and shape is not None:

@@ -11,6 +11,7 @@ from armjit.layers.activation import Activation, ElementwiseUnary
 from armjit.layers.arithmetic import Broadcasting
 from armjit.layers.attention import Attention, UpdateCache
 from armjit.layers.boundary import Sink, Source
+from armjit.layers.calls import ScalarCall
 from armjit.layers.composite import Composite
 from armjit.layers.contraction import Contraction
 from armjit.layers.convolution import Convolution2d
@@ -20,7 +21,7 @@ from armjit.layers.reduction import ArgMinMax, Reduce
 from armjit.layers.resize import Resize
 from armjit.layers.runtime_parameters import RuntimeParameters
 from armjit.tensors import Array
-from armjit.testing.bounds import elementwise, sums, transformers
+from armjit.testing.bounds import calls, elementwise, sums, transformers
 from armjit.testing.bounds.estimate import Estimate, unknown_if_nan
 
 _ELEMENTWISE = (
@@ -33,7 +34,10 @@ _FLOOR = 2.0**-110
 _HUGE = 1e18
 """Sums of squares or products of such values overflow in float32, and where depends on the order."""
 _WITHOUT_RULE = 2.0**-15
-"""A layer type without a rule is held to this share of the largest value that it reads or writes."""
+"""A layer type without a rule is held to this share of the largest value that it reads or writes.
+
+So is a user's function on arrays, of whose arithmetic nothing is known.
+"""
 _WITHOUT_RULE_IN_BFLOAT16 = 2.0**-5
 """The same for one that is made of others, such as an LSTM, whose products may be in bfloat16."""
 
@@ -87,6 +91,8 @@ def _error(
     layer: Layer, inputs: Sequence[Estimate], y: Estimate, index: int, winograd: bool, bfloat16: bool
 ) -> Array:
     operation, exact = layer.operation, all(x.is_exact for x in inputs)
+    if isinstance(operation, ScalarCall) and y.value.size:
+        return _scalar_call(operation, inputs, y, exact)
     if not y.value.size or (exact and (y.value.dtype.kind in "iub" or isinstance(operation, Movement))):
         return np.zeros(())
     unit = 2.0**-53 if y.value.dtype == np.float64 else 2.0**-24
@@ -124,6 +130,16 @@ def _error(
     if bfloat16 and isinstance(operation, Contraction) and inputs[0].info.data_type.is_float:
         error = error + sums.in_bfloat16(operation, inputs, unit)
     return _stored(error, y, exact)
+
+
+def _scalar_call(operation: ScalarCall, inputs: Sequence[Estimate], y: Estimate, exact: bool) -> Array:
+    is_real = y.info.quantization or y.info.data_type.is_float
+    if exact and (not is_real or operation.has_few_inputs([x.info for x in inputs], y.info)):
+        return np.zeros(())
+    error = calls.scalar_call(operation, inputs) if is_real else np.array(np.inf)
+    if error is None:
+        return _without_rule(inputs, y)
+    return _stored(error + sums.SLACK * 2.0**-24 * y.size, y, exact) if is_real else error
 
 
 def _stored(error: Array, y: Estimate, exact: bool) -> Array:

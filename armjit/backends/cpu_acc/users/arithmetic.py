@@ -97,11 +97,18 @@ def _libm(name: str) -> Callable[..., Term]:
     return lambda *xs: Term("libm", F32, tuple(as_term(x, F32) for x in xs), (f"{name}f",))
 
 
+def _is_infinite(x: Any) -> Term:
+    return _real("fabs")(x).apply("equal", math.inf)
+
+
 def _floor_divide(a: Any, b: Any) -> Term:
     x, y = _alike(a, b)
-    return (
-        (x.to(F64) / y.to(F64)).apply("floor").to(F32) if x.element.is_float else x.apply("floor_divide", y)
-    )
+    if not x.element.is_float:
+        return x.apply("floor_divide", y)
+    whole = (x.to(F64) / y.to(F64)).apply("floor").to(F32)
+    # As in Python, -1 // inf is -1 and inf // 1 is NaN.
+    whole = whole.apply("equal", 0).apply("and", x * y < 0).where(x.like(-1), whole)
+    return _is_infinite(x).apply("and", y.apply("not_equal", 0)).where(x.like(math.nan), whole)
 
 
 def _modulo(a: Any, b: Any) -> Term:
@@ -124,11 +131,9 @@ def _power(base: Any, exponent: Any) -> Term:
         return product if exponent > 0 else x.like(1) / product
     if not is_real:
         raise NotVectorizableError("it raises an integer to a power")
-    return (
-        _real("sqrt")(base)
-        if not isinstance(exponent, Term) and exponent == 0.5
-        else _real("pow")(base, exponent)
-    )
+    if not isinstance(exponent, Term) and exponent == 0.5:
+        return select(_is_infinite(base), math.inf, _real("sqrt")(base))
+    return _real("pow")(base, exponent)
 
 
 def _absolute(value: Any) -> Term:
@@ -182,7 +187,8 @@ def _hyperbolic(value: Any, is_sine: bool) -> Term:
 
 def _hypot(a: Any, b: Any) -> Term:
     x, y = (as_term(each, F32).to(F64) for each in (a, b))
-    return (x * x + y * y).apply("sqrt").to(F32)
+    length = (x * x + y * y).apply("sqrt").to(F32)
+    return _is_infinite(a).apply("or", _is_infinite(b)).where(length.like(math.inf), length)
 
 
 def _sign(value: Any) -> Term:
@@ -209,7 +215,7 @@ _MATH: dict[str, Callable[..., Term]] = {
     "hypot": _hypot,
     "pow": lambda a, b: _power(as_term(a, F32), b),
     "isnan": lambda x: x.apply("not_equal", x),
-    "isinf": lambda x: _real("fabs")(x).apply("equal", math.inf),
+    "isinf": _is_infinite,
     "isfinite": lambda x: _real("fabs")(x) < math.inf,
     "degrees": lambda x: as_term(x, F32) * (180 / math.pi),
     "radians": lambda x: as_term(x, F32) * (math.pi / 180),

@@ -22,6 +22,8 @@ class UserFunction:
     """Of those two."""
     inputs: int
     checks_bounds: bool
+    saturation: tuple[int, int] = (0, 0)
+    """The range of an integer output, to which a scalar function's floats are limited."""
 
     @property
     def __name__(self) -> str:

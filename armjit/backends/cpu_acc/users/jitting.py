@@ -8,8 +8,10 @@ from typing import Any
 
 import llvmlite.binding as llvm
 import numba
+import numpy as np
 from numba.core import errors, registry, types
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.environment import lookup_environment
 from numba.core.runtime import rtsys
 
 from armjit.backends.cpu_acc.users.function import CannotCompileError, UserFunction
@@ -56,13 +58,19 @@ def _entry_point(user: UserFunction) -> tuple[Any, bool]:
 
     function, constants, count = rebuilt(user.operator.function, jit), user.constants, user.inputs
 
+    low, high = user.saturation
+
     def on_arrays(arguments: Any) -> Any:
         return function(*arguments, *constants)
 
     def on_elements(arguments: Any) -> None:
         results = arguments[count]
         for i, numbers in enumerate(zip(*arguments[:count])):  # noqa: B905 - Numba's zip has no keywords
-            results[i] = function(*numbers, *constants)
+            result = function(*numbers, *constants)
+            if low < high and isinstance(result, (float, np.float32)) and not low < result < high:
+                results[i] = high if result >= high else low if result <= low else 0
+            else:
+                results[i] = result
 
     entry = on_elements if isinstance(user.operator, ScalarOperator) else on_arrays
     return numba.njit(entry, no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy"), not foreign
@@ -99,8 +107,29 @@ def user_module(user: UserFunction, parameters: Sequence[Any]) -> tuple[Any, str
     if result.signature.return_type != types.none:
         raise CannotCompileError("it returns a value; write the results into the output arrays")
     with global_compiler_lock:
-        module = llvm.parse_assembly(result.library.get_llvm_str())
-    return module, result.fndesc.llvm_func_name, is_covered and not result.library.has_dynamic_globals
+        text, has_addresses = _with_environments(result.library.get_llvm_str())
+        module = llvm.parse_assembly(text)
+    has_addresses |= result.library.has_dynamic_globals
+    return module, result.fndesc.llvm_func_name, is_covered and not has_addresses
+
+
+def _with_environments(text: str) -> tuple[str, bool]:
+    """The module with each function's environment set, and whether those are addresses in this process.
+
+    An environment holds Python objects, and Numba's own loader would set it. An exception with values makes
+    sure that there is one, but only looks into it for values such as arrays.
+    """
+    if ".numba.unresolved$" in text:
+        raise CannotCompileError("it is recursive; write a loop in place of that")
+    is_read = re.search(r"@Py(List|Dict)_GetItem", text) is not None
+
+    def environment(match: re.Match[str]) -> str:
+        found = lookup_environment(match[2]) if is_read else None
+        address = id(found) if found else int(not is_read)
+        return f"{match[1]} = global ptr inttoptr (i64 {address} to ptr)"
+
+    declaration = r'^(@"?(_ZN08NumbaEnv[^" ]+)"?) = common .*'
+    return re.sub(declaration, environment, text, flags=re.MULTILINE), is_read
 
 
 def runtime_address(name: str) -> int | None:

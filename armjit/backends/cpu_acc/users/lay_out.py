@@ -7,6 +7,7 @@ a loop. An array function is one call of what Numba compiles.
 import logging
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -36,15 +37,10 @@ from armjit.system.locks import uninterrupted
 from armjit.system.platform import host_platform
 from armjit.tensors import Array, DataType, TensorInfo
 
-_TABLE_BYTES = 2
-"""Inputs of so many bytes together are looked up, which gives the reference's own bits."""
 _CYCLES_PER_ELEMENT = 50
 """A guess, for cutting the work into tiles."""
-
-
-def _is_tabulated(inputs: Infos, output: TensorInfo) -> bool:
-    are_quantized = all(info.quantization for info in (*inputs, output))
-    return are_quantized and sum(info.dtype.itemsize for info in inputs) <= _TABLE_BYTES
+_CHECKED_CYCLES = 5_000
+"""In the checking mode even a small example is cut, so that a wrong use of `start` and `stop` shows."""
 
 
 @lru_cache(maxsize=64)
@@ -66,12 +62,12 @@ def _vectorized(operation: ScalarCall, operands: Sequence[Term]) -> Term:
 @lru_cache(maxsize=256)
 def _has_term(operation: ScalarCall, digest: str, inputs: tuple[TensorInfo, ...], output: TensorInfo) -> bool:
     try:
-        if _is_tabulated(inputs, output):
+        if operation.has_few_inputs(inputs, output):
             _table(operation, digest, inputs, output)
         else:
             _vectorized(operation, [terms.anchor(terms.working_type(info)) for info in inputs])
     except Exception as error:  # it may reject stored values that never come, so a table cannot be made
-        if not (isinstance(error, NotVectorizableError) or _is_tabulated(inputs, output)):
+        if not (isinstance(error, NotVectorizableError) or operation.has_few_inputs(inputs, output)):
             raise
         logging.getLogger("armjit").debug("%s runs in a loop of its own: %s", operation.operator.name, error)
         return False
@@ -99,7 +95,7 @@ def _stored(result: Term, output: TensorInfo) -> Term:
 
 
 def scalar_term(operation: ScalarCall, operands: Sequence[Term], inputs: Infos, output: TensorInfo) -> Term:
-    if not _is_tabulated(inputs, output):
+    if not operation.has_few_inputs(inputs, output):
         return _stored(_vectorized(operation, list(map(terms.to_real, operands, inputs))), output)
     table, places = (
         _table(*_form(operation, inputs, output)),
@@ -121,11 +117,14 @@ def _dispatch(settings: Settings, layer: Layer, arrays: Sequence[View]) -> Plain
         constants, numbers = [], [Scalar(x, F64 if type(x) is float else I64) for x in constants]
     digest = digest_of([operation.operator.digest(), constants])
     function = UserFunction(operation.operator, tuple(constants), digest, count, settings.checking)
+    if isinstance(operation, ScalarCall) and arrays[-1].encoding.dtype.kind == "i":
+        bounds = np.iinfo(layer.outputs[0].info.dtype)
+        function = replace(function, saturation=(bounds.min, bounds.max))
     written = sum(view.size for view in arrays[count:])
     return PlainDispatch(
         function,
         [*arrays, *numbers],
-        _CYCLES_PER_ELEMENT * written,
+        (_CHECKED_CYCLES if settings.checking and split is not None else _CYCLES_PER_ELEMENT) * written,
         divided=len(arrays) * isinstance(operation, ScalarCall),
         layers=[layer],
         span=None if split is None else arrays[count].shape[split],

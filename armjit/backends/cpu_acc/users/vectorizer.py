@@ -196,4 +196,6 @@ def vectorized(function: FunctionType, operands: Sequence[Term], attributes: dic
         raise NotVectorizableError(repr(error)) from None
     if len(result.walk()) > _MOST_TERMS:
         raise NotVectorizableError("it is too long")
+    if not any(x.element.is_float for x in operands) and any(x.element.is_float for x in result.walk()):
+        raise NotVectorizableError("it makes floats of integers, which need more digits than float32 has")
     return result
