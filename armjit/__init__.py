@@ -18,10 +18,12 @@ if TYPE_CHECKING:
     from armjit.graph import Network
     from armjit.operators import elementwise, operator
     from armjit.optimizer.optimize import OptimizedNetwork, optimize
+    from armjit.quantizing import quantize
     from armjit.readers import read
     from armjit.runtime.model import Model, compile
     from armjit.runtime.profile import Profile
     from armjit.tensors import DataType, Quantization, TensorInfo, swizzle
+    from armjit.views.comparison import compare
 
 __version__ = "0.1.0"
 __all__ = [
@@ -34,12 +36,14 @@ __all__ = [
     "Quantization",
     "TensorInfo",
     "backends",
+    "compare",
     "compile",
     "elementwise",
     "export",
     "limits",
     "operator",
     "optimize",
+    "quantize",
     "read",
     "swizzle",
     "views",
@@ -51,10 +55,12 @@ _HOMES = {
     "graph": ("Network",),
     "operators": ("elementwise", "operator"),
     "optimizer.optimize": ("OptimizedNetwork", "optimize"),
+    "quantizing": ("quantize",),
     "readers": ("read",),
     "runtime.model": ("Model", "compile"),
     "runtime.profile": ("Profile",),
     "tensors": ("DataType", "Quantization", "TensorInfo", "swizzle"),
+    "views.comparison": ("compare",),
 }
 
 

@@ -19,6 +19,8 @@ COMMANDS = {
     "profile": "show the time and work of each kernel",
     "verify": "compare each layer's results with the reference's",
     "compile": "fill the cache for a model, and save it as an .armjit file",
+    "quantize": "turn a float model into int8, or make only its weights small",
+    "compare": "show how far two models' tensors differ on the same samples",
     "export": "write a model as an object file and a header, for C programs",
     "cache": "show or clear the cache of compiled code",
 }

@@ -3,7 +3,7 @@
 import os
 import re
 from argparse import Namespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,18 +21,26 @@ _GUESSED_EXTENT = 64
 _NUMBER = re.compile(r"[-+]?([0-9]{1,18}|([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=e))(e[-+]?[0-9]+)?)")
 
 
+class Loaded(NamedTuple):
+    origin: str
+    arrays: dict[str | None, Array]
+
+
 class Feed:
-    def __init__(self, model: Model, arguments: Namespace) -> None:
+    def __init__(self, model: Model, arguments: Namespace, sample: Loaded | None = None) -> None:
+        """`sample` has arrays that are read already, for the inputs that the arguments leave."""
         self._model, self._arguments = model, arguments
         self._ports = {port.name: port for port in model.inputs}
         self._shapes = self._chosen_shapes()
-        self._generated: list[str] = []
+        self.generated: list[str] = []
         self._origins: dict[str, str] = {}
         self.files: list[str] = []
         self.arrays: dict[str, Array] = {}
         given = [self._split(text) for text in [*getattr(arguments, "inputs", ()), *arguments.input]]
         for name, value in sorted(given, key=lambda pair: pair[0] is None):  # the others fill what is left
             self._take(name, value)
+        if sample:
+            self._take_arrays(None, *sample)
         random = np.random.default_rng(arguments.seed)
         for port in model.inputs:
             if port.name not in self.arrays:
@@ -44,9 +52,9 @@ class Feed:
         try:
             return self._model.run(self.arrays)
         except ArmjitError as error:
-            if not self._generated:
+            if not self.generated:
                 raise
-            advice = f"The input(s) {self._generated} were generated: choose their --shape, or give them"
+            advice = f"The input(s) {self.generated} were generated: choose their --shape, or give them"
             raise InvalidArgumentError(f"{error}\n{advice} as NAME=FILE or NAME=NUMBER.") from error
 
     def records(self) -> list[dict[str, Any]]:
@@ -105,7 +113,9 @@ class Feed:
             array, steps = image_input(data, value, port, self._image_shape(port), self._arguments)
             self._add(port, array, [value, *steps], may_quantize=False)
             return
-        arrays = parse_arrays(data, value)
+        self._take_arrays(name, value, parse_arrays(data, value))
+
+    def _take_arrays(self, name: str | None, value: str, arrays: dict[str | None, Array]) -> None:
         if name is not None and len(arrays) > 1:
             if name not in arrays:
                 raise UnknownNameError(f"{value} has no array {name!r}; it has {list(arrays)}")
@@ -172,7 +182,7 @@ class Feed:
         self._add(
             port, array.astype(dtype), [f"generated: {origin}", *["shape guessed (see --shape)"] * guessed]
         )
-        self._generated.append(port.name)
+        self.generated.append(port.name)
 
 
 def _converted(array: Array, port: Port, origin: str) -> Array:

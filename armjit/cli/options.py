@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from armjit import Model, Network
 
 MODEL_HELP = "a .tflite, .onnx or .armjit file, or hf://owner/repository/file"
+_SAMPLES_HELP = "images, .npy or .npz files, or folders of them; arrays may be stacks of samples"
 _INPUT_HELP = "an .npy or .npz file, an image or a number; NAME=... says for which input"
 
 
@@ -84,6 +85,22 @@ def add_input_options(parser: ArgumentParser) -> None:
     add("-i", "--input", action="append", default=[], help=f"{_INPUT_HELP} (repeatable)")
     add_shape_option(add)
     add("--seed", type=whole_number(0), default=0, metavar="N", help="for generated inputs (default: 0)")
+    _add_conversion_options(add)
+
+
+def add_sample_options(parser: ArgumentParser) -> None:
+    parser.add_argument("samples", metavar="SAMPLES", nargs="*", default=[], help=_SAMPLES_HELP)
+    add = parser.add_argument_group("samples").add_argument
+    add(
+        "-i", "--input", action="append", default=[], help="NAME=FILE or NAME=NUMBER, the same in each sample"
+    )
+    add_shape_option(add)
+    _add_conversion_options(add)
+    _add_operators_option(parser.add_argument)
+    parser.set_defaults(seed=0)
+
+
+def _add_conversion_options(add: Callable[..., object]) -> None:
     add("-q", "--quantize", action="store_true", help="take the values for quantized inputs as real numbers")
     add("--mean", type=numbers, metavar="M[,M,M]", help="an image's values are (pixel - mean) / std")
     add("--std", type=numbers, metavar="S[,S,S]", help="with neither, a float input gets pixel / 255")
@@ -108,6 +125,10 @@ def add_rewrite_options(add: Callable[..., object]) -> None:
     add("--float16", action="store_true", help="turn a float32 model into float16")
     add("--bfloat16", action="store_true", help="multiply in bfloat16, where the CPU has instructions for it")
     add("--disable-passes", type=names, default=[], metavar="A,B", help="leave these rewrites out")
+    _add_operators_option(add)
+
+
+def _add_operators_option(add: Callable[..., object]) -> None:
     add(
         "--operators",
         type=operators_in,
