@@ -89,7 +89,11 @@ def test_the_mean_input_gives_the_mean_output(kind, seed, layout, stride, paddin
     """Bias correction rests on this, for images of several sizes."""
     rng, net = np.random.default_rng(seed), armjit.Network()
     order = ["NHWC".index(axis) for axis in layout]
-    w = weights(rng, 1, 3, 2, 8) if kind.startswith("depthwise") else weights(rng, 6, 3, 2, 4).transpose(order)
+    w = (
+        weights(rng, 1, 3, 2, 8)
+        if kind.startswith("depthwise")
+        else weights(rng, 6, 3, 2, 4).transpose(order)
+    )
     x = net.input("x", [(None, None, None, 4)[axis] for axis in order])
     layer = getattr(net, kind)(x, w, stride=(stride, 1), padding=padding, layout=layout).producer
     mean, rows = MeanInput(layer), []

@@ -96,7 +96,9 @@ class MeanInput:
         total = np.zeros(weights.shape[operation.channel_axes()[0]])
         for tap, sums in self._sums.items():
             if isinstance(operation, Convolution):
-                total += operation.mix(sums, np.moveaxis(weights.transpose(operation.weight_axes()), 0, -2)[tap])
+                total += operation.mix(
+                    sums, np.moveaxis(weights.transpose(operation.weight_axes()), 0, -2)[tap]
+                )
             else:
                 total += operation.contract(sums, weights).ravel()
         return total / max(self._count, 1)

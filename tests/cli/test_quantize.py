@@ -32,7 +32,9 @@ def test_a_folder_of_pictures(command):
     line = "quantize m.armjit photos --mean 51 --std 2 --ranges min-max --int8-io -o q.armjit"
     assert "has nothing for the input(s) ['gain']" in command(line, 2)
     assert "2 sample(s)" in command(f"{line} -i gain=3")
-    assert armjit.read("q.armjit").input_layers[0].outputs[0].info.quantization == armjit.Quantization(0.5, -77)
+    assert armjit.read("q.armjit").input_layers[0].outputs[0].info.quantization == armjit.Quantization(
+        0.5, -77
+    )
 
 
 @pytest.mark.parametrize(
