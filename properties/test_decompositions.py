@@ -18,8 +18,19 @@ CASES = 300 if os.environ.get("ARMJIT_TEST_PROFILE") == "long" else 50
 DECOMPOSED = sorted(kind.__name__ for kind, entry in ENTRIES.items() if entry.decomposition)
 SELDOM_DRAWN = {"TransposeConvolution2d", "Reduce", "Mean"}
 """Only the narrow ones decompose, and only the reductions of empty tensors."""
-NEVER_DRAWN = {"Resize", "Addition", "Subtraction", "Multiplication", "Division", "Maximum", "Minimum"}
+NEVER_DRAWN = {
+    "Resize",
+    "Floor",
+    "Addition",
+    "Subtraction",
+    "Multiplication",
+    "Division",
+    "Maximum",
+    "Minimum",
+}
 """Only volumes decompose, and only functions that these older names do not stand for."""
+ON_BYTES = {"BatchMatMul", "BlockFullyConnected", "Convolution2d", "DepthwiseConvolution2d", "FullyConnected"}
+"""These decompose only after a RoundToBytes layer, which test_dynamic_range.py puts before them."""
 
 
 def decomposed(original):
@@ -33,7 +44,7 @@ def decomposed(original):
 
 
 @pytest.mark.parametrize(
-    "layer_type", [name for name in DECOMPOSED if name in LAYER_TYPES and name not in NEVER_DRAWN]
+    "layer_type", [name for name in DECOMPOSED if name in LAYER_TYPES and name not in NEVER_DRAWN | ON_BYTES]
 )
 def test_decompositions_agree_with_the_reference(layer_type):
     count = 12 * CASES if layer_type in SELDOM_DRAWN else CASES

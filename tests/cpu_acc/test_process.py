@@ -65,6 +65,7 @@ print((model(x) == x).all())
 
 def test_ctrl_c_stops_a_long_run_early_and_the_next_run_is_right():
     calls, in_a_whole_run, right = output_of("""
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
 model, x = chain(2048, 60)
 workload, calls = model.workloads[0], []
 walk = workload._walk
