@@ -14,8 +14,10 @@ from armjit.backends.interface import Backend
 from armjit.graph import Layer, Network, Tensor
 from armjit.layers.activation import Activation
 from armjit.layers.boundary import Constant, Output
+from armjit.layers.calls import Call
 from armjit.layers.operation import Movement, Operation
 from armjit.layers.reshaping import Shape
+from armjit.operators import Operator
 from armjit.tensors import TensorInfo
 
 _COMPARED_ELEMENTS = 16
@@ -103,12 +105,14 @@ class Edit:
         return self._own(self._network.add_layer(operation, inputs, elements, name))
 
     def add(
-        self, operation: Operation, *inputs: Tensor, like: TensorInfo | None = None, name: str = ""
+        self, operation: Operation | Operator, *inputs: Tensor, like: TensorInfo | None = None, name: str = ""
     ) -> Tensor:
         """`add_layer` for one output. Without `like`, the operation chooses the type."""
+        if isinstance(operation, Operator):
+            operation = Call.of(operation, {})
         return self.add_layer(operation, inputs, [like] if like else [], name).outputs[0]
 
-    def instead(self, operation: Operation, *inputs: Tensor, name: str | None = None) -> Tensor:
+    def instead(self, operation: Operation | Operator, *inputs: Tensor, name: str | None = None) -> Tensor:
         """A layer with the root's output type and, unless another is given, its name."""
         root = self.root
         return self.add(

@@ -3,6 +3,7 @@
 No rule carries an error through them, so they have no weight in graphs: each is drawn alone.
 """
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from armjit.graph import Layer, Tensor
 from armjit.layers.lstm import Lstm, UnidirectionalSequenceLstm
 from armjit.layers.recurrent import GruSequence, LstmSequence, RnnSequence
-from armjit.tensors import DataType, TensorInfo
+from armjit.tensors import DataType, Dims, TensorInfo
 from armjit.testing.recipes.table import recipe
 from armjit.testing.sketch import Sketch, UnfitError
 
@@ -28,7 +29,7 @@ def _sequence(kind: type[RnnSequence], s: Sketch, x: Tensor) -> Layer:
     direction = s.pick("Forward", "Reverse", "Bidirectional")
     sides, rows = 1 + (direction == "Bidirectional"), kind.gates * hidden
     state = partial(s.operand, (sides, batch, hidden), x.info.data_type, besides=x)
-    makers = {
+    makers: dict[str, Callable[[], Tensor]] = {
         "bias": partial(_weights, s, x, sides, 2 * rows),
         "lengths": lambda: s.input(
             TensorInfo((batch,), DataType.Signed32), s.random.integers(steps + 1, size=batch, dtype=np.int32)
@@ -55,7 +56,7 @@ def _lstm(s: Sketch, x: Tensor) -> Layer:
         raise UnfitError
     cells, cifg, time_major = s.channels(_MOST_CELLS), s.one_in(3), s.one_in(2)
     width, rows = s.pick(cells, cells, s.channels(_MOST_CELLS)), (4 - cifg) * cells
-    optional = {"projection": (width, cells)} if width != cells else {}
+    optional: dict[str, Dims] = {"projection": (width, cells)} if width != cells else {}
     if s.one_in(3):
         optional |= {f"{gate}_peephole": (cells,) for gate in ("input", "forget", "output")[cifg:]}
     given, clip = tuple(optional), s.pick(0.0, 0.0, 1.5)
