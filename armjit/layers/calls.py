@@ -1,6 +1,7 @@
 """Layers that call a user's function. The function is its own reference."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -28,6 +29,7 @@ from armjit.tensors import Array, DataType, Dims, Shape, TensorInfo
 _STAND_IN = 96
 """For an extent that is not known yet, when a shape rule is first asked. Many block sizes divide it."""
 _TABLE_BYTES = 2
+_LIKELY_RANKS, _MOST_GUESSES = (4, 3, 2, 1, 5), 625
 _SCALARS = (bool, int, float, str)
 
 
@@ -169,6 +171,8 @@ class ArrayCall(Call):
                 f"the shape rule of {self.operator.name} leaves an extent open",
             )
             return results
+        if any(x.shape is None for x in inputs):
+            return self._types_alone(inputs)
         scope = Scope()
 
         def stand_in(number: int, axis: int) -> Extent:
@@ -185,6 +189,18 @@ class ArrayCall(Call):
         if scope.guards:
             return [y.with_shape(y.shape and [None] * len(y.shape)) for y in results]
         return [y.with_shape(y.shape and [None if is_symbolic(n) else n for n in y.shape]) for y in results]
+
+    def _types_alone(self, inputs: Infos) -> list[TensorInfo]:
+        """Files often leave an inner tensor's rank open. Any ranks that the rule takes tell the types."""
+        choices = [
+            [x] if x.shape is not None else [x.with_shape((None,) * rank) for rank in _LIKELY_RANKS]
+            for x in inputs
+        ]
+        first, *others = itertools.islice(itertools.product(*choices), _MOST_GUESSES)
+        for guess in others:
+            with contextlib.suppress(LayerValidationError):
+                return [y.with_shape(None) for y in self._results(guess)]
+        return [y.with_shape(None) for y in self._results(first)]
 
     def elements(self, inputs: Infos) -> list[Element]:
         return [(y.data_type, y.quantization) for y in self._results(inputs)]

@@ -55,9 +55,12 @@ def check_case(backend: Backend, case: Case, guard_pages: bool = False) -> list[
 def check_in_models(backend: Backend, case: Case) -> None:
     """Run the case with state, in a loop, in a branch and at other extents, as far as it can take each."""
 
+    # Only a list with CpuAcc in it makes one plan for all shapes.
+    fallbacks = ["CpuAcc", "CpuRef"] if backend.symbolic_shapes else ["CpuRef"]
+
     def compiled(network: Network) -> Model:
         # Folding into float16 weights rounds them again, which is no fault of the backend's.
-        return compile(network, [backend, "CpuRef"], cache=False, disabled_passes=["weights"])
+        return compile(network, [backend, *fallbacks], cache=False, disabled_passes=["weights"])
 
     for name, situation in SITUATIONS.items():
         try:
@@ -165,8 +168,8 @@ def check_backend(
     instance = backend() if isinstance(backend, type) else backend
     counts: dict[str, int] = {}
 
-    def count(check: Check, case: Case) -> None:
-        check(instance, case)
+    def check(case: Case) -> None:
+        check_case(instance, case)
         for layer in case.layers:
             counts[layer.type] = counts.get(layer.type, 0) + 1
 
@@ -185,18 +188,20 @@ def check_backend(
         phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
         verbosity=hypothesis.Verbosity.quiet,
     )
-    rounds: list[tuple[Check, Any]] = [
-        *((check_case, strategies.layer_cases(name, data_types, instance)) for name in supported),
-        (check_case, strategies.graph_cases(supported, data_types, instance)),
-        (check_in_models, strategies.graph_cases(supported, data_types, instance, most_layers=3)),
-    ]
-    for check, cases in rounds:
+    singles = [strategies.layer_cases(name, data_types, instance) for name in supported]
+    for cases in [*singles, strategies.graph_cases(supported, data_types, instance)]:
         try:
-            hypothesis.seed(seed)(
-                settings(hypothesis.given(hypothesis.strategies.just(check), cases)(count))
-            )()
+            hypothesis.seed(seed)(settings(hypothesis.given(cases)(check)))()
         except BackendError as failure:
-            raise smallest_failure(instance, failure, check) from failure.__cause__
+            raise smallest_failure(instance, failure) from failure.__cause__
+    # Plain seeds, since Hypothesis would spend these few examples on scalars, which have no extent to vary.
+    menu = Menu(supported, data_types, instance)
+    for number in range(examples):
+        if case := menu.first_case(seed * examples + number, 1 + number % 3, _PROBES):
+            try:
+                check_in_models(instance, case)
+            except BackendError as failure:
+                raise smallest_failure(instance, failure, check_in_models) from failure.__cause__
     return counts
 
 

@@ -233,3 +233,20 @@ def test_operators_inside_a_loop(tmp_path):
     for backend in ("CpuAcc", "CpuAcc", "CpuRef", "CpuRef"):  # the second of each starts warm
         model = armjit.compile(tmp_path / "m.armjit", [backend], operators={"mish": mish, "roll": roll})
         np.testing.assert_allclose(model(np.float32(0), x)[1], wanted, rtol=1e-5)
+
+
+def test_a_shape_rule_waits_for_ranks_that_are_not_known_yet():
+    def one_for_each_row(x, mask):
+        (rows, _, _), (_, _) = x.shape, mask.shape
+        return mask.with_shape((rows,))
+
+    @armjit.operator(outputs=one_for_each_row)
+    def count(x, mask, counts):
+        counts[:] = mask.sum(1)
+
+    network = armjit.Network()
+    y = network.call(count, network.input("x", None), network.input("mask", None, np.int32))
+    assert (y.info.shape, y.info.dtype) == (None, np.int32)
+    network.output(y, "y")
+    inputs = {"x": np.ones((2, 3, 4), np.float32), "mask": np.ones((2, 3), np.int32)}
+    assert armjit.compile(network, ["CpuRef"]).run(inputs)["y"].tolist() == [3, 3]
