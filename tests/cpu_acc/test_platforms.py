@@ -39,7 +39,7 @@ PLATFORMS = [
 ]
 MEMORY = {"memcpy", "memmove", "memset"}
 LOCKS = {"PyThread_acquire_lock", "PyThread_release_lock"}
-LIBM = {"powf", "sinf", "cosf", "expf", "logf", "fmodf", "atan2f", "exp", "log"}
+LIBM = {"sqrt", "sqrtf", "powf", "sinf", "cosf", "expf", "logf", "fmodf", "atan2f", "exp", "log"}
 CALLERS_OF_LIBM = {"normal_noise", "log_softmax", "truncated_remainder", "angle"}
 # What each system's own libraries export.
 EXPORTED = {

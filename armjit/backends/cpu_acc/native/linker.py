@@ -16,7 +16,7 @@ from armjit.system.platform import Platform
 IMPORTS = frozenset(
     {"memcpy", "memmove", "memset", "bzero", "__bzero", "__chkstk"}
     | {"floorf", "ceilf", "rintf", "powf", "sinf", "cosf", "sincosf", "__sincosf_stret"}
-    | {"expf", "logf", "fmodf", "atan2f", "floor", "ceil", "trunc", "exp", "log", "pow"}
+    | {"expf", "logf", "fmodf", "atan2f", "sqrtf", "sqrt", "floor", "ceil", "trunc", "exp", "log", "pow"}
     | {
         "tanf",
         "asinf",
