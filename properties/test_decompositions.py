@@ -31,6 +31,8 @@ NEVER_DRAWN = {
 """Only volumes decompose, and only functions that these older names do not stand for."""
 ON_BYTES = {"BatchMatMul", "BlockFullyConnected", "Convolution2d", "DepthwiseConvolution2d", "FullyConnected"}
 """These decompose only after a RoundToBytes layer, which test_dynamic_range.py puts before them."""
+INTO_LOOPS = {"RnnSequence", "GruSequence", "LstmSequence", "UnidirectionalSequenceLstm"}
+"""Only CpuAcc runs the loops that these become. test_recurrent.py holds those against the reference."""
 
 
 def decomposed(original):
@@ -44,7 +46,8 @@ def decomposed(original):
 
 
 @pytest.mark.parametrize(
-    "layer_type", [name for name in DECOMPOSED if name in LAYER_TYPES and name not in NEVER_DRAWN | ON_BYTES]
+    "layer_type",
+    [name for name in DECOMPOSED if name in LAYER_TYPES and name not in NEVER_DRAWN | ON_BYTES | INTO_LOOPS],
 )
 def test_decompositions_agree_with_the_reference(layer_type):
     count = 12 * CASES if layer_type in SELDOM_DRAWN else CASES
