@@ -40,6 +40,8 @@ _CACHED_BYTES = 2 << 20
 """Weights of up to this size stay mostly in a second-level cache."""
 _FEW_WEIGHTS = 1 << 12
 """Many pixels share so few, and their first use hardly counts."""
+_FEW_ROWS = 2
+"""So many are taken singly."""
 _ROW_AXES = 3
 """At least so many, so that matrices, images and batches of images meet the same code."""
 _CACHE_BYTES_PER_CYCLE = 32
@@ -112,10 +114,11 @@ def prepare_gemm(settings: Settings, work: GemmOperands) -> PreparedGemm:
 def _block_sizes(
     settings: Settings, product: PreparedGemm, shape: Dims, cycles: int, row_panels: int
 ) -> tuple[int, int]:
-    """The rows in a block and the channels in a chunk, which has whole groups of `row_panels`."""
+    """The rows in a block and the channels in a chunk. For single rows, that has groups of `row_panels`."""
     *batch, rows, channels = shape
     microkernel, planes, tiles = product.microkernel, math.prod(batch), tiles_for(settings.threads, cycles)
-    width = microkernel.vectors * settings.isa.lanes * max(row_panels, 1)
+    together = where(less(_FEW_ROWS, rows), 1, row_panels) if row_panels else 1
+    width = microkernel.vectors * settings.isa.lanes * together
     panels, row_tiles = ceil_div(channels, width), ceil_div(rows, microkernel.rows)
     panel_bytes = width * product.wide_bytes
     chunks = ceil_div(panels, maximum(_CHUNK_BYTES // panel_bytes, 1))

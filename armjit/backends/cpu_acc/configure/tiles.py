@@ -14,6 +14,8 @@ _MOST_ROWS = 10
 """Each row of a tile needs a general register for its address."""
 _SUMS_OF_A_ROW = 4
 """With so many, a single row keeps up with the second-level cache."""
+_STREAMS = 2
+"""A core reads memory a fifth faster from two places at once than from one."""
 _MOST_SEPARATE_SUMS = 20
 """Where pairs are multiplied and then added by two instructions, LLVM spills a tile with more registers."""
 
@@ -61,7 +63,8 @@ def unpacked_microkernel(isa: InstructionSet, dot: DotInstruction) -> Microkerne
 
 def row_panels(isa: InstructionSet, microkernel: Microkernel, channels: int) -> int:
     """How many of a taller tile's panels one row takes at once, so that it has enough independent sums."""
-    return ceil_div(min(_SUMS_OF_A_ROW, ceil_div(channels, isa.lanes)), microkernel.vectors)
+    sums = max(_SUMS_OF_A_ROW, _STREAMS * microkernel.vectors)
+    return ceil_div(min(sums, ceil_div(channels, isa.lanes)), microkernel.vectors)
 
 
 def choose_unroll(steps: int) -> int:

@@ -1,6 +1,7 @@
 """Layers that move elements. Most become views; the rest copy, gather or resample."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -26,7 +27,7 @@ from armjit.layers.reshaping import Reordering, Reshaping, Shape
 from armjit.layers.resize import ARITHMETICS, COORDINATES, ROUNDINGS, Resize
 from armjit.layers.slicing import Pad, Slicing, Splitter
 from armjit.layers.symbolic import ExtentValues
-from armjit.tensors import TensorInfo
+from armjit.tensors import Dims, TensorInfo
 
 
 def _become(builder: Builder, source: Tensor, view: View, result: Tensor, share: bool = True) -> None:
@@ -109,6 +110,35 @@ def lay_out_pad(builder: Builder, group: Group) -> None:
     builder.copy(cropped, whole.interior(added), x.info, result.info)
 
 
+def _order_for_picking(data: View, shared: int, axis: int, picks: int, lanes: int) -> Dims | None:
+    """One with another axis innermost, if a gather would otherwise pick much of `data` element by element."""
+    others = [i for i in data.order if i >= shared and i != axis]
+    longest = max(others, key=lambda i: typical(data.shape[i]), default=axis)
+    picks_singly = data.shape[axis] != 1 and data.is_contiguous_along(axis) and longest != axis
+    if (
+        picks_singly
+        and typical(data.shape[longest]) >= lanes
+        and typical(data.shape[axis]) <= typical(4 * picks)
+    ):
+        return (*(i for i in data.order if i != longest), longest)
+    return None
+
+
+def _around(data: View, shared: range, indexed: range) -> tuple[list[int], list[int]]:
+    """The other axes of a gather's data: those outside the indexed ones, and those that each index copies.
+
+    That goes by memory, so an image whose channels lie innermost is gathered pixel by pixel.
+    """
+    others = [axis for axis in range(len(data.shape)) if axis not in shared and axis not in indexed]
+    order = [axis for axis in data.order if data.shape[axis] != 1]
+    if len(data.shape) > 2 and len(indexed) == 1 and indexed[0] in order[:-1] and all(data.strides):
+        inner = [axis for axis in order[order.index(indexed[0]) :] if axis in others]
+        return [axis for axis in data.order if axis in others and axis not in inner], inner
+    return [axis for axis in others if axis < indexed.start], [
+        axis for axis in others if axis >= indexed.stop
+    ]
+
+
 def lay_out_gather(builder: Builder, group: Group) -> None:
     layer = group.first
     operation = layer.operation
@@ -117,23 +147,30 @@ def lay_out_gather(builder: Builder, group: Group) -> None:
     data, indices = builder.view(x), builder.view(selector)
     axis = operation.axis % len(data.shape) if isinstance(operation, Gather) else shared
     depth = 1 if isinstance(operation, Gather) else int(indices.shape[-1])
-    batch, outer = math.prod(data.shape[:shared]), math.prod(data.shape[shared:axis])
-    columns = math.prod(data.shape[axis + depth :])
+    if depth == 1 and (order := _order_for_picking(data, shared, axis, indices.size, builder.isa.lanes)):
+        data = builder.once((x, order), partial(builder.copied, data, order))
+    before, after = _around(data, range(shared), range(axis, axis + depth))
+    batch, outer, columns = (
+        math.prod([data.shape[i] for i in axes]) for axes in (range(shared), before, after)
+    )
     positions = math.prod(indices.shape[shared : None if isinstance(operation, Gather) else -1])
     extents = data.shape[axis : axis + depth]
 
-    def space(shape: tuple[int, ...], *dims: int) -> Space:
-        return Space(shape, tuple(range(len(shape))), dims)
+    def space(shape: Dims, *middle: int) -> Space:
+        """Of the data or the result, whose axes from `axis` on differ in number."""
+        added = len(shape) - len(data.shape)
+        first, last = ([i + added * (i >= axis + depth) for i in axes] for axes in (before, after))
+        order = (*range(shared), *first, *range(axis, axis + depth + added), *last)
+        return Space(shape, order, (batch, outer, *middle, columns))
 
     element = terms.working_type(x.info)
     term = builder.epilogue(group, terms.requantize(terms.anchor(element), x.info, y))
-    result_space = space(y.dims, batch, outer, positions, columns)
+    result_space = space(y.dims, positions)
     target = builder.place(group.result, result_space.order, result_space.arrange)
-    index_term = builder.arranged(terms.load(indices, I64), space(indices.shape, batch, positions, depth))
+    index_space = Space(indices.shape, tuple(range(len(indices.shape))), (batch, positions, depth))
+    index_term = builder.arranged(terms.load(indices, I64), index_space)
     packed = packed_table(builder, x) if len(data.shape) == 2 and (axis, depth) == (0, 1) else None
-    source = packed or builder.arranged(
-        terms.load(data, element), space(data.shape, batch, outer, *extents, columns)
-    )
+    source = packed or builder.arranged(terms.load(data, element), space(data.shape, *extents))
     epilogue = builder.storing(term, result_space, target)
     builder.add(
         GatherDispatch(
