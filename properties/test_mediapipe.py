@@ -84,6 +84,7 @@ def test_a_saved_network_needs_no_operators_given(tmp_path):
         ({"left_rotation_idx": -1}, "among 4 landmarks"),
         ({"subset_idxs": "all"}, "list of integers"),
         ({"output_width": 0}, "must be positive"),
+        ({"scale_x": 0.0}, "scales must be positive"),
     ],
 )
 def test_bad_options_are_refused(changed, message):

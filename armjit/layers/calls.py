@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from armjit.errors import ArmjitError, DataTypeError, LayerValidationError
 from armjit.extents import Extent, UnknownExtentError, is_symbolic
+from armjit.extents.extent import parts_first
 from armjit.extents.guarded import guarded, unguarded
 from armjit.extents.scope import Origin, Scope
 from armjit.layers.operation import (
@@ -26,10 +28,14 @@ from armjit.operators import ArrayOperator, Operator, ScalarOperator
 from armjit.operators.interpreter import Float32, interpreted
 from armjit.tensors import Array, DataType, Dims, Shape, TensorInfo
 
-_STAND_IN = 96
-"""For an extent that is not known yet, when a shape rule is first asked. Many block sizes divide it."""
+_STAND_INS = (96, 1, 2, 3, 4)
+"""For an extent that is not known yet, when a shape rule is first asked. Many block sizes divide the first.
+
+The others are for a rule that insists on one image, say, or on three channels.
+"""
 _TABLE_BYTES = 2
-_LIKELY_RANKS, _MOST_GUESSES = (4, 3, 2, 1, 5), 625
+_LIKELY_RANKS = (4, 3, 2, 1, 5, 0, 6)
+_MOST_GUESSES = len(_LIKELY_RANKS) ** 4
 _SCALARS = (bool, int, float, str)
 
 
@@ -143,6 +149,27 @@ def _stored_integer(value: Any, dtype: np.dtype[Any]) -> int:
     return int(value) % 2**64
 
 
+def _with_symbols(inputs: Infos, scope: Scope, attempts: Counter[Origin]) -> list[TensorInfo]:
+    """Each unknown extent becomes a symbol, whose example is the stand-in that has its turn."""
+
+    def symbol(origin: Origin) -> Extent:
+        return scope.symbol(origin, "?", _STAND_INS[attempts[origin]], origin=origin)
+
+    return [
+        x.with_shape(
+            x.shape and [n if type(n) is int else symbol(Origin(i, axis)) for axis, n in enumerate(x.shape)]
+        )
+        for i, x in enumerate(inputs)
+    ]
+
+
+def _origins_in(value: int, scope: Scope) -> list[Origin]:
+    parts: set[int] = set()
+    for part in parts_first(value, parts):
+        parts.add(part)
+    return [origin for symbol, origin in scope.origins.items() if symbol in parts]
+
+
 class ArrayCall(Call):
     """A function of `armjit.operator`. It gets the stored values, and outputs that are zeros at first."""
 
@@ -173,19 +200,21 @@ class ArrayCall(Call):
             return results
         if any(x.shape is None for x in inputs):
             return self._types_alone(inputs)
-        scope = Scope()
-
-        def stand_in(number: int, axis: int) -> Extent:
-            return scope.symbol((number, axis), "?", _STAND_IN, origin=Origin(number, axis))
-
-        shapes = [
-            x.shape and [n if type(n) is int else stand_in(i, axis) for axis, n in enumerate(x.shape)]
-            for i, x in enumerate(inputs)
-        ]
-        try:
-            results = self._rule(list(map(TensorInfo.with_shape, inputs, shapes)))
-        except LayerValidationError:
-            return [y.with_shape(None) for y in self._rule(inputs)] if scope.guards else self._rule(inputs)
+        attempts: Counter[Origin] = Counter()
+        while True:
+            scope = Scope()
+            try:
+                results = self._rule(_with_symbols(inputs, scope, attempts))
+                break
+            except LayerValidationError:
+                if not scope.guards:
+                    return self._rule(inputs)
+                # What it asked about last is what it objects to. Only a call can tell if that is wrong.
+                origins = _origins_in(next(reversed(scope.guards)).margin, scope)
+                untried = [origin for origin in origins if attempts[origin] + 1 < len(_STAND_INS)]
+                if not untried:
+                    return [y.with_shape(None) for y in self._rule(inputs)]
+                attempts[max(untried)] += 1
         if scope.guards:
             return [y.with_shape(y.shape and [None] * len(y.shape)) for y in results]
         return [y.with_shape(y.shape and [None if is_symbolic(n) else n for n in y.shape]) for y in results]

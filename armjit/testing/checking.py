@@ -53,7 +53,7 @@ def check_case(backend: Backend, case: Case, guard_pages: bool = False) -> list[
 
 
 def check_in_models(backend: Backend, case: Case) -> None:
-    """Run the case with state, in a loop, in a branch and at other extents, as far as it can take each."""
+    """Run the case with state, in a loop, in a branch, and at other values and extents, as far as it can."""
 
     # Only a list with CpuAcc in it makes one plan for all shapes.
     fallbacks = ["CpuAcc", "CpuRef"] if backend.symbolic_shapes else ["CpuRef"]
@@ -157,9 +157,9 @@ def check_backend(
 ) -> dict[str, int]:
     """Property-test a backend on what it claims to support, and return the count of layers tried, by type.
 
-    It draws `examples` single layers of each type, then as many graphs of them, and then as many graphs for
-    models with state, control flow and unknown extents. If one fails, it raises BackendError for the smallest
-    failing network that it can find.
+    It draws `examples` single layers of each type, then as many graphs of them, and then as many graphs,
+    and an eighth as many layers of each type, for models with state, control flow and unknown extents. If one
+    fails, it raises BackendError for the smallest failing network that it can find.
     """
     from armjit.testing import strategies  # first, as it says how to get Hypothesis
 
@@ -196,8 +196,11 @@ def check_backend(
             raise smallest_failure(instance, failure) from failure.__cause__
     # Plain seeds, since Hypothesis would spend these few examples on scalars, which have no extent to vary.
     menu = Menu(supported, data_types, instance)
-    for number in range(examples):
-        if case := menu.first_case(seed * examples + number, 1 + number % 3, _PROBES):
+    draws = [(menu, 1 + number % 3) for number in range(examples)]
+    # Graphs seldom hold the rarer types, and never a recurrent one.
+    draws += [(Menu(name, data_types, instance), 1) for name in supported for _ in range(examples // 8)]
+    for number, (source, most_layers) in enumerate(draws):
+        if case := source.first_case(seed * len(draws) + number, most_layers, _PROBES):
             try:
                 check_in_models(instance, case)
             except BackendError as failure:

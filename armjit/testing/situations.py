@@ -1,11 +1,11 @@
-"""A case as a part of a larger model: with state, in a loop, in a branch, or with an unknown extent.
+"""A case as a part of a larger model: with state, in a loop, in a branch, or with unknown extents.
 
 A backend is not asked about those layers, but its workloads run among them: their results feed them again,
-they are called turn after turn, and they meet other shapes. Each function here builds such a model around a
-case, runs it, and yields what is to be judged.
+they are called turn after turn, and they meet other values and shapes. Each function here builds such a model
+around a case, runs it, and yields what is to be judged.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -34,25 +34,34 @@ Compiler: TypeAlias = Callable[[Network], Model]
 
 
 def with_state(case: Case, compiled: Compiler) -> Iterator[Observation]:
-    """The first input is a variable, which holds one of the outputs from run to run."""
-    if (fed_back := _output_like_first_input(case)) is None:
+    """Each input that an output can feed is a variable, which holds that output from run to run."""
+    if not (feedback := _feedback(case)):
         return
-    network, (first, *others) = Network(), _input_infos(case)
-    state = network.variable("state", case.inputs[0], first.quantization)
-    outputs = _add_layers(case, network, [state, *_add_inputs(network, others)])
-    network.assign(state, outputs[fed_back])
+    network = Network()
+    inputs = [
+        network.variable(f"state{number}", case.inputs[number], info.quantization)
+        if number in feedback
+        else network.input(f"x{number}", info)
+        for number, info in enumerate(_input_infos(case))
+    ]
+    outputs = _add_layers(case, network, inputs)
+    for number, source in feedback.items():
+        network.assign(inputs[number], outputs[source])
     with compiled(_finished(network, outputs)) as model:
         for _ in range(_TURNS):
-            results = _run(model, case.inputs[1:])
+            results = _run(model, [x for number, x in enumerate(case.inputs) if number not in feedback])
             yield Observation(case, results)
-            case = Case(case.network, [results[fed_back].copy(), *case.inputs[1:]])
+            following = [
+                results[feedback[n]].copy() if n in feedback else x for n, x in enumerate(case.inputs)
+            ]
+            case = Case(case.network, following)
 
 
 def in_a_loop(case: Case, compiled: Compiler) -> Iterator[Observation]:
     """The case is the body, and the outputs of all turns are stacked. One is carried, if it fits."""
     if any(_has_axis(layer.inputs[0].info) for layer in case.network.output_layers):
         return
-    infos, fed_back = [_COUNTER, *_input_infos(case)], _output_like_first_input(case)
+    infos, fed_back = [_COUNTER, *_input_infos(case)], _feedback(case).get(0)
     condition, body, network = Network(), Network(), Network()
     condition.output(condition.add(Comparison("Less"), _add_inputs(condition, infos)[0], _TURNS))
     turn, *inputs = _add_inputs(body, infos)
@@ -73,31 +82,53 @@ def in_a_loop(case: Case, compiled: Compiler) -> Iterator[Observation]:
 
 
 def in_a_branch(case: Case, compiled: Compiler) -> Iterator[Observation]:
-    """Each branch is a copy of the case, so the backend has two workloads that take turns."""
+    """The branches differ in their weights alone, so the backend has two workloads that it could confuse."""
+    other = _rebuilt(case, case.inputs, flip_weights=True)
+    if other is None or _output_infos(other) != _output_infos(case):
+        other = case
     network = Network()
     inputs = _add_inputs(network, [TensorInfo((), bool), *_input_infos(case)])
-    outputs = network.add_layer(If(case.network.copy(), case.network.copy()), inputs).outputs
+    outputs = network.add_layer(If(case.network.copy(), other.network.copy()), inputs).outputs
     with compiled(_finished(network, outputs)) as model:
         for condition in (True, False, True):
-            yield Observation(case, _run(model, [np.array(condition), *case.inputs]))
+            yield Observation(case if condition else other, _run(model, [np.array(condition), *case.inputs]))
+
+
+def with_other_values(case: Case, compiled: Compiler) -> Iterator[Observation]:
+    """The caller fills the same arrays again, so nothing that a workload kept of an input still holds."""
+    if (other := _rebuilt(case, [_flipped(x) for x in case.inputs])) is None:
+        return
+    arrays = [x.copy() for x in case.inputs]
+    with compiled(case.network.copy()) as model:
+        for each in (case, other):
+            for array, x in zip(arrays, each.inputs, strict=True):
+                array[...] = x
+            yield Observation(each, _run(model, arrays))
 
 
 def at_other_extents(case: Case, compiled: Compiler) -> Iterator[Observation]:
-    """The first axis of the first input is unknown, with those of the others that are as long."""
-    if not case.inputs[0].size or not case.inputs[0].ndim or any(map(_has_axis, _input_infos(case))):
+    """Each axis of the first input that can grow is unknown, as are the others' axes that match it."""
+    first = case.inputs[0]
+    if not first.size or any(map(_has_axis, _input_infos(case))):
         return
-    extent = len(case.inputs[0])
-    varying = [x.ndim > 0 and len(x) == extent for x in case.inputs]
-    others = [_resized(case, varying, length) for length in (2 * extent + 1, max(extent // 2, 1))]
-    if not any(others):
+    longer: dict[int, int] = {}
+    for axis, extent in enumerate(first.shape):
+        # Only one axis doubles, which keeps the tensors small.
+        attempt = longer | {axis: extent + 1 if longer else 2 * extent + 1}
+        if _resized(case, attempt):
+            longer = attempt
+    if not longer:
         return
+    shorter = {axis: max(first.shape[axis] // 2, 1) for axis in longer}
     network = Network()
     infos = [
-        info.with_shape((None, *info.dims[1:])) if varies else info
-        for info, varies in zip(_input_infos(case), varying, strict=True)
+        info.with_shape(
+            [None if axis in longer and _follows(x, first, axis) else n for axis, n in enumerate(x.shape)]
+        )
+        for info, x in zip(_input_infos(case), case.inputs, strict=True)
     ]
     with compiled(_finished(network, _add_layers(case, network, _add_inputs(network, infos)))) as model:
-        for each in filter(None, [case, *others, case]):
+        for each in filter(None, [case, _resized(case, longer), _resized(case, shorter), case]):
             yield Observation(each, _run(model, each.inputs))
 
 
@@ -105,22 +136,46 @@ SITUATIONS = {
     "with state": with_state,
     "in a loop": in_a_loop,
     "in a branch": in_a_branch,
+    "with other values": with_other_values,
     "at other extents": at_other_extents,
 }
 
 
-def _resized(case: Case, varying: Sequence[bool], length: int) -> Case | None:
-    """The case with rows repeated or dropped, or None if its layers cannot take that."""
-    inputs = [
-        x[np.arange(length) % len(x)] if varies else x for x, varies in zip(case.inputs, varying, strict=True)
-    ]
+def _follows(x: Array, first: Array, axis: int) -> bool:
+    return axis < x.ndim and x.shape[axis] == first.shape[axis]
+
+
+def _resized(case: Case, lengths: Mapping[int, int]) -> Case | None:
+    """The case with rows repeated or dropped along these axes, or None if its layers cannot take that."""
+    inputs = list(case.inputs)
+    for axis, length in lengths.items():
+        inputs = [
+            x.take(np.arange(length), axis, mode="wrap") if _follows(x, case.inputs[0], axis) else x
+            for x in inputs
+        ]
+    return _rebuilt(case, inputs)
+
+
+def _rebuilt(case: Case, inputs: list[Array], flip_weights: bool = False) -> Case | None:
+    """The case's layers on these inputs, or None if they cannot take them."""
     network = Network()
     infos = [info.with_shape(x.shape) for info, x in zip(_input_infos(case), inputs, strict=True)]
     try:
-        evaluate(_finished(network, _add_layers(case, network, _add_inputs(network, infos))), inputs)
+        outputs = _add_layers(case, network, _add_inputs(network, infos), flip_weights)
+        evaluate(_finished(network, outputs), inputs)
     except ArmjitError:
         return None
     return Case(network, inputs)
+
+
+def _flipped(array: Array) -> Array:
+    """Other values in each place, but the same ones overall: a variance stays positive, for example."""
+    return np.array(np.flip(array), order="C")
+
+
+def _is_real(info: TensorInfo) -> bool:
+    """Plain integers may be indices or extents, which cannot take just any value."""
+    return info.data_type.is_float or info.data_type.is_quantized
 
 
 def _has_axis(info: TensorInfo) -> bool:
@@ -131,21 +186,39 @@ def _input_infos(case: Case) -> list[TensorInfo]:
     return [layer.outputs[0].info for layer in case.network.input_layers]
 
 
-def _output_like_first_input(case: Case) -> int | None:
-    infos, first = [layer.inputs[0].info for layer in case.network.output_layers], _input_infos(case)[0]
-    return infos.index(first) if first in infos else None
+def _output_infos(case: Case) -> list[TensorInfo]:
+    return [layer.inputs[0].info for layer in case.network.output_layers]
+
+
+def _feedback(case: Case) -> dict[int, int]:
+    """For each input that can have one, an output like it. So a recurrent layer's state goes round."""
+    unused, feedback = dict(enumerate(_output_infos(case))), {}
+    for number, info in enumerate(_input_infos(case)):
+        fitting = [source for source, output in unused.items() if output == info]
+        if fitting and (number == 0 or _is_real(info)):
+            feedback[number] = fitting[0]
+            del unused[fitting[0]]
+    return feedback
 
 
 def _add_inputs(network: Network, infos: Sequence[TensorInfo]) -> list[Tensor]:
     return [network.input(f"x{number}", info) for number, info in enumerate(infos)]
 
 
-def _add_layers(case: Case, network: Network, inputs: Sequence[Tensor]) -> list[Tensor]:
+def _add_layers(
+    case: Case, network: Network, inputs: Sequence[Tensor], flip_weights: bool = False
+) -> list[Tensor]:
     """The case's outputs, computed from other tensors than its own inputs."""
     twins = {layer.outputs[0]: x for layer, x in zip(case.network.input_layers, inputs, strict=True)}
     for layer in case.layers:
         for tensor in layer.inputs:
-            if tensor not in twins:
+            if tensor in twins:
+                continue
+            if flip_weights and tensor.value is not None and _is_real(info := tensor.info):
+                twins[tensor] = network.constant(
+                    _flipped(tensor.value), info.quantization, data_type=info.data_type, name=tensor.name
+                )
+            else:
                 twins[tensor] = network.adopt(tensor.producer, (), keep_guid=False).outputs[0]
         elements = [(tensor.info.data_type, tensor.info.quantization) for tensor in layer.outputs]
         twin = network.add_layer(layer.operation, [twins[x] for x in layer.inputs], elements, layer.name)

@@ -250,3 +250,25 @@ def test_a_shape_rule_waits_for_ranks_that_are_not_known_yet():
     network.output(y, "y")
     inputs = {"x": np.ones((2, 3, 4), np.float32), "mask": np.ones((2, 3), np.int32)}
     assert armjit.compile(network, ["CpuRef"]).run(inputs)["y"].tolist() == [3, 3]
+
+
+@pytest.mark.parametrize("declared", [(None, None, None), (None, 5, 3), None])
+def test_a_shape_rule_may_insist_on_an_extent_that_is_not_known_yet(declared):
+    def one_row_of_colours(x, gain):
+        (rows, _, channels), () = x.shape, gain.shape
+        if rows != 1 or channels != 3:
+            raise ValueError("it takes one row of three channels")
+        return x
+
+    @armjit.operator(outputs=one_row_of_colours)
+    def brighten(x, gain, y):
+        y[...] = x * gain
+
+    network = armjit.Network()
+    network.output(network.call(brighten, network.input("x", declared), network.input("gain", None)), "y")
+    model, x = armjit.compile(network, ["CpuRef"]), np.ones((2, 5, 3), np.float32)
+    np.testing.assert_array_equal(model(x[:1], np.float32(2)), 2 * x[:1])
+    with pytest.raises(armjit.ArmjitError, match="one row of three channels"):
+        model(x, np.float32(2))
+    with pytest.raises(armjit.ArmjitError, match="one row of three channels"):
+        network.call(brighten, network.input("grey", (None, None, 1)), network.constant(2.0))

@@ -107,3 +107,58 @@ class GoesStale(Sound):
             return history[min(len(history), 2) - 1] if len(subgraph) == 3 else history[-1]
 
         return Stepwise(subgraph, compute)
+
+
+class KeepsItsFirstWidth(Sound):
+    """Claims to serve all shapes, but only the first axis may change."""
+
+    symbolic_shapes = True
+
+    def create_workload(self, subgraph):
+        widths = {}
+
+        def compute(layer, arrays):
+            x, *others = arrays
+            return layer.compute([x.reshape(x.shape[:1] + widths.setdefault(layer, x.shape[1:])), *others])
+
+        return Stepwise(subgraph, compute)
+
+
+class KeepsItsOperands(Sound):
+    """Takes each operand after the first for a constant, though it may be an input or a state."""
+
+    types = ("Addition", "RnnSequence")
+
+    def create_workload(self, subgraph):
+        kept = {}
+
+        def compute(layer, arrays):
+            return layer.compute([arrays[0], *kept.setdefault(layer, [x.copy() for x in arrays[1:]])])
+
+        return Stepwise(subgraph, compute)
+
+
+class PacksByName(Sound):
+    """Shares weights between a model's workloads by the layer's name, which two branches may both have."""
+
+    def acquire(self):
+        self.packed = {}
+
+    def compute(self, layer, arrays):
+        if layer.type == "FullyConnected" and layer.inputs[1].value is not None:
+            key = layer.name, layer.inputs[1].info
+            arrays = [arrays[0], self.packed.setdefault(key, arrays[1]), *arrays[2:]]
+        return layer.compute(arrays)
+
+
+class RepeatsARecurrentLayer(Sound):
+    types = (*Sound.types, "RnnSequence")
+
+    def create_workload(self, subgraph):
+        first = {}
+
+        def compute(layer, arrays):
+            results = layer.compute(arrays)
+            return first.setdefault(layer, results) if layer.type == "RnnSequence" else results
+
+        return Stepwise(subgraph, compute)

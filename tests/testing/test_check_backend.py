@@ -9,6 +9,7 @@ import pytest
 from armjit.backends.interface import SubgraphViews
 from armjit.errors import InvalidArgumentError, UnknownNameError
 from armjit.testing import BackendError, check_backend, check_case, random_case
+from armjit.testing.checking import check_in_models
 from tests.testing import planted
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -58,11 +59,39 @@ def test_a_bug_that_needs_a_larger_model_is_found(backend, situation):
     assert situation in python(caught.value.script).stderr
 
 
+@pytest.mark.parametrize(
+    ("backend", "layer_type", "situation"),
+    [
+        (planted.KeepsItsFirstWidth, "Activation", "at other extents"),
+        (planted.KeepsItsOperands, "Addition", "with other values"),
+        (planted.KeepsItsOperands, "RnnSequence", "with state"),
+        (planted.PacksByName, "FullyConnected", "in a branch"),
+    ],
+)
+def test_each_situation_changes_what_a_backend_might_keep(backend, layer_type, situation):
+    problems = []
+    for seed in range(10):
+        case = random_case(seed, layer_type, "Float32", most_layers=1)
+        check_case(backend(), case)
+        try:
+            check_in_models(backend(), case)
+        except BackendError as failure:
+            problems.append(failure.problem)
+    assert any(situation in problem for problem in problems), problems
+
+
+def test_a_recurrent_layer_among_other_types_gets_into_larger_models():
+    backend = planted.RepeatsARecurrentLayer
+    with pytest.raises(BackendError) as caught:
+        check_backend(backend, examples=8, layer_types=backend.types, data_types="Float32")
+    assert [layer.type for layer in caught.value.case.layers] == ["RnnSequence"]
+
+
 def test_recurrent_layers_are_drawn():
     class Recurrent(planted.Sound):
         types = ("GruSequence", "Lstm", "LstmSequence", "RnnSequence", "UnidirectionalSequenceLstm")
 
-    assert sorted(check_backend(Recurrent, examples=2)) == list(Recurrent.types)
+    assert sorted(check_backend(Recurrent, examples=2, layer_types=Recurrent.types)) == list(Recurrent.types)
 
 
 class DeletesActivations(planted.Sound):

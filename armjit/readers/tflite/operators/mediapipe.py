@@ -60,6 +60,8 @@ def _output_size(node: Node) -> tuple[int, int]:
 def landmarks_to_matrix(node: Node) -> list[Tensor]:
     _require_version_2(node)
     encoded = node.record.custom_options
+    scales = custom_options(encoded, scale_y=float, scale_x=float)
+    require(all(scale > 0 for scale in scales.values()), f"its scales must be positive, not {scales}")
     return _call(
         node,
         mediapipe.landmarks_to_matrix,
@@ -68,7 +70,7 @@ def landmarks_to_matrix(node: Node) -> list[Tensor]:
         ends=tuple(custom_options(encoded, left_rotation_idx=0, right_rotation_idx=0).values()),
         angle=custom_options(encoded, target_rotation_radians=0.0)["target_rotation_radians"],
         size=_output_size(node),
-        scales=tuple(custom_options(encoded, scale_y=float, scale_x=float).values()),
+        scales=tuple(scales.values()),
     )
 
 
