@@ -24,10 +24,12 @@ from armjit.layers.reshaping import Reshape, Shape
 from armjit.layers.slicing import Concat, Slice
 from armjit.layers.symbolic import ExtentValues, GrowCache
 from armjit.optimizer.options import measure_of
-from armjit.tensors import MAX_RANK, DataType, TensorInfo
+from armjit.tensors import MAX_RANK, DataType, Dims, TensorInfo
 
 _WIDE = TensorInfo(None, DataType.Signed64)
 _LEAST_SPARE_ROWS = 64
+ROOM_FOR = "room for "
+"""Before the name of an extent, it names that of the buffer."""
 
 
 def _end(network: Network, ends: list[Layer], name: str, role: str) -> Layer:
@@ -137,8 +139,22 @@ def _add_measures(network: Network, source: Layer, sink: Layer, axis: int, dtype
     declared = list(network.declared_shapes.get(source.name, ()))
     if len(declared) == rank and isinstance(name := declared[axis], str):
         network.declared_shapes[measure_of(source.name)] = tuple(name if n is None else n for n in shape)
-        declared[axis] = f"room for {name}"
+        declared[axis] = f"{ROOM_FOR}{name}"
         network.declared_shapes[source.name] = tuple(declared)
+
+
+def without_measures(
+    network: Network, state: Mapping[str, str], shapes: Mapping[str, Dims]
+) -> dict[str, Dims]:
+    """The inputs' shapes as the caller knows them: a buffer has only its filled rows."""
+    known, inputs = dict(shapes), {layer.name: layer.outputs[0] for layer in network.input_layers}
+    for source, _ in state_ends(network, state):
+        if measure := known.pop(measure_of(source.name), None):
+            extents = zip(
+                inputs[measure_of(source.name)].shape or (), measure, known[source.name], strict=False
+            )
+            known[source.name] = tuple(filled if own is None else n for own, filled, n in extents)
+    return known
 
 
 def grow_in_place(network: Network, state: Mapping[str, str]) -> None:

@@ -17,6 +17,7 @@ from armjit.graph import Layer, Network, Tensor, storage
 from armjit.graph.control import Control, If, PreCompiled, While
 from armjit.graph.tracing.erasing import erase_extents
 from armjit.optimizer.dependence import Dependence
+from armjit.optimizer.feedback import ROOM_FOR, without_measures
 from armjit.optimizer.optimize import OptimizedNetwork, Optimizer
 from armjit.optimizer.options import Options
 from armjit.runtime.conditions import Conditions, Request
@@ -38,7 +39,7 @@ class Planner:
         depth: int = 0,
     ) -> None:
         """The plans of nested networks go into `store`."""
-        self._backends, self._depth = backends, depth
+        self._backends, self._depth, self._state = backends, depth, options.state
         self.optimizer = Optimizer(network, options, backends, depth)
         controls = ControlLoader(options, backends, store, depth + 1)
         self._load_control, self.restore_control = controls.load, controls.restore
@@ -63,6 +64,7 @@ class Planner:
         except LayerValidationError as error:
             if self._depth:
                 raise
+            shapes = without_measures(self.optimizer.prepared, self._state, shapes)
             named = _named_extents(self.optimizer.prepared, shapes)
             raise LayerValidationError(
                 f"the model cannot take inputs of shapes {_listed(shapes)}{named}: {error}"
@@ -241,7 +243,12 @@ def _named_extents(network: Network, shapes: Mapping[str, Dims]) -> str:
     pairs = (
         zip(network.declared_shapes.get(name, ()), shape, strict=False) for name, shape in shapes.items()
     )
-    named = {f"{name}={extent}": None for each in pairs for name, extent in each if isinstance(name, str)}
+    named = {
+        f"{name.removeprefix(ROOM_FOR)}={extent}": None
+        for each in pairs
+        for name, extent in each
+        if isinstance(name, str)
+    }
     return f" ({', '.join(named)})" if named else ""
 
 

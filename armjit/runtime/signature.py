@@ -101,7 +101,8 @@ def as_input(value: Any, port: Port) -> Array:
     """`value` as workloads take it: C-contiguous, aligned and in the machine's byte order."""
     array = _as_array(value, port)
     if array.dtype.newbyteorder("=") != port.dtype and array.dtype != port.dtype:
-        advice = f"convert it with .astype(np.{port.dtype})"
+        module = "ml_dtypes" if port.dtype.name == "bfloat16" else "np"
+        advice = f"convert it with .astype({module}.{port.dtype})"
         if port.quantization and array.dtype.kind == "f":
             advice = "quantize it with the input's .quantization.quantize(x, dtype)"
         raise DataTypeError(f"the input {port.name!r} takes {port.dtype}, not {array.dtype}; {advice}")

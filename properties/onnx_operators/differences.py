@@ -124,6 +124,16 @@ def _(d, problem):
     )
 
 
+@difference("Attention", "a hidden key has -infinity")
+def _(d, problem):
+    shows_scores = d.attributes.get("qk_matmul_output_mode") == 2 and "output 0" not in problem
+    return (
+        shows_scores
+        and "has -inf" in problem
+        and problem.endswith(("not -3.4028234663852886e+38", "not -65504.0"))
+    )
+
+
 @difference("MultiHeadAttention", "With `cache_indirection`")
 def _(d, problem):
     if len(d.inputs) < 10 or not problem.startswith("values"):

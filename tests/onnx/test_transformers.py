@@ -17,6 +17,17 @@ def agree(case, equivalent):
     assert_agree(run(case.data("symbolic"), case.feeds), run_peer(equivalent.data(), equivalent.feeds))
 
 
+def test_a_hidden_key_has_a_score_of_minus_infinity():
+    case = Case(
+        'y, "", "", s = Attention<is_causal=1, qk_matmul_output_mode=2>(x, x, x)',
+        {"x": floats(1, 1, 3, 4)},
+        opset=23,
+        outputs="y s",
+    )
+    _, scores = run(case.data(), case.feeds)
+    np.testing.assert_array_equal(np.isneginf(scores[0, 0]), ~np.tri(3, dtype=bool))
+
+
 def test_packed_heads_are_like_separate_ones():
     packed, bias = floats(2, 3, 2, 3, 4), {"b": floats(24)}
     parts = {name: packed[:, :, :, i].reshape(2, 3, 8) for i, name in enumerate("qkv")}

@@ -86,6 +86,13 @@ def test_a_bad_call_says_what_was_expected(model, call, kind, text):
     assert isinstance(failure.value, armjit.ArmjitError)
 
 
+def test_the_advice_for_bfloat16_names_a_module_that_has_it():
+    network = armjit.Network()
+    network.output(network.softmax(network.input("x", X.shape, armjit.DataType.BFloat16.dtype)))
+    with pytest.raises(TypeError, match=r"astype\(ml_dtypes\.bfloat16\)"):
+        armjit.compile(network, ["CpuRef"])(X)
+
+
 @pytest.mark.parametrize(
     "arguments",
     [

@@ -273,6 +273,14 @@ def test_an_exported_cache_starts_empty(source, dtype, in_place):
     assert np.allclose(model(rows[:, 2:3], 2 * rows[:, :2]), 2 * rows[:, 1:2])
 
 
+def test_an_error_shows_the_state_as_the_caller_knows_it():
+    model = armjit.compile(appending("float", APPEND), ["CpuAcc", "CpuRef"], state=STATE)
+    model(sample((2, 3, 4)))
+    with pytest.raises(armjit.ArmjitError) as failure:
+        model(sample((1, 1, 4)))
+    assert "{'x': (1, 1, 4), 'past': (2, 3, 4)} (b=1, s=1, b=2, p=3):" in str(failure.value)
+
+
 def test_a_state_that_the_model_empties_is_named():
     """As a merged decoder does with the keys of its encoder, once it has them."""
     n, state = armjit.Network(), {f"past{i}": f"present{i}" for i in range(9)}

@@ -1,7 +1,6 @@
 """ONNX's own Attention, and rotary embedding."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -16,7 +15,6 @@ from armjit.readers.onnx.heads import (
     first,
     join_heads,
     looked_up,
-    lowest,
     rotate,
     split_heads,
 )
@@ -94,8 +92,7 @@ def attention(
         whole = _masked(
             whole, _filled_up(node, mask, node.extent(keys, 2)) if mask and node.opset >= 24 else mask
         )
-        biased = partial(whole.scores, lowest(queries))
-        scores = (whole.products, whole.capped, biased, whole.weights)[qk_matmul_output_mode]()
+        scores = (whole.products, whole.capped, whole.scores, whole.weights)[qk_matmul_output_mode]()
     return [join_heads(node, y) if joined else y, keys, values, scores]
 
 
