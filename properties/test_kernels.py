@@ -1,6 +1,8 @@
 """CpuAcc's methods at sizes that random graphs rarely reach, on instruction sets that this CPU lacks too."""
 
 import math
+import re
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,7 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from armjit import Network, Quantization
-from armjit.backends.cpu_acc import CpuAcc, host
+from armjit.backends.cpu_acc import CpuAcc, host, methods
+from armjit.backends.cpu_acc.compiler import configured
+from armjit.backends.cpu_acc.configure import windows as configure_windows
+from armjit.backends.cpu_acc.kernels.transforms import transforms_for
+from armjit.backends.cpu_acc.lay_out import windows as lay_out_windows
 from armjit.backends.interface import BackendOptions
 from armjit.testing import Case, strategies
 from properties.agreement import check_workload, cpu_acc
@@ -28,27 +34,28 @@ class Image:
 
     def __init__(self, seed, kind, shape):
         self.random, self.kind, self.network = np.random.default_rng(seed), kind, Network()
-        self.array = self._values(shape)
-        self.x = self.network.input("x", shape, kind, self._quantization(0.05))
+        self.array = self.values(shape)
+        self.x = self.network.input("x", shape, kind, self.quantization(0.05))
 
-    def _values(self, shape, spread=127):
-        if self.kind == "float32":
+    def values(self, shape, spread=None, kind=None):
+        if (kind := kind or self.kind) == "float32":
             return self.random.normal(size=shape).astype(np.float32)
-        middle = 128 if self.kind == "uint8" else 0
-        return self.random.integers(middle - spread, middle + spread + 1, shape).astype(self.kind)
+        middle, spread = 128 if kind == "uint8" else 0, spread or (32767 if kind == "int16" else 127)
+        return self.random.integers(middle - spread, middle + spread + 1, shape).astype(kind)
 
-    def _quantization(self, scale):
-        return None if self.kind == "float32" else Quantization(scale, int(self._values((), 40)))
+    def quantization(self, scale):
+        return None if self.kind == "float32" else Quantization(scale, int(self.values((), 40)))
 
     def convolve(self, x, channels, size, depthwise=False, **parameters):
-        shape = (1, size, size, channels) if depthwise else (channels, size, size, x.shape[3])
+        window = size if isinstance(size, tuple) else (size, size)
+        shape = (1, *window, channels) if depthwise else (channels, *window, x.shape[3])
         bias, quantization = self.random.normal(size=channels).astype(np.float32), None
         if self.kind != "float32":
             bias, scale = (bias * 1000).astype(np.int32), 0.01 * math.sqrt(channels / math.prod(shape))
-            quantization = Quantization(scale, 0 if self.kind == "int8" else 110)
-        weights = self.network.constant(self._values(shape), quantization)
+            quantization = Quantization(scale, 110 if self.kind == "uint8" else 0)
+        weights = self.network.constant(self.values(shape, kind=self.kind.replace("16", "8")), quantization)
         add = self.network.depthwise_convolution2d if depthwise else self.network.convolution2d
-        return add(x, weights, bias, padding="Same", quantization=self._quantization(0.05), **parameters)
+        return add(x, weights, bias, padding="Same", quantization=self.quantization(0.05), **parameters)
 
     def check(self, y, instruction_set):
         """Returns the names of the kernels."""
@@ -71,6 +78,22 @@ def test_winograd(isa, kind, seed, shape, channels):
     assert image.check(image.network.activation(y, "ReLu"), isa)[-1].startswith("winograd")
 
 
+@pytest.mark.parametrize("isa", NATIVE[:1] + EMULATED[-1:])
+@pytest.mark.parametrize("window", [(3, 3), (5, 5), (1, 3), (1, 5), (1, 7), (4, 1), (1, 11), (9, 1)])
+@few
+@given(seeds, st.sampled_from(KINDS), st.integers(1, 40), st.integers(1, 40), st.sampled_from([1, 1, 2, 5]))
+def test_winograd_with_other_windows(isa, window, seed, kind, depth, channels, dilation):
+    """Whatever its cost, one of the transforms for the window is drawn. Integers fit only some."""
+    image = Image(
+        seed, kind if seed % 2 else "float32", (1 + seed % 3 // 2, seed % 17 + 1, seed % 23 + 1, depth + 15)
+    )
+    y = image.convolve(image.x, channels, window, method="Winograd", dilation=dilation)
+    drawn = {n: [each[seed % len(each)]] for n in window for each in [transforms_for(n)]}
+    with mock.patch.object(methods, "transforms_for", drawn.get):
+        names = image.check(image.network.activation(y, "ReLu"), isa)
+    assert names[-1].startswith("winograd") or image.kind != "float32"
+
+
 @pytest.mark.parametrize("isa", NATIVE + EMULATED)
 @pytest.mark.parametrize("kind", KINDS)
 @few
@@ -88,6 +111,47 @@ def test_an_inverted_residual_block(isa, kind, seed, height, width, expanded, st
     y = image.convolve(image.convolve(y, expanded, size, depthwise=True, stride=stride), 12, 1)
     names = image.check(image.network.addition(y, image.x) if stride == 1 else y, isa)
     assert any("+depthwise" in name for name in names)
+
+
+@pytest.mark.parametrize("isa", NATIVE + EMULATED)
+@pytest.mark.parametrize("kind", KINDS)
+@few
+@given(
+    seeds,
+    st.tuples(st.integers(1, 2), st.integers(1, 30), st.integers(1, 60), st.integers(2, 40)),
+    st.sampled_from([None, 3, 8, 24, 70]),
+    st.sampled_from([(1, 1), (1, 1), (2, 1), (1, 3), (4, 1)]),
+    st.sampled_from([2, 3, 5]),
+)
+def test_a_block_in_strips(isa, kind, seed, shape, expanded, steps, size):
+    """The limits are lowered, so that small images go round the ring too."""
+    image = Image(seed, kind, shape)
+    y = image.convolve(image.x, expanded, 1) if expanded else image.x
+    y = image.convolve(y, y.shape[3], size, depthwise=True, stride=steps[0], dilation=steps[1])
+    y = image.convolve(image.network.activation(y, "ReLu"), shape[3], 1)
+    y = image.network.addition(y, image.x) if steps[0] == 1 else y
+    with (
+        mock.patch.multiple(lay_out_windows, _UNCACHED_BYTES=0, _ROWS_PER_THREAD=0),
+        mock.patch.multiple(configure_windows, _STRIP_PIXELS=seed % 64 + 1),
+    ):
+        names = image.check(y, isa)
+    assert any(re.search(r"depthwise\w+\+gemm", name) for name in names)
+
+
+@pytest.mark.parametrize("isa", NATIVE + EMULATED)
+@pytest.mark.parametrize("kind", [*KINDS, "int16"])
+@few
+@given(
+    seeds,
+    st.tuples(st.integers(1, 9), st.integers(1, 14), st.integers(1, 40)),
+    st.integers(1, 40),
+    st.sampled_from([1, 3]),
+)
+def test_few_channels(isa, kind, seed, shape, channels, size):
+    """They share lanes in a product, and vectors in a window."""
+    image = Image(seed, kind, (1, *shape[:2], shape[2] * (1 + 7 * (seed % 2))))
+    y = image.convolve(image.x, channels, size, method="Direct")
+    image.check(image.convolve(y, channels, 3, depthwise=True) if seed % 3 else y, isa)
 
 
 @pytest.mark.parametrize("isa", EMULATED)
@@ -150,3 +214,65 @@ def test_transposing_in_squares(isa, kind, seed, shape):
     image = Image(seed, kind, shape)
     y = image.network.activation(image.network.transpose(image.x, (0, 1, 3, 2)), "ReLu")
     assert image.check(y, isa) == ["transpose"]
+
+
+@pytest.mark.parametrize("isa", NATIVE + EMULATED[:1])
+@pytest.mark.parametrize("kind", ["int8", "uint8"])
+@few
+@given(seeds, st.integers(1, 70), st.sampled_from(["Sigmoid", "TanH", "Elu"]))
+def test_a_chain_on_bytes_is_one_table(isa, kind, seed, channels, function):
+    image = Image(seed, kind, (1, 5, 7, 4))
+    network, x = image.network, image.convolve(image.x, channels, 1)
+    gate = network.activation(x, function, quantization=image.quantization(0.01))
+    y = network.multiplication(x, gate, quantization=image.quantization(0.02))
+    image.check(network.activation(y, "TanH", quantization=image.quantization(0.01)), isa)
+    (call,) = configured(network, cpu_acc(isa), cpu_acc(isa).settings).calls[-1:]
+    assert [node.operation for node in call.kernel.epilogue.nodes].count("table") == 1
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@few
+@given(
+    seeds,
+    st.integers(2, 40),
+    st.tuples(st.integers(1, 3), st.integers(1, 3)),
+    st.integers(0, 2),
+    st.integers(0, 1),
+)
+def test_a_transposed_depthwise_convolution(kind, seed, channels, stride, more_taps, crop):
+    image = Image(seed, kind, (2, 3 + seed % 5, 3 + seed % 11, channels))
+    values = image.values((channels, *(n + more_taps for n in stride), 1))
+    weights, padding = image.network.constant(values, image.quantization(0.005)), ((crop, 0), (crop, crop))
+    y = image.network.transpose_convolution2d(
+        image.x,
+        weights,
+        stride=stride,
+        padding=padding,
+        groups=channels,
+        quantization=image.quantization(0.05),
+    )
+    names = image.check(image.network.addition(y, image.network.activation(y, "ReLu")), NATIVE[0])
+    assert sum(name.startswith("depthwise") for name in names) == math.prod(stride)
+
+
+@few
+@given(seeds, st.tuples(st.integers(1, 2), st.integers(1, 70), st.integers(30, 70), st.integers(1, 70)))
+def test_instance_normalization_of_large_images(seed, shape):
+    image = Image(seed, "float32", shape)
+    names = image.check(image.network.instance_normalization(image.x, 1.5, 0.5), NATIVE[0])
+    assert names.count("map") <= 1
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@few
+@given(seeds, st.integers(2, 20), st.integers(2, 40), st.sampled_from([(), (1,), (-1,), (1, -1, 1)]))
+def test_layers_after_a_1d_convolution_join_its_kernel(kind, seed, channels, length, form):
+    image = Image(seed, kind, (1, 1, length, channels))
+    network, shape = (
+        image.network,
+        [(1, length, channels)[i - len(form)] if n < 0 else n for i, n in enumerate(form)],
+    )
+    y, skipped = network.squeeze(image.convolve(image.x, channels, 1), (1,)), network.squeeze(image.x, (1,))
+    y = network.multiplication(y, network.constant(image.values(shape), image.quantization(0.01)))
+    y = network.expand_dims(network.activation(network.addition(skipped, y), "LeakyReLu", a=0.1), (1,))
+    assert image.check(y, NATIVE[0])[-1].startswith("gemm")

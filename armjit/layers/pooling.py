@@ -1,6 +1,7 @@
 """Pooling."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import ClassVar
 
@@ -63,22 +64,24 @@ class Pooling2d(Operation):
             require_real(*inputs)
 
     def slides(self, sizes: Dims) -> list[Slide]:
-        for size, extent in zip(self.size, sizes, strict=True):
-            # No weights vouch for this window, and a kernel would loop over all of it.
-            require(
-                ordered(size, 2 * extent + 255), f"a window of {size} is far wider than an extent of {extent}"
+        flags = self.ceiling, self.overhang, self.allow_empty
+        return list(
+            map(
+                self._cut,
+                slide(sizes, self.size, self.stride or self.size, self.dilation, self.padding, *flags),
             )
-        stride = self.stride or self.size
-        return slide(
-            sizes,
-            self.size,
-            stride,
-            self.dilation,
-            self.padding,
-            self.ceiling,
-            self.overhang,
-            self.allow_empty,
         )
+
+    def _cut(self, s: Slide) -> Slide:
+        """No weights vouch for a pool's window, and a kernel would loop over all of it.
+
+        Some models pool a whole image with one huge window that overhangs. That is cut to the image.
+        """
+        if ordered(s.kernel, 2 * s.size + 255):
+            return s
+        is_whole = s.dilation == 1 and not (s.before or s.after or self.count_overhang) and ordered(1, s.size)
+        require(is_whole, f"a window of {s.kernel} is far wider than an extent of {s.size}")
+        return replace(s, kernel=int(s.size))
 
     def shape(self, *inputs: Dims) -> Shape:
         return self.outline(*inputs)

@@ -25,7 +25,6 @@ from armjit.backends.cpu_acc.ir.operations import (
 from armjit.backends.cpu_acc.ir.terms import Term
 from armjit.backends.cpu_acc.lay_out import (
     attention,
-    convolutions,
     elementwise,
     flow,
     movement,
@@ -34,6 +33,7 @@ from armjit.backends.cpu_acc.lay_out import (
     products,
     reductions,
     spectra,
+    transposed,
     windows,
 )
 from armjit.backends.cpu_acc.lay_out.builder import Builder
@@ -203,8 +203,8 @@ _TABLE: list[tuple[Sequence[type[Operation]], Entry]] = [
     (
         [convolution.TransposeConvolution2d],
         _CONVOLUTION._replace(
-            lay_out=convolutions.lay_out_transposed,
-            takes_producer=lambda settings, layer, producer: producer.anchor is None,
+            lay_out=transposed.lay_out_transposed,
+            takes_producer=transposed.takes_producer,
             decomposition=on_bytes.TRANSPOSED,
         ),
     ),
@@ -267,6 +267,7 @@ _TABLE: list[tuple[Sequence[type[Operation]], Entry]] = [
         _anchor(
             reductions.lay_out_reduce,
             refusals.reduce,
+            takes_producer=reductions.reduce_takes,
             decomposition=Decomposition(statistics.reduces_nothing, statistics.reduce_nothing),
             takes_empty_parts=True,
         ),

@@ -6,11 +6,13 @@ here, before anything has a place. There are two kinds:
 
 - An epilogue: the elementwise layers that NodeFusion has put into one group with their anchor.
 - A producer: a group that its one reader computes while it prepares its input. A depthwise convolution takes
-  the convolution before it, and a convolution takes the elementwise layers before it.
+  the convolution before it, and a convolution takes the elementwise layers before it. A pointwise convolution
+  that is no producer itself takes a depthwise one with a large result, so a whole mobile block is one kernel.
 """
 
 from armjit.backends.cpu_acc import registry
 from armjit.backends.cpu_acc.ir.groups import Group, Schedule
+from armjit.backends.cpu_acc.lay_out.windows import is_window
 from armjit.backends.cpu_acc.settings import Settings
 from armjit.backends.interface import FusionRole
 from armjit.graph import Layer, Network
@@ -29,9 +31,10 @@ def schedule(network: Network, settings: Settings) -> Schedule:
         else:
             group.anchor = layer
     groups = {group: None for layer in layers if (group := group_of[layer]).members[-1] is layer}
-    for group in list(groups):
+    for group in reversed(list(groups)):
         producer = group.anchor and group.anchor.inputs and group_of.get(group.anchor.inputs[0].producer)
-        if producer and _takes(group, producer, settings):
+        is_second_window = group not in groups and producer and is_window(producer.anchor)
+        if producer and not is_second_window and _takes(group, producer, settings):
             group.producer = producer
             del groups[producer]
         if isinstance(flow := group.first.operation, Flow):

@@ -69,20 +69,20 @@ def may_use_winograd(operation: Operation, inputs: Inputs) -> bool:
         or inputs[0].info.quantization
     ):
         return False
-    window = inputs[1].value.transpose(operation.weight_axes()).shape[1:3]
-    return (window, operation.stride, operation.dilation) == ((3, 3), (1, 1), (1, 1))
+    short, long = sorted(inputs[1].value.transpose(operation.weight_axes()).shape[1:3])
+    return operation.stride == (1, 1) and (short == long in (3, 5) or (short == 1 and 3 <= long <= 16))
 
 
 def winograd(operation: Convolution2d, inputs: Inputs, unit: float) -> Array:
     """Any pixel of the tile may meet any weight of the window, and a non-finite one spoils the tile."""
     x = channels_last(np.where(np.isfinite(inputs[0].real), inputs[0].size, np.inf), operation.layout)
     x = np.where(channels_last(np.isinf(inputs[0].error), operation.layout), np.inf, x)
-    slides = operation.slides(x.shape[1:3], (3, 3))
+    slides = operation.slides(x.shape[1:3], inputs[1].value.transpose(operation.weight_axes()).shape[1:3])
     for axis, slide in enumerate(slides, 1):
-        pads = [(0, 0)] * 4
-        pads[axis] = (slide.before + _WINOGRAD_REACH, slide.after + _WINOGRAD_REACH + 3)
-        windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, pads), 3 + 2 * _WINOGRAD_REACH, axis)
-        x = windows.max(-1).take(range(slide.count), axis)
+        pads, reach = [(0, 0)] * 4, _WINOGRAD_REACH * slide.dilation * (slide.kernel > 1)
+        pads[axis] = (slide.before + reach, slide.after + reach + slide.span)
+        windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, pads), slide.span + 2 * reach, axis)
+        x = windows[..., :: slide.dilation].max(-1).take(range(slide.count), axis)
     weights = inputs[1].size.transpose(operation.weight_axes()).sum((1, 2))
     magnitude = in_layout(operation.mix(x, weights), operation.layout)
     return np.asarray((weights.shape[1] + _WINOGRAD_SLACK) * unit * magnitude)

@@ -13,6 +13,7 @@ from armjit.backends.cpu_acc.configure.tiles import (
     cycles_for,
     microkernel_for,
     row_panels,
+    split_for,
     unpacked_microkernel,
 )
 from armjit.backends.cpu_acc.instruction_sets import InstructionSet
@@ -22,6 +23,7 @@ from armjit.backends.cpu_acc.ir.dispatches import GemmDispatch, GemmOperands, Qu
 from armjit.backends.cpu_acc.ir.views import View, mergeable_groups, padded_groups
 from armjit.backends.cpu_acc.ir.weights import BlockWeights, Weights
 from armjit.backends.cpu_acc.kernels.arguments import Scalar
+from armjit.backends.cpu_acc.kernels.expression import Expression
 from armjit.backends.cpu_acc.kernels.gemm import BATCH_AXES, Gemm, GemmArguments
 from armjit.backends.cpu_acc.kernels.low_bit import BlockMicrokernel, QuantizeArguments, QuantizeBlocks
 from armjit.backends.cpu_acc.kernels.microkernel import Microkernel, MicrokernelArguments
@@ -42,6 +44,8 @@ _FEW_WEIGHTS = 1 << 12
 """Many pixels share so few, and their first use hardly counts."""
 _FEW_ROWS = 2
 """So many are taken singly."""
+_SHALLOW = 128
+"""The most steps of a sum beside which its trip through the stack counts."""
 _ROW_AXES = 3
 """At least so many, so that matrices, images and batches of images meet the same code."""
 _CACHE_BYTES_PER_CYCLE = 32
@@ -75,7 +79,7 @@ def _row_axes(start: View) -> RowAxes:
 
 
 def _prepare_blocks(isa: InstructionSet, work: GemmOperands, weights: BlockWeights) -> PreparedGemm:
-    dot, (start, _, run), is_quantized = work.dot, work.data, isinstance(work.dot, CodeInstruction)
+    dot, (start, _, run, _), is_quantized = work.dot, work.data, isinstance(work.dot, CodeInstruction)
     plain = microkernel_for(isa, dot, work.tile_rows, work.channels, run, biased=True)
     width, depth = plain.vectors * isa.lanes, weights.codes.info.dims[1] * weights.block
     (panels, bias), format, zero = pack_blocks(
@@ -91,7 +95,7 @@ def _prepare_blocks(isa: InstructionSet, work: GemmOperands, weights: BlockWeigh
 
 
 def prepare_gemm(settings: Settings, work: GemmOperands) -> PreparedGemm:
-    isa, dot, (start, taps, run), weights = settings.isa, work.dot, work.data, work.weights
+    isa, dot, (start, taps, run, _), weights = settings.isa, work.dot, work.data, work.weights
     if isinstance(weights, BlockWeights):
         return _prepare_blocks(isa, work, weights)
     arguments, depth = MicrokernelArguments(run=run * dot.data.size), len(taps) * run
@@ -99,8 +103,9 @@ def prepare_gemm(settings: Settings, work: GemmOperands) -> PreparedGemm:
         microkernel, arguments.weight_stride = unpacked_microkernel(isa, dot), weights.strides[BATCH_AXES]
         placed = weights.address, weights.strides[:BATCH_AXES], dot.group * dot.weights.size, 0
     else:
+        dot = split_for(isa, dot, work)
         microkernel = microkernel_for(isa, dot, work.tile_rows, work.channels, run, len(taps), biased=True)
-        width = microkernel.vectors * isa.lanes
+        width = microkernel.width(isa)
         panels, bias = pack(weights, dot, width, len(taps), start.encoding.zero)
         arguments.bias = constant(bias)
         placed = constant(panels), (0, 0, panels[0].nbytes), panels[0, 0].nbytes // width, bias.shape[1]
@@ -118,7 +123,7 @@ def _block_sizes(
     *batch, rows, channels = shape
     microkernel, planes, tiles = product.microkernel, math.prod(batch), tiles_for(settings.threads, cycles)
     together = where(less(_FEW_ROWS, rows), 1, row_panels) if row_panels else 1
-    width = microkernel.vectors * settings.isa.lanes * together
+    width = microkernel.width(settings.isa) * together
     panels, row_tiles = ceil_div(channels, width), ceil_div(rows, microkernel.rows)
     panel_bytes = width * product.wide_bytes
     chunks = ceil_div(panels, maximum(_CHUNK_BYTES // panel_bytes, 1))
@@ -155,7 +160,7 @@ def _with_prefetches(
     microkernel, arguments = product.microkernel, product.arguments
     wide = microkernel.widened or microkernel
     turn_bytes = (
-        wide.unroll * wide.dot.group * wide.vectors * isa.lanes * product.weight_bytes // product.depth
+        wide.unroll * wide.dot.terms * wide.vectors * isa.lanes * product.weight_bytes // product.depth
     )
     share, lines = ceil_div(turn_bytes * microkernel.rows, rows), 1
     if streams := not stays_cached and (is_symbolic(share) or share > CACHE_LINE):
@@ -164,6 +169,12 @@ def _with_prefetches(
         )
     arguments.prefetch_step = minimum(ceil_div(share, lines), CACHE_LINE)
     return replace(microkernel, prefetches=not stays_cached, streams=streams)
+
+
+def with_finish(microkernel: Microkernel, epilogue: Expression, depth: int) -> Microkernel:
+    """A short epilogue after a short sum is worth the longer code that takes it from the registers."""
+    is_plain = type(microkernel) is Microkernel and microkernel.packed and not epilogue.is_long
+    return replace(microkernel, finishes_in_registers=is_plain and depth <= _SHALLOW * microkernel.dot.group)
 
 
 def configure_gemm(settings: Settings, dispatch: GemmDispatch) -> Call[GemmArguments]:
@@ -188,6 +199,7 @@ def configure_gemm(settings: Settings, dispatch: GemmDispatch) -> Call[GemmArgum
 
     if microkernel.packed:
         microkernel = _with_prefetches(isa, product, tiled_rows, dispatch.stays_cached)
+    microkernel = with_finish(microkernel, epilogue, product.depth)
     arguments = GemmArguments(
         data=data.address,
         row_axes=product.row_axes,

@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
+from armjit.backends.cpu_acc.ir.buffers import aligned_copy
 from armjit.backends.cpu_acc.ir.terms import dtype_of
-from armjit.backends.cpu_acc.ir.weights import BlockWeights, Weights, aligned_copy, narrowest, stored_as
+from armjit.backends.cpu_acc.ir.weights import BlockWeights, Weights, narrowest, stored_as
 from armjit.backends.cpu_acc.kernels.low_bit import BlockFormat
 from armjit.backends.cpu_acc.staging import BF16
 from armjit.backends.cpu_acc.staging.dot import DotInstruction

@@ -12,9 +12,17 @@ from armjit.backends.cpu_acc.kernels.reduction import Reduction, ReductionArgume
 from armjit.backends.cpu_acc.rounding import ceil_div, round_up, scaled
 from armjit.backends.cpu_acc.settings import Settings
 from armjit.backends.cpu_acc.staging import F32
-from armjit.extents import maximum
+from armjit.extents import is_symbolic, maximum
 
 _CYCLES_PER_VECTOR = {"Softmax": 12, "Normalize": 4, "NormalizeRms": 3}
+
+
+def _widths(across: int, lines: int) -> tuple[int, ...]:
+    """The falling powers of two that cover so many lines."""
+    widths = [across >> n for n in range(across.bit_length())]
+    if is_symbolic(lines):
+        return tuple(dict.fromkeys([*widths[::2], *widths[-1:]]))
+    return tuple(n for n in widths if (lines >= n if n == across else lines & n)) or tuple(widths[-1:])
 
 
 def configure_reduction(settings: Settings, dispatch: ReductionDispatch) -> Call[ReductionArguments]:
@@ -40,7 +48,9 @@ def configure_reduction(settings: Settings, dispatch: ReductionDispatch) -> Call
         scale=None if dispatch.scale is None else Scalar(dispatch.scale, F32),
         epsilon=None if dispatch.epsilon is None else Scalar(dispatch.epsilon, F32),
     )
-    kernel = Reduction(dispatch.function, dispatch.source.element, source, epilogue, len(outer), across)
+    kernel = Reduction(
+        dispatch.function, dispatch.source.element, source, epilogue, len(outer), _widths(across, lines)
+    )
     scratch = F32.size * length * (across or 1) if dispatch.function == "Softmax" else 0
     traffic = traffic_of([dispatch.source, dispatch.epilogue])
     return Call(kernel, arguments, planes * blocks, cycles, traffic, scratch=scratch)

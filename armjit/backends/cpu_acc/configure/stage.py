@@ -33,6 +33,7 @@ _BY_DISPATCH: dict[type, Callable[[Settings, Any], Call[Any]]] = {
     dispatches.QuantizeDispatch: gemm.configure_quantize,
     dispatches.WinogradDispatch: winograd.configure_winograd,
     dispatches.WindowDispatch: windows.configure_window,
+    dispatches.SeparableDispatch: windows.configure_separable,
     dispatches.ReductionDispatch: reductions.configure_reduction,
     dispatches.GatherDispatch: movement.configure_gather,
     dispatches.ResizeDispatch: movement.configure_resize,

@@ -1,9 +1,10 @@
-"""The call of a 3x3 convolution by Winograd's method."""
+"""The call of a convolution by Winograd's method."""
 
 import numpy as np
 
 from armjit.backends.cpu_acc.configure import packing
 from armjit.backends.cpu_acc.configure.expressions import express, traffic_of
+from armjit.backends.cpu_acc.configure.packing import padded
 from armjit.backends.cpu_acc.configure.threads import share_out, tiles_for
 from armjit.backends.cpu_acc.configure.tiles import (
     cycles_for,
@@ -15,7 +16,9 @@ from armjit.backends.cpu_acc.ir.buffers import constant
 from armjit.backends.cpu_acc.ir.calls import Call
 from armjit.backends.cpu_acc.ir.dispatches import WinogradDispatch
 from armjit.backends.cpu_acc.kernels.microkernel import MicrokernelArguments
-from armjit.backends.cpu_acc.kernels.winograd import TRANSFORMS, Winograd, WinogradArguments
+from armjit.backends.cpu_acc.kernels.transforms import Transform
+from armjit.backends.cpu_acc.kernels.winograd import Winograd, WinogradArguments
+from armjit.backends.cpu_acc.methods import patches_along
 from armjit.backends.cpu_acc.rounding import ceil_div, round_up, scaled
 from armjit.backends.cpu_acc.settings import Settings
 from armjit.extents import is_symbolic, less, maximum, where
@@ -27,12 +30,13 @@ _WITH_TRANSFORMS = 1.3
 """The whole kernel's time, to that of its multiplications."""
 
 
-def _transformed(values: Array, size: int) -> Array:
-    """From [channel, 3, 3, depth] to [channel, point, depth]."""
-    transforms = TRANSFORMS[size]
-    divisor = transforms.divisor if values.dtype.kind == "f" else 1
-    both_ways = np.kron(transforms.weights, transforms.weights) / divisor
-    return np.asarray(both_ways.astype(np.float32) @ values.reshape(len(values), 9, -1).astype(np.float32))
+def _transformed(values: Array, down: Transform, across: Transform) -> Array:
+    """From [channel, row, column, depth] to [channel, point, segment and depth]."""
+    filled = padded(padded(values, 1, down.taps), 2, across.taps)
+    segments = filled.reshape(len(values), down.segments, down.taps, across.segments, across.taps, -1)
+    taps = segments.transpose(0, 2, 4, 1, 3, 5).reshape(len(values), down.taps * across.taps, -1)
+    both_ways = np.kron(*(x.weights(whole=values.dtype.kind != "f") for x in (down, across)))
+    return np.asarray(both_ways.astype(np.float32) @ taps.astype(np.float32))
 
 
 def _blocks_and_parts(
@@ -49,23 +53,19 @@ def _blocks_and_parts(
 
 
 def configure_winograd(settings: Settings, dispatch: WinogradDispatch) -> Call[WinogradArguments]:
-    isa, dot, size, data, (down, across) = (
-        settings.isa,
-        dispatch.dot,
-        dispatch.size,
-        dispatch.data,
-        dispatch.slides,
-    )
-    (batch, _, _, depth), channels, points = data.shape, dispatch.target.shape[3], (size + 2) ** 2
-    patch_rows, patch_columns = ceil_div(down.count, size), ceil_div(across.count, size)
+    isa, dot, data, (down, across) = settings.isa, dispatch.dot, dispatch.data, dispatch.slides
+    transforms, channels, pixel = dispatch.transforms, dispatch.target.shape[3], data.shape[3]
+    batch, points = data.shape[0], transforms[0].side * transforms[1].side
+    depth = pixel * transforms[0].segments * transforms[1].segments
+    patch_rows, patch_columns = map(patches_along, dispatch.slides, transforms)
     in_image = patch_rows * patch_columns
     microkernel = microkernel_for(
         isa, dot, None if is_symbolic(in_image) else max(in_image, 2), channels, depth
     )
     patches, width = batch * in_image, microkernel.vectors * isa.lanes
     panels = dispatch.weights.derive(
-        ("winograd", size, dot, width),
-        lambda: packing.panels(_transformed(dispatch.weights.values()[0], size)[None], dot, width),
+        ("winograd", transforms, dot, width),
+        lambda: packing.panels(_transformed(dispatch.weights.values()[0], *transforms)[None], dot, width),
     )
 
     cycles = scaled(
@@ -90,9 +90,10 @@ def configure_winograd(settings: Settings, dispatch: WinogradDispatch) -> Call[W
         pixel_stride=data.strides[2],
         height=down.size,
         width=across.size,
-        depth=depth,
+        depth=pixel,
         pad_top=down.before,
         pad_left=across.before,
+        dilations=[down.dilation, across.dilation],
         zeros=constant(np.zeros(run, np.uint8)),
         weights=constant(panels),
         channel_bytes=panels[0, 0].nbytes // width,
@@ -112,12 +113,18 @@ def configure_winograd(settings: Settings, dispatch: WinogradDispatch) -> Call[W
         data_bytes=points * point_bytes,
     )
     return Call(
-        Winograd(size, microkernel, depth % (4 * isa.lanes // dot.data.size), epilogue),
+        Winograd(
+            *transforms,
+            down.dilation * across.dilation > 1,
+            microkernel,
+            pixel % (4 * isa.lanes // dot.data.size),
+            epilogue,
+        ),
         arguments,
         ceil_div(patches, block_patches) * parts,
         cycles,
         traffic=traffic_of([dispatch.epilogue]) + data.distinct_bytes + panels.nbytes,
-        macs=dispatch.target.size * 9 * depth,
+        macs=dispatch.target.size * down.kernel * across.kernel * pixel,
         integer=not dot.sums.is_float,
         scratch=points * (point_bytes + block_patches * width * dot.sums.size),
     )

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from armjit.backends.annotations import annotate
 from armjit.backends.cpu_acc import registry
+from armjit.backends.cpu_acc.decompose import unit_axes
 from armjit.backends.cpu_acc.decompose.parts import Parts
 from armjit.backends.interface import Backend
 from armjit.graph import Network
@@ -18,9 +19,8 @@ from armjit.graph.flow import Flow
 def decompose(subgraph: Network, backend: Backend) -> Network:
     """The optimizer has not seen the parts, so its backend passes run again on a network that has any."""
     annotated = subgraph.disabled_passes is not None
-    if annotated and not any(
-        registry.decomposition_of(x) or isinstance(x.operation, Flow) for x in subgraph.layers
-    ):
+    has_parts = any(registry.decomposition_of(x) or isinstance(x.operation, Flow) for x in subgraph.layers)
+    if annotated and not has_parts and not unit_axes.has_any(subgraph):
         return subgraph
     return _rebuilt(subgraph.copy(), backend)
 
@@ -32,6 +32,7 @@ def _rebuilt(network: Network, backend: Backend) -> Network:
             for old, new in zip(layer.outputs, Parts(network, layer).rebuild(decomposition), strict=True):
                 network.replace(old, new)
         network.prune()
+    unit_axes.keep_unit_axes(network)
     for layer in network.layers:
         if isinstance(flow := layer.operation, Flow):
             first, second = (block._replace(network=block.network.copy()) for block in flow.blocks)

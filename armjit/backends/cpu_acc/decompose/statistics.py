@@ -11,7 +11,6 @@ from armjit.layers.normalization import (
     BatchNormalization,
     InstanceNormalization,
     L2Normalization,
-    LayerNormalization,
     Normalization,
 )
 from armjit.layers.reduction import LogSoftmax, Reduce
@@ -39,15 +38,14 @@ def batch_normalization(
 
 
 def instance_normalization(parts: Parts, operation: InstanceNormalization, x: Tensor) -> Tensor:
-    x = parts.widen(x)
-    if operation.channel_axis == 1:
-        y = parts.add(LayerNormalization(2, operation.epsilon), x)
-    else:
-        mean = Reduce(operation.spatial(len(x.info.dims)), keep_dims=True, function="Mean")
-        x = parts.binary("Sub", x, parts.add(mean, x))
-        variance = parts.add(mean, parts.binary("Mul", x, x))
-        y = parts.binary("Mul", x, parts.unary("Rsqrt", parts.binary("Add", variance, operation.epsilon)))
-    return parts.binary("Add", parts.binary("Mul", y, operation.gamma), operation.beta)
+    """Each difference from the mean is computed inside the kernel that uses it."""
+    x, mean = parts.widen(x), Reduce(operation.spatial(len(x.info.dims)), keep_dims=True, function="Mean")
+    centre = parts.add(mean, x)
+    variance = parts.add(mean, parts.binary("SqDiff", x, centre))
+    factor = parts.unary("Rsqrt", parts.binary("Add", variance, operation.epsilon))
+    factor = factor if operation.gamma == 1 else parts.binary("Mul", factor, operation.gamma)
+    y = parts.binary("Mul", parts.binary("Sub", x, centre), factor)
+    return parts.binary("Add", y, operation.beta) if operation.beta else y
 
 
 def l2_normalization(parts: Parts, operation: L2Normalization, x: Tensor) -> Tensor:

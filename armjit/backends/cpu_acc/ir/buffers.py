@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from armjit.backends.cpu_acc.native import abi
+from armjit.backends.cpu_acc.native.memory import aligned
 from armjit.extents import Extent, is_symbolic
 from armjit.tensors import Array
 
@@ -48,6 +49,13 @@ HEADER = Buffer("header", 8 * abi.HEADER_WORDS, position=-1)
 SEED = Address(HEADER, 8 * abi.SEED)
 FAULT = Address(HEADER, 8 * abi.STATUS)
 """The three words in which a kernel reports a bad index: the run's status, the index and the extent."""
+
+
+def aligned_copy(array: Array, dtype: Any) -> Array:
+    """A copy that starts on a cache line."""
+    copy: Array = aligned(array.size * np.dtype(dtype).itemsize).view(dtype).reshape(array.shape)
+    np.copyto(copy, array, casting="unsafe")
+    return copy
 
 
 def constant(array: Array) -> Address:

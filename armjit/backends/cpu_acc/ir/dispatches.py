@@ -13,6 +13,7 @@ from armjit.backends.cpu_acc.ir.terms import Term
 from armjit.backends.cpu_acc.ir.views import View
 from armjit.backends.cpu_acc.ir.weights import BlockWeights, Weights
 from armjit.backends.cpu_acc.kernels.arguments import Scalar
+from armjit.backends.cpu_acc.kernels.transforms import Transform
 from armjit.backends.cpu_acc.staging import ElementType
 from armjit.backends.cpu_acc.staging.dot import DotInstruction
 from armjit.backends.cpu_acc.users.function import UserFunction
@@ -64,6 +65,8 @@ class Rows(NamedTuple):
     taps: Dims
     """The offsets from there."""
     run: int
+    slack: int = 0
+    """So many elements after a run may be read, if they are multiplied by zero."""
 
     def __str__(self) -> str:
         return f"rows at {self.start}, each of {len(self.taps)} x {self.run}"
@@ -107,8 +110,7 @@ class WinogradDispatch(Dispatch):
     weights: Weights
     dot: DotInstruction
     slides: Sequence[Slide]
-    size: int
-    """The side of a patch of outputs."""
+    transforms: tuple[Transform, Transform]
 
     def sources(self) -> list[Address]:
         return [self.data.address]
@@ -121,6 +123,9 @@ class WindowDispatch(Dispatch):
     function: str
     element: ElementType
     """In which the windows are summed."""
+    dot: DotInstruction | None = None
+    """What multiplies integers, whose `source` then gives them as that takes them."""
+    padding: float = field(default=0, repr=False)
     slides: Sequence[Slide]
     weights: Weights | None
     source: Term
@@ -129,6 +134,20 @@ class WindowDispatch(Dispatch):
 
     def sources(self) -> list[Address]:
         return _loaded(self.source) + (self.producer.sources() if self.producer else [])
+
+
+@dataclass(kw_only=True, eq=False)
+class SeparableDispatch(Dispatch):
+    """A window, and the pointwise convolution of its result. That only ever has a strip of rows in memory.
+
+    The epilogue's axes are batch, row, 1, column and channel.
+    """
+
+    window: WindowDispatch
+    operands: GemmOperands
+
+    def sources(self) -> list[Address]:
+        return self.window.sources() + _loaded(self.window.epilogue)
 
 
 @dataclass(kw_only=True, eq=False)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from armjit.backends.cpu_acc.ir.buffers import Address
+from armjit.backends.cpu_acc.ir.buffers import aligned_copy, constant
 from armjit.backends.cpu_acc.ir.views import Encoding, View
 from armjit.backends.cpu_acc.staging.values import (
     BF16,
@@ -25,7 +25,7 @@ from armjit.backends.cpu_acc.staging.values import (
     ElementType,
 )
 from armjit.extents.real import Real
-from armjit.tensors import DataType, TensorInfo
+from armjit.tensors import Array, DataType, TensorInfo
 
 Operand: TypeAlias = "Term | float | np.floating[Any] | Real"
 
@@ -131,8 +131,23 @@ def anchor(element: ElementType) -> Term:
     return Term("anchor", element)
 
 
-def look_up(table: Address, steps: Term) -> Term:
-    return Term("look_up", F32, (Term("table", POINTER, payload=table), whole(steps)))
+def _holds_bytes(table: Array, least: int) -> bool:
+    """Whether each entry is `least` and an unsigned byte, to the bit."""
+    return (
+        table.tobytes()
+        == ((table - least).clip(0, 255).astype(np.int32) + least).astype(np.float32).tobytes()
+    )
+
+
+def look_up(table: Array, steps: Term, first: int) -> Term:
+    """`table` has the float32 result for each of the whole `steps`, from `first` on."""
+    if len(table) == 256 and abs(least := float(table.min())) < 256 and _holds_bytes(table, int(least)):
+        address = constant(aligned_copy(np.pad(table - least, (0, 3)), np.uint8))
+        found = Term("look_up_byte", I32, (Term("table", POINTER, payload=address), whole(steps) - first))
+        return (found + int(least)).to(F32)
+    return Term(
+        "look_up", F32, (Term("table", POINTER, payload=constant(table).plus(-4 * first)), whole(steps))
+    )
 
 
 def dtype_of(element: ElementType) -> np.dtype[Any]:

@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from armjit.backends.cpu_acc.ir.terms import dtype_of
-from armjit.backends.cpu_acc.native.memory import aligned
 from armjit.backends.cpu_acc.staging import BF16, F16, F32, ElementType
 from armjit.cache.twins import shared
 from armjit.graph import Layer, Tensor
@@ -89,6 +88,20 @@ class Weights:
             [np.zeros(len(filters)) if bias is None else bias, filters.reshape(len(filters), -1)]
         )
 
+    @property
+    def shift(self) -> int | None:
+        return byte_shift(self.cache, self.tensor, self.zero)
+
+    def largest_sum(self, data: int) -> float:
+        """Of integers, with the bias, for data of at most this size."""
+
+        def find() -> float:
+            values, bias = self.values(), self.biases()
+            sums = np.abs(values).reshape(*values.shape[:2], -1).sum(-1, np.float64).ravel() * data
+            return float((sums if bias is None else sums + np.abs(bias.astype(np.float64))).max(initial=0))
+
+        return self.derive(("largest sum", data), find)
+
     def derive(self, what: Hashable, make: Callable[[], T]) -> T:
         """`make()`, or what it gave when `what` was asked of these weights before."""
         bias = None
@@ -97,14 +110,15 @@ class Weights:
         return self.cache.get(self.tensor, (self.key, self.zero, self.integers, bias, what), make)
 
 
-def fit_bytes(cache: WeightCache, weights: Tensor, zero: int = 0) -> bool:
-    """Whether constant weights, less their zero points, are all signed bytes."""
+def byte_shift(cache: WeightCache, weights: Tensor, zero: int = 0) -> int | None:
+    """The least to take off constant weights, beside their zero points, to make them all signed bytes."""
 
-    def check() -> bool:
+    def find() -> int | None:
         values = _centred(weights)
-        return bool(values.min(initial=zero) - zero >= -128 and values.max(initial=zero) - zero <= 127)
+        low, high = (int(values.min()) - zero, int(values.max()) - zero) if values.size else (0, 0)
+        return max(high - 127, min(low + 128, 0)) if high - low <= 255 else None
 
-    return cache.get(weights, ("fit bytes", zero), check)
+    return cache.get(weights, ("byte shift", zero), find)
 
 
 def _centred(constant: Tensor) -> Array:
@@ -124,13 +138,6 @@ def _real(constant: Tensor) -> Array:
         if quantization
         else constant.value.astype(np.float32, copy=False)
     )
-
-
-def aligned_copy(array: Array, dtype: Any) -> Array:
-    """A copy that starts on a cache line."""
-    copy: Array = aligned(array.size * np.dtype(dtype).itemsize).view(dtype).reshape(array.shape)
-    np.copyto(copy, array, casting="unsafe")
-    return copy
 
 
 @dataclass

@@ -140,6 +140,7 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "round": vectors.rounded,
     "round_to_integer": vectors.nearest_integer,
     "look_up": lambda table, index: vectors.look_up(table, F32, index.to(I32)),
+    "look_up_byte": vectors.look_up_byte,
     "exp": functions.exp,
     "expm1_of_negative": functions.expm1_of_negative,
     "log": functions.log,
@@ -159,7 +160,7 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
 _CYCLES: dict[str, float] = {
     "divide": 4,
     "sqrt": 5,
-    "look_up": 10,
+    **dict.fromkeys(("look_up", "look_up_byte"), 10),
     **dict.fromkeys(("exp", "log", "sigmoid", "tanh", "expm1_of_negative"), 10),
     **dict.fromkeys(("erf", "gelu", "gelu_tanh", "softplus", "sin", "cos"), 16),
     **dict.fromkeys(("pow", "libm", "floor_divide", "floor_remainder", "remainder"), 100),
@@ -230,9 +231,10 @@ class Cursor:
 
     def shifted(self, offset: int) -> "Cursor":
         """With the result so many bytes further on."""
-        return replace(
-            self, addresses=self.addresses | {len(self.expression.nodes) - 1: self.target + offset}
-        )
+        return self.storing_at(self.target + offset)
+
+    def storing_at(self, target: Value) -> "Cursor":
+        return replace(self, addresses=self.addresses | {len(self.expression.nodes) - 1: target})
 
     def read(self, index: Value, count: int, anchor: Value | None = None) -> Value:
         """The result for `count` elements from `index` on, in a vector of at least that many lanes."""
@@ -298,3 +300,12 @@ def evaluate(cursors: Sequence[Cursor], index: Value, count: int, anchors: Seque
     if len(cursors) == 1:
         return values[-1:]
     return [values[-1].shuffle(range(start, start + lanes)) for start in range(0, total, lanes)]
+
+
+def store_each(cursors: Sequence[Cursor], index: Value, count: int, values: Sequence[Value]) -> None:
+    """From the last to the first.
+
+    So where a ragged end repeats a place, the value that is meant for it stays.
+    """
+    for cursor, value in reversed(list(zip(cursors, values, strict=True))):
+        cursor.store(index, count, value)

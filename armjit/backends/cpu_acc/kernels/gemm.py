@@ -20,11 +20,18 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from armjit.backends.cpu_acc.kernels.arguments import Arguments, Integer, Integers, Pointer
-from armjit.backends.cpu_acc.kernels.expression import Cursor, Expression, Operands, evaluate, lanes_for
+from armjit.backends.cpu_acc.kernels.expression import (
+    Cursor,
+    Expression,
+    Operands,
+    evaluate,
+    store_each,
+)
 from armjit.backends.cpu_acc.kernels.kernel import block, sweep, unravel
 from armjit.backends.cpu_acc.kernels.microkernel import Microkernel, MicrokernelArguments, Panel
 from armjit.backends.cpu_acc.kernels.rows import RowAxes, RowWalker
 from armjit.backends.cpu_acc.staging import Code, Value, Variable
+from armjit.backends.cpu_acc.staging.values import Int
 
 BATCH_AXES = 3
 
@@ -120,8 +127,18 @@ class Gemm:
                 with code.loop(first_single, stop) as row:
                     self._multiply_row(arguments, tile, row, stop - row)
 
+    def multiply_block(self, arguments: GemmArguments, data: Value, plane: Cursor, rows: Value) -> None:
+        """For another kernel: some rows that it has made, by all channels."""
+        code, zero = data.code, data.code.constant(0)
+        walker, channels = RowWalker(arguments.row_axes, data, zero), (zero, arguments.channels)
+        tile = _Tile(
+            walker, arguments.weights, arguments.channel_bytes, zero, channels, plane, Variable(data)
+        )
+        with code.loop(0, rows, self.microkernel.rows, never_empty=True) as row:
+            self._multiply_rows(arguments, tile, row, rows - row)
+
     def _widen(self, arguments: GemmArguments, tile: _Tile, scratch: Value) -> _Tile:
-        (start, stop), width = tile.channels, self.microkernel.width(scratch.code)
+        (start, stop), width = tile.channels, self.microkernel.width(scratch.code.isa)
         size = (stop - start + (width - 1)) // width * width * tile.channel_bytes
         self.microkernel.widen(
             arguments.microkernel, tile.weights + start * tile.channel_bytes, size, scratch
@@ -135,7 +152,7 @@ class Gemm:
             tile.walker.addresses(microkernel.rows, rows_left),
             tile.plane.moved(BATCH_AXES, row),
         )
-        with code.loop(*tile.channels, microkernel.width(code), never_empty=True) as channel:
+        with code.loop(*tile.channels, microkernel.width(code.isa), never_empty=True) as channel:
             panel = Panel(tile.weights + channel * tile.channel_bytes, tile.first_bias + channel)
             left = tile.channels[1] - channel
 
@@ -143,18 +160,17 @@ class Gemm:
                 sums = microkernel.sums(arguments.microkernel, addresses, [panel], count, tile.ahead)
                 first_line = lines.reloaded()
 
-                def finish(rows: list[Value], places: list[Value]) -> None:
+                def finish(rows: list[Value], values: list[Value]) -> None:
                     cursors = [first_line.moved(BATCH_AXES, each) for each in rows]
-                    self._finish(cursors, places, channel, left, count)
+                    self._finish(cursors, values, channel, left, count)
 
-                together = self.epilogue.places_at_once(code, count, microkernel.rows)
-                microkernel.drain(sums, rows_left, together, finish)
+                microkernel.drain(sums, rows_left, self.epilogue, count, finish)
 
             microkernel.for_panel(left, multiply)
 
     def _multiply_row(self, arguments: GemmArguments, tile: _Tile, row: Value, rows_left: Value) -> None:
         """Where a chunk has too few panels, the last one is multiplied again, and that result dropped."""
-        code, dot, width = row.code, self.microkernel.dot, self.microkernel.width(row.code)
+        code, dot, width = row.code, self.microkernel.dot, self.microkernel.width(row.code.isa)
         microkernel, stop = replace(self.microkernel, rows=dot.row_multiple), tile.channels[1]
         addresses, line = (
             tile.walker.addresses(1, rows_left) * dot.row_multiple,
@@ -169,29 +185,44 @@ class Gemm:
             lanes = width if microkernel.has_whole_panels else microkernel.remainder or width
             sums = microkernel.sums(arguments.microkernel, addresses, panels, lanes, tile.ahead)
             for i, value in enumerate(sums[:: dot.row_multiple]):
-                (stack + i * width * dot.sums.size).store(value)
+                (stack + i * width * dot.sums.size).store(value.resized(width))
             cursor = line.reloaded()
             with code.loop(first, channels[-1] + 1, width, never_empty=True) as channel:
-                place, left = stack + (channel - first) * dot.sums.size, stop - channel
+                value, left = (
+                    (stack + (channel - first) * dot.sums.size).load(dot.sums, width),
+                    stop - channel,
+                )
                 microkernel.for_panel(
-                    left, lambda count: self._finish([cursor], [place], channel, left, count)
+                    left, lambda count: self._finish([cursor], [value], channel, left, count)
                 )
 
     def _finish(
         self, lines: list[Cursor], sums: list[Value], channel: Value, left: Value, count: int
     ) -> None:
-        """The epilogue of some rows, whose sums for one panel lie at these addresses."""
+        """The epilogue of some rows, with their sums for one panel."""
         code, element = channel.code, self.microkernel.dot.sums
 
-        def write(start: Value, n: int) -> None:
-            anchors = [(address + start * element.size).load(element, lanes_for(code, n)) for address in sums]
-            for line, value in zip(lines, evaluate(lines, channel + start, n, anchors), strict=True):
-                line.store(channel + start, n, value)
+        def write(start: Int, n: int, anchors: list[Value]) -> None:
+            store_each(lines, channel + start, n, evaluate(lines, channel + start, n, anchors))
+
+        def write_all() -> None:
+            for start in range(0, count, 4 * code.isa.lanes):
+                n = min(4 * code.isa.lanes, count - start)
+                write(
+                    start, n, [value.shuffle(range(start, start + n)) if start else value for value in sums]
+                )
 
         def write_rest() -> None:
-            sweep(code, 0, left, (code.isa.lanes, 1), write)
+            places = [code.stack(value.lanes * element.size) for value in sums]
+            for place, value in zip(places, sums, strict=True):
+                place.store(value)
+
+            def piece(start: Value, n: int) -> None:
+                write(start, n, [(place + start * element.size).load(element, n) for place in places])
+
+            sweep(code, 0, left, (code.isa.lanes, 1), piece)
 
         if self.microkernel.remainder is None:
-            code.either(left >= count, lambda: write(code.constant(0), count), write_rest)
+            code.either(left >= count, write_all, write_rest)
         else:
-            sweep(code, 0, count, (4 * code.isa.lanes,), write)
+            write_all()

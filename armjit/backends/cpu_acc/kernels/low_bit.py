@@ -112,7 +112,7 @@ class BlockMicrokernel(Microkernel):
         )
 
     def widen(self, arguments: MicrokernelArguments, source: Value, size: Value, target: Value) -> None:
-        code, format, width = source.code, self.format, self.width(source.code)
+        code, format, width = source.code, self.format, self.width(source.code.isa)
         cursor, zero = Variable(target), arguments.zero.load(F32)
         with code.loop(0, size, format.size * width, never_empty=True) as offset:
             narrow, place = _Block(format, source + offset, width), cursor.value
@@ -141,7 +141,7 @@ class BlockMicrokernel(Microkernel):
     ) -> list[Value]:
         code, width, is_quantized = (
             rows[0].code,
-            self.width(rows[0].code),
+            self.width(rows[0].code.isa),
             isinstance(self.dot, CodeInstruction),
         )
         tiles = [self.dot.start(self.rows, self._biases(arguments, panel.channel, count)) for panel in panels]

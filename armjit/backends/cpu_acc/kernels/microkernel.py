@@ -13,13 +13,16 @@ in the image, and a list of offsets from there to the window's taps.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from armjit.backends.cpu_acc.instruction_sets import InstructionSet
 from armjit.backends.cpu_acc.kernels.arguments import UNUSED, Arguments, Integer, Number, Pointer
+from armjit.backends.cpu_acc.kernels.expression import Expression
 from armjit.backends.cpu_acc.kernels.kernel import sweep, whole_or_rest
 from armjit.backends.cpu_acc.rounding import ceil_div
-from armjit.backends.cpu_acc.staging import I64, Code, Value, Variable
+from armjit.backends.cpu_acc.staging import I64, Value, Variable
 from armjit.backends.cpu_acc.staging.dot import DotInstruction
 from armjit.backends.cpu_acc.staging.values import joined
 from armjit.backends.cpu_acc.staging.vectors import prefetch
@@ -70,10 +73,14 @@ class Microkernel:
     """Whether it fetches the next weights meanwhile. That takes two general registers."""
     streams: bool = False
     """Whether few rows may meet weights that are far away, so that each turn must prefetch several lines."""
+    finishes_in_registers: bool = False
+    """Otherwise the sums go through the stack, so that the epilogue is one small loop with all registers."""
 
     @property
     def name(self) -> str:
-        return f"{self.dot.data}_{self.rows}x{self.vectors}"
+        return f"{self.dot.data}_{self.rows}x{self.vectors}" + (
+            f"c{self.dot.ways}" if self.dot.ways > 1 else ""
+        )
 
     @property
     def widened(self) -> "Microkernel | None":
@@ -83,19 +90,19 @@ class Microkernel:
 
     def widen(self, arguments: MicrokernelArguments, source: Value, size: Value, target: Value) -> None:
         """Make that copy, of whole panels that take `size` bytes."""
-        narrow, wide, count = self.dot.weights, self.dot.data, self.width(source.code) * self.dot.group
+        narrow, wide, count = self.dot.weights, self.dot.data, self.width(source.code.isa) * self.dot.group
         with source.code.loop(0, size // narrow.size, count, never_empty=True) as i:
             (target + i * wide.size).store((source + i * narrow.size).load(narrow, count).to(wide))
 
-    def width(self, code: Code) -> int:
-        return self.vectors * code.isa.lanes
+    def width(self, isa: InstructionSet) -> int:
+        return self.vectors * self.dot.channels(isa)
 
     def for_panel(self, left: Value, body: Callable[[int], None]) -> None:
         """`body(channels)` for the panel that starts `left` channels before the end."""
         if self.remainder and not self.has_whole_panels:
             body(self.remainder)
         else:
-            whole_or_rest(left.code, left, self.width(left.code), self.remainder, body)
+            whole_or_rest(left.code, left, self.width(left.code.isa), self.remainder, body)
 
     def sums(
         self,
@@ -113,7 +120,7 @@ class Microkernel:
         tiles = [dot.start(self.rows, self._biases(arguments, panel.channel, count)) for panel in panels]
         cursors = [Variable(panel.weights) for panel in panels]
         data_step = dot.group * dot.data.size
-        packed_step = self.width(code) * dot.group * dot.weights.size
+        packed_step = self.width(code.isa) * dot.group * dot.weights.size
         weight_step = packed_step if self.packed else arguments.weight_stride
 
         with code.loop(0, arguments.tap_count if self.windowed else 1, never_empty=True) as tap:
@@ -140,7 +147,7 @@ class Microkernel:
         return [joined(row) for tile in tiles for row in dot.finish(tile)]
 
     def _biases(self, arguments: MicrokernelArguments, channel: Value, count: int) -> list[Value]:
-        element, lanes = self.dot.sums, channel.code.isa.lanes
+        element, lanes = self.dot.sums, self.dot.channels(channel.code.isa)
         if not self.biased:
             return [channel.code.constant(0, element, lanes)] * ceil_div(count, lanes)
         bias = arguments.bias + channel * element.size
@@ -166,18 +173,32 @@ class Microkernel:
         self,
         sums: Sequence[Value],
         rows_left: Value,
-        together: int,
+        epilogue: Expression,
+        count: int,
         finish: Callable[[list[Value], list[Value]], None],
     ) -> None:
-        """`finish(rows, addresses of their sums)` for the rows that exist, so many together.
+        """`finish(rows, their sums)` for the rows that exist, as many together as suits the epilogue.
 
-        The last row may repeat. The sums go through the stack, so that the epilogue is one small loop, which
-        has all registers to itself.
+        The last row may repeat, with the wrong sums. So `finish` must store the rows from last to first.
         """
-        code, size = rows_left.code, sums[0].lanes * sums[0].element.size
-        stack, rows = code.stack(self.rows * size), rows_left.min(self.rows)
+        code, together = rows_left.code, epilogue.places_at_once(rows_left.code, count, self.rows)
+        last = rows_left.min(self.rows) - 1
+
+        def indices(first: Value, rows: int) -> list[Value]:
+            return [first, *((first + i).min(last) for i in range(1, rows))]
+
+        if self.finishes_in_registers:
+            kept = [Variable(value) for value in sums]  # so that they enter the branches as whole registers
+            with ExitStack() as branches:
+                for first in range(0, self.rows, together):
+                    branches.enter_context(code.when(first == 0 or rows_left > first))
+                    own = [value.value for value in kept[first : first + together]]
+                    finish(indices(code.constant(first), len(own)), own)
+            return
+        element, lanes = sums[0].element, sums[0].lanes
+        stack = code.stack(self.rows * lanes * element.size)
         for row, value in enumerate(sums):
-            (stack + row * size).store(value)
-        with code.loop(0, rows if together < self.rows else 1, together, never_empty=True) as first:
-            indices = [first, *((first + i).min(rows - 1) for i in range(1, together))]
-            finish(indices, [stack + index * size for index in indices])
+            (stack + row * lanes * element.size).store(value)
+        with code.loop(0, last + 1 if together < self.rows else 1, together, never_empty=True) as start:
+            rows = indices(start, together)
+            finish(rows, [(stack + row * (lanes * element.size)).load(element, lanes) for row in rows])

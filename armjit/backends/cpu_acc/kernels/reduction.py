@@ -211,8 +211,8 @@ class Reduction:
     source: Expression
     epilogue: Expression
     outer_axes: int
-    across: int
-    """How many lines a vector holds, or 0."""
+    across: tuple[int, ...]
+    """How many lines a vector holds, and the fewer that the last ones may. Or nothing."""
 
     @property
     def name(self) -> str:
@@ -229,11 +229,10 @@ class Reduction:
             epilogue = self.epilogue.cursor(code, arguments.epilogue, outer)
             lines = block(part, arguments.block_lines, arguments.lines)
             if self.across:
-                widths = [n for n in (self.across, 2 * code.isa.lanes, code.isa.lanes, 1) if n <= self.across]
                 sweep(
                     code,
                     *lines,
-                    widths,
+                    self.across,
                     lambda i, n: self._reduce(Line(source, epilogue, length, axis, i, n, scratch), arguments),
                 )
             else:

@@ -1,71 +1,28 @@
-"""3x3 convolution by Winograd's minimal filtering: F(2x2) needs 2.25 times fewer multiplies, F(4x4) 4 times.
+"""Convolution by Winograd's minimal filtering. For 3x3, F(4x4) needs 4 times fewer multiplies, and F(6x6) 5.
 
-It takes an image, which it pads by itself, and transformed weights. The output is cut into square patches,
-and a tile is a block of them, which goes through three steps in scratch memory:
+It takes an image, which it pads by itself, and transformed weights. The output is cut into patches, and a
+tile is a block of them, which goes through three steps in scratch memory:
 
     patch with its border ─ transform ─▶ points ─ one GEMM for each point ─▶ sums ─ transform back ─▶ epilogue
 
-The transforms are scaled to whole numbers. So they serve 8-bit data too, exactly: the transformed data and
-weights fit 16 bits, and the result is `divisor` times the true sum, modulo 2**32.
+With a dilation, a patch's pixels lie that far apart, and so many patches are interleaved.
+
+The smaller transforms are scaled to whole numbers. So they serve 8-bit data too, exactly: the transformed
+data and weights fit 16 bits, and the result is `divisor` times the true sum, modulo 2**32.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from armjit.backends.cpu_acc.kernels.arguments import Arguments, Integer, Pointer
+from armjit.backends.cpu_acc.kernels.arguments import Arguments, Integer, Integers, Pointer
 from armjit.backends.cpu_acc.kernels.expression import Expression, Operands
-from armjit.backends.cpu_acc.kernels.kernel import block, sweep, unravel, whole_or_rest
+from armjit.backends.cpu_acc.kernels.kernel import block, pieces, unravel, whole_or_rest
 from armjit.backends.cpu_acc.kernels.microkernel import Microkernel, MicrokernelArguments, Panel
+from armjit.backends.cpu_acc.kernels.transforms import Transform
 from armjit.backends.cpu_acc.rounding import round_up
 from armjit.backends.cpu_acc.staging import POINTER, Code, Value, Variable
-
-Values = Sequence[Value]
-
-
-class Transforms(NamedTuple):
-    """Each in one dimension. The weights' is a matrix, since NumPy applies it."""
-
-    weights: tuple[tuple[int, int, int], ...]
-    data: Callable[[Values], Values]
-    sums: Callable[[Values], Values]
-    divisor: int
-
-
-def _data4(d: Values) -> Values:
-    even, odd = d[4].fma(d[2], -4), d[3].fma(d[1], -4)
-    near_even, near_odd = d[4] - d[2], d[3] - d[1]
-    return (
-        near_even.fma(d[0] - d[2], 4),
-        even + odd,
-        even - odd,
-        near_even.fma(near_odd, 2),
-        near_even.fma(near_odd, -2),
-        (d[5] - d[3]).fma(near_odd, -4),
-    )
-
-
-def _sums4(m: Values) -> Values:
-    even, odd, far_even, far_odd = m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]
-    return (
-        m[0] + even + far_even,
-        odd.fma(far_odd, 2),
-        even.fma(far_even, 4),
-        odd.fma(far_odd, 8).fma(m[5], 4),
-    )
-
-
-TRANSFORMS = {
-    2: Transforms(
-        ((2, 0, 0), (1, 1, 1), (1, -1, 1), (0, 0, 2)),
-        lambda d: (d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]),
-        lambda m: (m[0] + m[1] + m[2], m[1] - m[2] - m[3]),
-        2**2,
-    ),
-    4: Transforms(
-        ((6, 0, 0), (-4, -4, -4), (-4, 4, -4), (1, 2, 4), (1, -2, 4), (0, 0, 6)), _data4, _sums4, 24**2
-    ),
-}
+from armjit.backends.cpu_acc.staging.values import Int
 
 
 class WinogradArguments(Arguments):
@@ -78,6 +35,7 @@ class WinogradArguments(Arguments):
     depth: Integer
     pad_top: Integer
     pad_left: Integer
+    dilations: Integers
     zeros: Pointer
     """One pixel of them, for the padding."""
     weights: Pointer
@@ -102,13 +60,15 @@ class WinogradArguments(Arguments):
 
 @dataclass(frozen=True)
 class Winograd:
-    """A patch is `size` x `size` output pixels. A tile is a block of patches by a part of the channels.
+    """A patch has the outputs of the two transforms. A tile is a block of patches by a part of the channels.
 
-    Scratch memory holds the block's transformed data as [point][patch][input channel], and then the sums
-    of one panel as [patch][point][channel]. The epilogue's outer axes are batch, row and column.
+    Scratch memory holds the block's transformed data as [point][patch][segment][input channel], and then the
+    sums of one panel as [patch][point][channel]. The epilogue's outer axes are batch, row and column.
     """
 
-    size: int
+    down: Transform
+    across: Transform
+    dilated: bool
     microkernel: Microkernel
     depth_remainder: int
     """The input channels beyond whole vectors."""
@@ -116,16 +76,16 @@ class Winograd:
 
     @property
     def name(self) -> str:
-        return f"winograd{self.size}_{self.microkernel.name}"
+        return f"winograd{self.down.outputs}x{self.across.outputs}_{self.microkernel.name}"
 
     @property
-    def side(self) -> int:
-        return self.size + 2
+    def points(self) -> int:
+        return self.down.side * self.across.side
 
     def emit(
         self, code: Code, arguments: WinogradArguments, first: Value, last: Value, scratch: Value
     ) -> None:
-        width, transformed = self.microkernel.width(code), code.variable(-1)
+        width, transformed = self.microkernel.width(code.isa), code.variable(-1)
         with code.loop(first, last) as tile:
             number, part = unravel(tile, [arguments.parts])
             patches = block(number, arguments.block_patches, arguments.patches)
@@ -141,52 +101,97 @@ class Winograd:
                 def panel(count: int) -> None:
                     self._multiply(arguments, patches[1] - patches[0], channel, count, scratch, sums)
                     with code.loop(*patches, never_empty=True) as patch:
-                        start = sums + (patch - patches[0]) * (self.side**2 * width * 4)
+                        start = sums + (patch - patches[0]) * (self.points * width * 4)
                         self._transform_sums(arguments, patch, channel, count, start)
 
                 self.microkernel.for_panel(channels[1] - channel, panel)
 
-    def _corner(self, arguments: WinogradArguments, patch: Value) -> tuple[Value, Value, Value]:
-        batch, y, x = unravel(patch, [arguments.patch_rows, arguments.patch_columns])
-        return batch, y * self.size, x * self.size
+    def _steps(self, arguments: WinogradArguments) -> Sequence[Int]:
+        """Between a patch's rows, and its columns."""
+        return arguments.dilations if self.dilated else (1, 1)
+
+    def _corner(self, arguments: WinogradArguments, patch: Value) -> list[Value]:
+        """The batch, row and column of its first output. An interleaved patch may lie beyond the image."""
+        batch, *indices = unravel(patch, [arguments.patch_rows, arguments.patch_columns])
+        axes = zip(indices, (self.down.outputs, self.across.outputs), arguments.dilations, strict=True)
+        return [batch, *(i * n - i % step * (n - 1) if self.dilated else i * n for i, n, step in axes)]
 
     def _transform_data(self, arguments: WinogradArguments, patch: Value, target: Value) -> None:
-        code, side, element = patch.code, self.side, self.microkernel.dot.data
-        lanes, transform = code.isa.lanes * 4 // element.size, TRANSFORMS[self.size].data
+        code, (batch, top, left), steps = patch.code, self._corner(arguments, patch), self._steps(arguments)
+        with code.loop(0, self.down.segments) as i, code.loop(0, self.across.segments) as j:
+            y = top - arguments.pad_top + i * self.down.taps * steps[0]
+            x = left - arguments.pad_left + j * self.across.taps * steps[1]
+            segment = (i * self.across.segments + j) * arguments.depth * self.microkernel.dot.data.size
+            self._transform_pixels(arguments, self._addresses(arguments, batch, y, x), target + segment)
+
+    def _addresses(self, arguments: WinogradArguments, batch: Value, top: Value, left: Value) -> Value:
+        """A table of each input pixel's, column by column. Padding points at zeros."""
+        code, (height, width), (down, across) = (
+            batch.code,
+            (self.down.side, self.across.side),
+            self._steps(arguments),
+        )
+        table, image = code.stack(self.points * 8), arguments.data + batch * arguments.image_stride
+
+        def fill(has_padding: bool) -> None:
+            with code.loop(0, width) as j:
+                x = left + j * across
+                address = image + top * arguments.row_stride + x * arguments.pixel_stride
+                for i in range(height):
+                    inside = (top + down * i).within(arguments.height) & x.within(arguments.width)
+                    (table + j * (height * 8) + i * 8).store(
+                        inside.where(address, arguments.zeros) if has_padding else address
+                    )
+                    address += arguments.row_stride * down
+
+        ends_inside = (top + down * (height - 1) < arguments.height) & (
+            left + across * (width - 1) < arguments.width
+        )
+        code.either(((top | left) >= 0) & ends_inside, lambda: fill(False), lambda: fill(True))
+        return table
+
+    def _transform_pixels(self, arguments: WinogradArguments, pixels: Value, target: Value) -> None:
+        code, element, (height, width) = (
+            pixels.code,
+            self.microkernel.dot.data,
+            (self.down.side, self.across.side),
+        )
+        lanes = code.isa.lanes * 4 // element.size
         vector = lanes * element.size
-        batch, top, left = self._corner(arguments, patch)
-        # Each pixel's address, column by column. Padding points at zeros.
-        pixels = code.stack(side * side * 8)
-        image = arguments.data + batch * arguments.image_stride
-        ys = [top + i - arguments.pad_top for i in range(side)]
-        with code.loop(0, side) as j:
-            x = left + j - arguments.pad_left
-            for i, y in enumerate(ys):
-                inside = y.within(arguments.height) & x.within(arguments.width)
-                address = image + y * arguments.row_stride + x * arguments.pixel_stride
-                (pixels + j * (side * 8) + i * 8).store(inside.where(address, arguments.zeros))
-        half_done = code.stack(side * side * vector)
+        half_done = code.stack(self.points * vector)
         with code.loop(0, arguments.depth, lanes, never_empty=True) as channel:
 
+            def read(table: Value, pixel_count: int, count: int) -> list[Value]:
+                starts = [(table + i * 8).load(POINTER) for i in range(pixel_count)]
+                return [
+                    (start + channel * element.size).load(element, count).resized(lanes) for start in starts
+                ]
+
+            def write(r: Value, row: list[Value]) -> None:
+                """A last vector spills zeros into the next place, which is written afterwards."""
+                start = target + channel * element.size + r * width * arguments.point_bytes
+                for value in self.across.data(row):
+                    start.store(value)
+                    start += arguments.point_bytes
+
             def columns(count: int) -> None:
-                with code.loop(0, side) as j:
-                    starts = [(pixels + j * (side * 8) + i * 8).load(POINTER) for i in range(side)]
-                    column = [
-                        (start + channel * element.size).load(element, count).resized(lanes)
-                        for start in starts
-                    ]
-                    for i, value in enumerate(transform(column)):
-                        (half_done + j * vector + i * side * vector).store(value)
+                if height == 1:
+                    write(code.constant(0), read(pixels, width, count))
+                    return
+                with code.loop(0, width) as j:
+                    for i, value in enumerate(self.down.data(read(pixels + j * (height * 8), height, count))):
+                        (half_done + j * vector + i * width * vector).store(value)
 
             whole_or_rest(code, arguments.depth - channel, lanes, self.depth_remainder, columns)
-            # A last vector spills zeros into the next patch's place, which is written afterwards.
-            with code.loop(0, side) as r:
-                row = [
-                    (half_done + r * (side * vector) + j * vector).load(element, lanes) for j in range(side)
-                ]
-                start = target + channel * element.size + r * side * arguments.point_bytes
-                for i, value in enumerate(transform(row)):
-                    (start + arguments.point_bytes * i).store(value)
+            if height > 1:
+                with code.loop(0, height) as r:
+                    write(
+                        r,
+                        [
+                            (half_done + r * (width * vector) + j * vector).load(element, lanes)
+                            for j in range(width)
+                        ],
+                    )
 
     def _multiply(
         self,
@@ -198,7 +203,7 @@ class Winograd:
         sums: Value,
     ) -> None:
         code, microkernel = patches.code, self.microkernel
-        row_bytes, points = microkernel.width(code) * 4, self.side**2
+        row_bytes, points = microkernel.width(code.isa) * 4, self.points
         panel = arguments.weights + channel * arguments.channel_bytes
         with code.loop(0, points) as point:
             weights = panel + point * arguments.point_weights
@@ -215,29 +220,38 @@ class Winograd:
     def _transform_sums(
         self, arguments: WinogradArguments, patch: Value, channel: Value, count: int, sums: Value
     ) -> None:
-        code, side, element = patch.code, self.side, self.microkernel.dot.sums
-        lanes, row_bytes, transforms = code.isa.lanes, self.microkernel.width(code) * 4, TRANSFORMS[self.size]
+        code, element, (height, width) = (
+            patch.code,
+            self.microkernel.dot.sums,
+            (self.down.side, self.across.side),
+        )
+        lanes, row_bytes, (down, across) = (
+            code.isa.lanes,
+            self.microkernel.width(code.isa) * 4,
+            self._steps(arguments),
+        )
         batch, top, left = self._corner(arguments, patch)
         corner = self.epilogue.cursor(code, arguments.epilogue, [batch, top, left])
-        half_done = code.stack(self.size * side * row_bytes)
-        whole = round_up(count, lanes)
-        with code.loop(0, side) as j:
-            for lane in range(0, whole, lanes):
-                offset = j * row_bytes + lane * 4
-                column = [(sums + offset + i * side * row_bytes).load(element, lanes) for i in range(side)]
-                for i, value in enumerate(transforms.sums(column)):
-                    (half_done + offset + i * side * row_bytes).store(value)
-        with code.loop(0, (arguments.rows - top).min(self.size), never_empty=True) as y:
-            line = corner.moved(1, y)
+        half_done = code.stack(self.down.outputs * width * row_bytes) if height > 1 else sums
+        if height > 1:
+            with code.loop(0, width) as j, code.loop(0, count * 4, lanes * 4) as lane:
+                offset = j * row_bytes + lane
+                column = [(sums + offset + i * width * row_bytes).load(element, lanes) for i in range(height)]
+                for i, value in enumerate(self.down.sums(column)):
+                    (half_done + offset + i * width * row_bytes).store(value)
+        divisor = (self.down.divisor or 1) * (self.across.divisor or 1)
+        with code.loop(0, self.down.outputs) as y, code.when(top + y * down < arguments.rows):
 
             def write(lane: Value, n: int) -> None:
-                start, wide = half_done + y * (side * row_bytes) + lane * 4, round_up(n, lanes)
-                row = [(start + j * row_bytes).load(element, wide) for j in range(side)]
-                for x, value in enumerate(transforms.sums(row)):
-                    with code.when(x == 0 or arguments.columns - left > x):
-                        line.moved(2, x).write(channel + lane, n, _divided(value, transforms.divisor))
+                start, line = half_done + y * (width * row_bytes) + lane * 4, corner.moved(1, y * down)
+                row = [(start + j * row_bytes).load(element, round_up(n, lanes)) for j in range(width)]
+                with ExitStack() as branches:
+                    for x, value in enumerate(self.across.sums(row)):
+                        branches.enter_context(code.when(left + across * x < arguments.columns))
+                        line.write(channel + lane, n, _divided(value, divisor))
+                        line = line.moved(2, across)
 
-            sweep(code, 0, count, (2 * lanes,), write)
+            pieces(code, count, 2 * lanes, write)
 
 
 def _divided(value: Value, divisor: int) -> Value:

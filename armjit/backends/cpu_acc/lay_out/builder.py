@@ -12,6 +12,7 @@ from armjit.backends.cpu_acc.ir.groups import Group
 from armjit.backends.cpu_acc.ir.terms import Term
 from armjit.backends.cpu_acc.ir.views import Encoding, Space, View
 from armjit.backends.cpu_acc.lay_out.placement import Destinations, same_elements
+from armjit.backends.cpu_acc.lay_out.tabulating import tabulated
 from armjit.backends.cpu_acc.methods import is_read_as_bfloat16
 from armjit.backends.cpu_acc.settings import Settings
 from armjit.extents.scope import Scope
@@ -75,6 +76,8 @@ class Builder:
                 term = self._term_of(layer.operation, operands, [x.info for x in layer.inputs], output.info)
             if layer.activation:
                 term = self._term_of(layer.activation, [term], [output.info], output.info)
+            if layer is not group.anchor:
+                term = tabulated(group.epilogue[: group.epilogue.index(layer) + 1], known, term)
             known[output] = term
         return term
 

@@ -7,7 +7,6 @@ from functools import lru_cache
 import numpy as np
 
 from armjit.backends.cpu_acc.ir import terms
-from armjit.backends.cpu_acc.ir.buffers import constant
 from armjit.backends.cpu_acc.ir.groups import Group
 from armjit.backends.cpu_acc.ir.terms import Term, from_real, round_steps, scale_of, step_range, to_real
 from armjit.backends.cpu_acc.lay_out.builder import Builder
@@ -183,4 +182,4 @@ def _tabulated(operation: Operation, x: Term, source: TensorInfo, target: Tensor
     for ratio in (np.float32(1), scale_of(source) / scale_of(target)):
         if first <= last and np.array_equal(table, np.clip(np.rint(steps * ratio), first, last)):
             return round_steps(x * ratio, first, last)
-    return terms.look_up(constant(table).plus(-4 * low), x)
+    return terms.look_up(table, x, low)

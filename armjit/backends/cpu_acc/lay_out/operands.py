@@ -1,17 +1,20 @@
 """The numbers of a convolution or a matrix product: how its data is stored, and what its sums mean."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from armjit.backends.cpu_acc.ir import terms
+from armjit.backends.cpu_acc.ir.buffers import aligned_copy
+from armjit.backends.cpu_acc.ir.dispatches import GemmDispatch, GemmOperands, Rows
 from armjit.backends.cpu_acc.ir.groups import Group
 from armjit.backends.cpu_acc.ir.terms import Term
 from armjit.backends.cpu_acc.ir.views import Encoding, View
-from armjit.backends.cpu_acc.ir.weights import aligned_copy
+from armjit.backends.cpu_acc.ir.weights import Weights
 from armjit.backends.cpu_acc.lay_out.builder import Builder, recoded
 from armjit.backends.cpu_acc.staging.dot import DotInstruction
-from armjit.backends.cpu_acc.staging.values import F32
+from armjit.backends.cpu_acc.staging.values import F32, I8
 from armjit.graph import Layer, Tensor
 from armjit.layers.contraction import Contraction
 from armjit.tensors import Array, DataType, Dims, TensorInfo
@@ -73,3 +76,32 @@ def by_channel(values: Array, axis: int) -> Term:
     """`values` along an axis that is counted from the back."""
     column = values.reshape(-1, *[1] * (-1 - axis))
     return terms.stored(View.of_constant(aligned_copy(column, values.dtype)))
+
+
+def shifted(weights: Weights, dot: DotInstruction) -> Weights:
+    """The weights as `dot` takes them. If that has shifted them, the sums lack `shift_correction`."""
+    return (
+        replace(weights, zero=weights.zero + shift)
+        if dot.data is I8 and (shift := weights.shift)
+        else weights
+    )
+
+
+def shift_correction(
+    builder: Builder, weights: Weights, dot: DotInstruction, rows: Rows, shape: Dims
+) -> View | None:
+    """The shift times the sum of each row's data, in this shape. The sums are a product with ones."""
+    if dot.data is not I8 or not (shift := weights.shift):
+        return None
+    ones = replace(
+        weights,
+        bias=None,
+        key=("ones", weights.key),
+        arrange=lambda x: np.ones_like(weights.arrange(x)[:, :1]),
+    )
+    target = View.allocate("row sums", Encoding(np.dtype(np.int32)), shape)
+    epilogue = terms.store(terms.anchor(dot.sums) * shift, target.regrouped((1, 1, 1, target.size, 1)))
+    builder.add(
+        GemmDispatch(operands=GemmOperands(dot, rows, ones, 1, None), epilogue=epilogue, stays_cached=True)
+    )
+    return target

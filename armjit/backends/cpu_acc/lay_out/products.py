@@ -8,11 +8,12 @@ import numpy as np
 
 from armjit.backends.cpu_acc.configure.tiles import in_odd_lines, unpacked_microkernel
 from armjit.backends.cpu_acc.ir import terms
+from armjit.backends.cpu_acc.ir.buffers import aligned_copy
 from armjit.backends.cpu_acc.ir.dispatches import GemmDispatch, GemmOperands, QuantizeDispatch, Rows
 from armjit.backends.cpu_acc.ir.groups import Group
 from armjit.backends.cpu_acc.ir.terms import Term
 from armjit.backends.cpu_acc.ir.views import Encoding, Space, View
-from armjit.backends.cpu_acc.ir.weights import BlockWeights, Weights, aligned_copy
+from armjit.backends.cpu_acc.ir.weights import BlockWeights, Weights
 from armjit.backends.cpu_acc.kernels.gemm import BATCH_AXES
 from armjit.backends.cpu_acc.kernels.low_bit import DATA_TRAILER
 from armjit.backends.cpu_acc.lay_out import operands
@@ -20,7 +21,7 @@ from armjit.backends.cpu_acc.lay_out.builder import Builder
 from armjit.backends.cpu_acc.methods import bfloat16_dot, choose_dot
 from armjit.backends.cpu_acc.rounding import ceil_div, round_up
 from armjit.backends.cpu_acc.staging.dot import FLOATS, DotInstruction, for_codes
-from armjit.backends.cpu_acc.staging.values import F32, I32
+from armjit.backends.cpu_acc.staging.values import F32, F64, I32
 from armjit.graph import Layer, Tensor
 from armjit.layers.contraction import BatchMatMul, FullyConnected, MatMulInteger
 from armjit.layers.low_bit import BlockFullyConnected
@@ -121,7 +122,8 @@ def _result_of(builder: Builder, layer: Layer, weights: Weights, sums: Term) -> 
         totals = weights.derive("totals", lambda: aligned_copy(weights.values().sum(-1).ravel(), np.int32))
         return sums - builder.term(others[0]) * terms.stored(View.of_constant(totals))
     if others and weights.bias is None:
-        sums = _with_bias(builder, sums, others[0])
+        is_wide = weights.integers and layer.inputs[0].info.dtype.itemsize > 1  # its bias may outgrow int32
+        sums = _with_bias(builder, sums.to(F64) if is_wide else sums, others[0])
     return operands.rescaled(layer, sums)
 
 
@@ -131,7 +133,7 @@ def constant_matrix(builder: Builder, layer: Layer) -> tuple[Weights, DotInstruc
     one_row = builder.is_one_row(math.prod(result.dims[:-1]), weights.tensor)
     return (
         weights,
-        choose_dot(builder.settings, layer.inputs[0].info, weights, one_row, may_narrow=True),
+        choose_dot(builder.settings, layer.inputs[0].info, weights, one_row, may_narrow=True, may_shift=True),
         one_row,
     )
 
@@ -139,16 +141,17 @@ def constant_matrix(builder: Builder, layer: Layer) -> tuple[Weights, DotInstruc
 def _with_constant_matrix(builder: Builder, group: Group, layer: Layer) -> None:
     weights, dot, one_row = constant_matrix(builder, layer)
     rows, depth = math.prod(layer.outputs[0].info.dims[:-1]), weights.tensor.info.dims[_transposes(layer)[1]]
-    data = _data_rows(builder, layer, dot, rows, depth)
-    _multiply(
-        builder,
-        group,
-        data,
-        weights,
-        dot,
-        _result_of(builder, layer, weights, terms.anchor(dot.sums)),
-        one_row,
-    )
+    data, sums = _data_rows(builder, layer, dot, rows, depth), terms.anchor(dot.sums)
+    shape = layer.outputs[0].info.dims
+    if correction := operands.shift_correction(builder, weights, dot, _rows(data), (*shape[:-1], 1)):
+        sums += terms.stored(correction)
+    result = _result_of(builder, layer, weights, sums)
+    _multiply(builder, group, data, operands.shifted(weights, dot), dot, result, one_row)
+
+
+def _rows(data: View) -> Rows:
+    start = data.indexed((None,) * BATCH_AXES + (slice(None),) * (len(data.shape) - 1) + (0,))
+    return Rows(start, (0,), data.shape[-1])
 
 
 def _multiply(
@@ -166,10 +169,7 @@ def _multiply(
     target = builder.place(
         group.result, space.order, lambda view: view.is_contiguous_along(-1) and space.arrange(view)
     )
-    start = data.indexed((None,) * BATCH_AXES + (slice(None),) * (len(data.shape) - 1) + (0,))
-    work = GemmOperands(
-        dot, Rows(start, (0,), data.shape[-1]), weights, shape[-1], 1 if one_row else None, counts_items=True
-    )
+    work = GemmOperands(dot, _rows(data), weights, shape[-1], 1 if one_row else None, counts_items=True)
     builder.add(GemmDispatch(operands=work, epilogue=builder.storing(term, space, target)))
 
 

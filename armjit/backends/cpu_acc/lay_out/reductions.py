@@ -19,16 +19,19 @@ from armjit.backends.cpu_acc.ir.views import (
     padded_groups,
 )
 from armjit.backends.cpu_acc.lay_out.builder import Builder
+from armjit.backends.cpu_acc.settings import Settings
 from armjit.backends.cpu_acc.staging.values import BOOL, F32, I32, I64, ElementType
 from armjit.extents import maximum, ordered, typical
 from armjit.extents.real import as_real
 from armjit.graph import Layer
 from armjit.layers.normalization import LayerNormalization
 from armjit.layers.reduction import ArgMinMax, Reduce, Softmax
-from armjit.tensors import Dims
+from armjit.tensors import DataType, Dims
 
 _KEEPING_SHAPE = ("Softmax", "Normalize", "NormalizeRms")
 """These functions have a result for each element. The others have one for each line."""
+_LONG_LINE = 2048
+"""From here on, a float sum over an image is taken row by row, so that threads can divide it."""
 _MANY_LINES = 256
 """From here on, lines shorter than a vector are better taken side by side, even by strided loads."""
 
@@ -40,6 +43,12 @@ class Lines(NamedTuple):
     source: Term
     shape: Dims
     axes: Sequence[int]
+
+    @property
+    def views(self) -> list[View]:
+        """Those that the source loads, in the whole shape. The largest comes first."""
+        views = sorted(self.source.views(), key=lambda view: -typical(view.size))
+        return [view.broadcast(self.shape) for view in views]
 
     @property
     def result_shape(self) -> Dims:
@@ -63,11 +72,11 @@ def _axis_groups(work: Lines, views: Sequence[View], lanes: int) -> tuple[list[l
 
 
 def add_reduction(builder: Builder, work: Lines, term: Term, target: View) -> ReductionDispatch:
-    data, shape = work.source.views()[0], work.result_shape
+    shape = work.result_shape
     # The kernel sees the result, and the epilogue's operands, with the reduced axes kept.
     epilogue = terms.store(terms.encode(term, target.encoding), target)
     epilogue = epilogue.with_views(lambda view: view.broadcast(target.shape).regrouped(shape))
-    groups, across = _axis_groups(work, [data, epilogue.payload, *epilogue.views()], builder.isa.lanes)
+    groups, across = _axis_groups(work, [*work.views, epilogue.payload, *epilogue.views()], builder.isa.lanes)
     dispatch = ReductionDispatch(
         function=work.function,
         source=builder.arranged(work.source, Space.grouped(work.shape, groups)),
@@ -89,11 +98,37 @@ def _reduce(
     builder: Builder, group: Group, function: str, element: ElementType, axes: Sequence[int], result: Term
 ) -> ReductionDispatch:
     x = group.first.inputs[0]
-    view, working = builder.view(x), terms.working_type(x.info)
-    source = terms.load(view, BOOL if working is BOOL else element).to(element)
-    term = builder.epilogue(group, result)
+    if group.producer:
+        source = builder.epilogue(group.producer)
+    else:
+        source = terms.load(builder.view(x), BOOL if terms.working_type(x.info) is BOOL else element).to(
+            element
+        )
+    work, term = Lines(function, source, x.info.dims, axes), builder.epilogue(group, result)
+    view = work.views[0]
     target = builder.place(group.result, _kept_order(view, axes, len(group.result.info.dims)))
-    return add_reduction(builder, Lines(function, source, view.shape, axes), term, target)
+    long = [axis for axis in view.order if axis in axes and view.shape[axis] != 1]
+    is_long = typical(math.prod([view.shape[axis] for axis in axes])) >= _LONG_LINE
+    if (
+        function == "Sum"
+        and element is F32
+        and len(long) > 1
+        and is_long
+        and typical(view.shape[long[-1]]) >= 32
+    ):
+        rows = work._replace(axes=long[1:])
+        sums = View.allocate(x.name, Encoding(np.dtype(np.float32)), rows.result_shape, view.order)
+        add_reduction(builder, rows, terms.anchor(F32), sums)
+        work = Lines(function, terms.stored(sums), sums.shape, axes)
+    return add_reduction(builder, work, term, target)
+
+
+def reduce_takes(settings: Settings, layer: Layer, producer: Group) -> bool:
+    """A float reduction computes the elementwise layers before it, if they read a tensor of its shape."""
+    x, inner = layer.inputs[0].info, {member.outputs[0] for member in producer.epilogue}
+    sources = [each for member in producer.epilogue for each in member.inputs if each not in inner]
+    has_whole = any(each.shape == x.shape and each.value is None for each in sources)
+    return producer.anchor is None and x.data_type is DataType.Float32 and has_whole
 
 
 def _exact_type(layer: Layer) -> ElementType:

@@ -18,7 +18,7 @@ from armjit.backends.cpu_acc.ir.control import Control, Interface, Result
 from armjit.backends.cpu_acc.ir.dispatches import Dispatch, Layout
 from armjit.backends.cpu_acc.ir.groups import Group, Schedule
 from armjit.backends.cpu_acc.ir.views import View
-from armjit.backends.cpu_acc.ir.weights import fit_bytes
+from armjit.backends.cpu_acc.ir.weights import byte_shift
 from armjit.backends.cpu_acc.lay_out.builder import Builder, Rules
 from armjit.backends.cpu_acc.settings import Settings
 from armjit.backends.cpu_acc.staging.dot import for_bytes
@@ -92,13 +92,13 @@ def _lies_like(a: View, b: View) -> bool:
 
 
 def _byte_type(network: Network, settings: Settings) -> np.dtype[np.integer]:
-    """Bytes where the CPU multiplies them and most weights are signed bytes, else 16 bits."""
+    """Bytes where the CPU multiplies them and most weights are constant bytes, else 16 bits."""
     dot, votes = for_bytes(settings.isa), 0
     for layer in [x for each in nested_networks(network) for x in each.layers] if dot else ():
         multiplies = isinstance(layer.operation, Contraction | MatMulInteger)
         if multiplies and layer.inputs[0].info.dtype.itemsize == 1:
             weights = layer.inputs[1]
-            votes += 1 if weights.value is not None and fit_bytes(settings.weights, weights) else -1
+            votes += -1 if weights.value is None or byte_shift(settings.weights, weights) is None else 1
     if dot is None or votes < 0:
         return np.dtype(np.int16)
     return np.dtype(np.int8 if dot.signed_data else np.uint8)

@@ -1,8 +1,9 @@
 """The multiply-accumulate step of a matrix product, for each type of number and instruction set."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import zip_longest
 
 from armjit.backends.cpu_acc.instruction_sets import InstructionSet
 from armjit.backends.cpu_acc.staging.code import Code, Variable
@@ -32,26 +33,59 @@ class DotInstruction:
     spare_registers: int = 1
     """Needed beside the sums and one step's weights."""
     row_multiple: int = 1
+    ways: int = 1
+    """Where channels are too few for a vector, so many neighbouring lanes share one. See `split`."""
+
+    @property
+    def terms(self) -> int:
+        """The products that one step adds to a lane."""
+        return self.group // self.ways
+
+    def channels(self, isa: InstructionSet) -> int:
+        """In a vector."""
+        return isa.lanes // self.ways
+
+    def split(self, ways: int) -> "DotInstruction":
+        """With a step that is `ways` times as deep, for as many times fewer channels.
+
+        Each of a channel's lanes sums its own part of the terms, and `finish` adds them up.
+        """
+        return replace(self, group=self.group * ways, ways=ways)
 
     def start(self, rows: int, biases: Sequence[Value]) -> Accumulators:
+        if self.ways > 1:
+            lanes, count = range(biases[0].code.isa.lanes), biases[0].lanes
+            biases = [x.shuffle([count if i % self.ways else i // self.ways for i in lanes]) for x in biases]
         return [[Variable(bias) for bias in biases] for _ in range(rows)]
 
     def load_weights(self, address: Value, vectors: int) -> list[Value]:
-        count = address.code.isa.lanes * self.group
+        count = address.code.isa.lanes * self.terms
         places = [address + i * count * self.weights.size for i in range(vectors)]
         return [place.load(self.weights, count).to(self.data) for place in places]
 
     def step(self, tile: Accumulators, rows: Sequence[Value], weights: Value) -> None:
         loaded = self.load_weights(weights, len(tile[0]))
         for sums, row in zip(tile, rows, strict=True):
-            data = row.load(I32 if self.group > 1 else self.data).splat(row.code.isa.lanes)
-            data = data.bits_as(self.data) if self.group > 1 else data
+            data = self._broadcast(row)
             for start in range(0, len(sums), 2):
                 self._accumulate_pair(sums[start : start + 2], data, loaded[start : start + 2])
 
+    def _broadcast(self, row: Value) -> Value:
+        """One step's data, over and over.
+
+        A load can do that without a shuffle, in pieces of 32 bits or more.
+        """
+        lanes = row.code.isa.lanes
+        if self.group == 1:
+            return row.load(self.data).splat(lanes)
+        if self.ways == 2:
+            return row.load(F64).splat(lanes // 2).bits_as(self.data)
+        words = row.load(I32, self.ways) if self.ways > 1 else row.load(I32).splat(1)
+        return words.shuffle([i % self.ways for i in range(lanes)]).bits_as(self.data)
+
     def _accumulate_pair(self, totals: Sequence[Variable], data: Value, weights: Sequence[Value]) -> None:
         isa = data.code.isa
-        if self.group == 2 and really_has(isa, "avx2") and not for_bytes(isa):
+        if self.terms == 2 and really_has(isa, "avx2") and not for_bytes(isa):
             # Two multiplies and then two additions share the ports better than taking turns does.
             products = [pinned(_pairwise_products(data, w)) for w in weights]
             for total, product in zip(totals, products, strict=True):
@@ -61,11 +95,19 @@ class DotInstruction:
             total.value = self.accumulate(total.value, data, vector)
 
     def finish(self, tile: Accumulators) -> list[list[Value]]:
-        return [[total.value for total in sums] for sums in tile]
+        """For each row, vectors that hold its channels in order."""
+        rows = [[total.value for total in sums] for sums in tile]
+        if self.ways == 1:
+            return rows
+        if len(rows[0]) > 1:
+            return [_neighbours_added(row, self.ways) for row in rows]
+        count, vectors = rows[0][0].lanes // self.ways, _neighbours_added([x for (x,) in rows], self.ways)
+        starts = (divmod(i, self.ways) for i in range(len(rows)))
+        return [[vectors[i].shuffle(range(j * count, (j + 1) * count))] for i, j in starts]
 
     def accumulate(self, total: Value, data: Value, weights: Value) -> Value:
         code, isa, lanes = total.code, total.code.isa, total.lanes
-        if self.group == 1:
+        if self.terms == 1:
             result = total.fma(data.to(self.sums), weights.to(self.sums))
             return pinned(result) if isa.has("neon") and self.sums is F32 else result
         if self.data is BF16:
@@ -80,7 +122,7 @@ class DotInstruction:
             return code.call(f"llvm.x86.avx512.{name}.{32 * lanes}", I32, lanes, *operands)
         if really_has(isa, "dotprod"):
             return code.call("llvm.aarch64.neon.sdot.v4i32.v16i8", I32, lanes, total, data, weights)
-        return total + _group_sums(data.to(I32, self.signed_data) * weights.to(I32), self.group)
+        return total + _group_sums(data.to(I32, self.signed_data) * weights.to(I32), self.terms)
 
 
 class MatrixInstruction(DotInstruction):
@@ -153,6 +195,15 @@ class CodeInstruction(DotInstruction):
         return _pairwise_products(total, total.like(1)) if total.element is I16 else total
 
 
+def _neighbours_added(vectors: list[Value], ways: int) -> list[Value]:
+    """The sums of each `ways` lanes, in as few vectors as hold them."""
+    even = range(0, 2 * vectors[0].lanes, 2)
+    for _ in range(ways.bit_length() - 1):
+        pairs = zip_longest(vectors[::2], vectors[1::2])
+        vectors = [a.shuffle(even, b) + a.shuffle([i + 1 for i in even], b) for a, b in pairs]
+    return vectors
+
+
 def _pairwise_products(a: Value, b: Value) -> Value:
     name = "avx512.pmaddw.d.512" if a.code.isa.has("avx512f") else "avx2.pmadd.wd"
     return a.code.call(f"llvm.x86.{name}", I32, a.code.isa.lanes, a, b)
@@ -170,7 +221,7 @@ def _group_sums(products: Value, group: int) -> Value:
 
 FLOATS = DotInstruction(F32, F32, F32)
 DOUBLES = DotInstruction(F64, F64, F64)
-"""Exact for the sums of 16-bit data, which outgrow int32."""
+"""Exact for the sums of 16-bit data, where they could outgrow int32."""
 
 
 def for_words(isa: InstructionSet, byte_weights: bool = False) -> DotInstruction:
@@ -181,9 +232,9 @@ def for_words(isa: InstructionSet, byte_weights: bool = False) -> DotInstruction
     return DotInstruction(I16, weights, I32, 2, spare_registers=1 if for_bytes(isa) else 2)
 
 
-def for_bytes(isa: InstructionSet) -> DotInstruction | None:
+def for_bytes(isa: InstructionSet, matrices: bool = True) -> DotInstruction | None:
     """The dot product of bytes with signed bytes, if there is one that cannot saturate."""
-    if isa.has("i8mm"):
+    if matrices and isa.has("i8mm"):
         return MatrixInstruction(I8, I8, I32, 8, spare_registers=5, row_multiple=2)
     if isa.has("dotprod"):
         return DotInstruction(I8, I8, I32, 4)

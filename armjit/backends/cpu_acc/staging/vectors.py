@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from armjit.backends.cpu_acc.instruction_sets import InstructionSet
-from armjit.backends.cpu_acc.rounding import ceil_div
+from armjit.backends.cpu_acc.rounding import ceil_div, round_up
 from armjit.backends.cpu_acc.staging.code import Code
-from armjit.backends.cpu_acc.staging.values import BOOL, I32, I64, ElementType, Value, joined
+from armjit.backends.cpu_acc.staging.values import BOOL, I8, I32, I64, ElementType, Value, joined
 
 _ROUNDER = 1.5 * 2**23
 """Adding this to a float32 below 2**22 pushes its fraction out, with ties to even."""
@@ -124,10 +124,49 @@ def store_strided(address: Value, value: Value, stride: Value, count: int) -> No
 
 def look_up(table: Value, element: ElementType, indices: Value) -> Value:
     """table[index] for each lane."""
+    return _gather(table, element, element, indices)
+
+
+def _gather(table: Value, unit: ElementType, element: ElementType, indices: Value) -> Value:
     code, lanes = table.code, indices.lanes
-    places = code.emit(f"getelementptr {element.name}, {table}, {indices}", table.element, lanes)
-    rest = code.constant(element.size, I32), _mask(code, lanes, lanes), Value(code, "poison", element, lanes)
+    places = code.emit(f"getelementptr {unit.name}, {table}, {indices}", table.element, lanes)
+    rest = code.constant(unit.size, I32), _mask(code, lanes, lanes), Value(code, "poison", element, lanes)
     return code.call(f"llvm.masked.gather.{element.suffix(lanes)}.v{lanes}p0", element, lanes, places, *rest)
+
+
+def look_up_byte(table: Value, indices: Value) -> Value:
+    """The unsigned byte table[index] for each lane of int32, out of 256. The table has three more bytes.
+
+    Where the whole table fits four registers, or sixteen on Arm, shuffles are quicker than loads.
+    """
+    code, isa = table.code, table.code.isa
+    if really_has(isa, "avx512f"):
+        parts = [(table + 64 * i).load(I32, 16) for i in range(4)]
+
+        def pick(index: Value) -> Value:
+            name, word = "llvm.x86.avx512.vpermi2var.d.512", index >> 2
+            low, high = (code.call(name, I32, 16, a, word, b) for a, b in (parts[:2], parts[2:]))
+            words = (index > 127).where(high, low)
+            return words.intrinsic("fshr", words, index << 3) & 255
+
+        return by_register(indices, pick)
+    if really_has(isa, "neon"):
+        narrow, results = indices.to(I8).resized(round_up(indices.lanes, 16)), []
+        for start in range(0, narrow.lanes, 16):
+            index, found = narrow.shuffle(range(start, start + 16)), code.constant(0, I8, 16)
+            for quarter in range(0, 256, 64):  # an index beyond a quarter leaves its lane as it is
+                parts = [(table + quarter + 16 * i).load(I8, 16) for i in range(4)]
+                found = code.call(
+                    "llvm.aarch64.neon.tbx4.v16i8",
+                    I8,
+                    16,
+                    found,
+                    *parts,
+                    index - (quarter - 256 * (quarter > 127)),
+                )
+            results.append(found)
+        return joined(results).resized(indices.lanes).to(I32, signed=False)
+    return _gather(table, I8, I32, indices) & 255
 
 
 def prefetch(address: Value, nearest: bool = False) -> None:

@@ -15,7 +15,6 @@ import numpy as np
 from armjit.backends.cpu_acc.bind.stage import compile_calls
 from armjit.backends.cpu_acc.configure.plain import configure_plain
 from armjit.backends.cpu_acc.ir import terms
-from armjit.backends.cpu_acc.ir.buffers import constant
 from armjit.backends.cpu_acc.ir.dispatches import PlainDispatch
 from armjit.backends.cpu_acc.ir.groups import Group
 from armjit.backends.cpu_acc.ir.terms import Term
@@ -101,7 +100,7 @@ def scalar_term(operation: ScalarCall, operands: Sequence[Term], inputs: Infos, 
         _table(*_form(operation, inputs, output)),
         [x - terms.step_range(info)[0] for x, info in zip(operands, inputs, strict=True)],
     )
-    return terms.look_up(constant(table), places[0] * 256 + places[1] if places[1:] else places[0])
+    return terms.look_up(table, places[0] * 256 + places[1] if places[1:] else places[0], 0)
 
 
 def _dispatch(settings: Settings, layer: Layer, arrays: Sequence[View]) -> PlainDispatch:

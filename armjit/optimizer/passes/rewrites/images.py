@@ -130,7 +130,8 @@ def normalize_groups(edit: Edit, layer: Layer, operation: Reshape) -> Replacemen
         means = add(Reduce((2,), True, "Mean"), add(Reshape(by_group), by_channel))
         return add(Reshape(by_channel.info.dims), add(BroadcastTo(by_group), means))
 
-    centred = add(ElementwiseBinary("Sub"), x, group_mean(x))
-    variance = group_mean(add(ElementwiseBinary("Mul"), centred, centred))
+    # Each difference has one reader, so that a backend need store neither.
+    centred = add(ElementwiseBinary("Sub"), x, mean := group_mean(x))
+    variance = group_mean(add(ElementwiseBinary("SqDiff"), x, mean))
     variance = add(ElementwiseBinary("Add"), variance, edit.constant(np.array(epsilon), image))
     return add(ElementwiseBinary("Mul"), centred, add(ElementwiseUnary("Rsqrt"), variance))
