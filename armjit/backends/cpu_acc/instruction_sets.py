@@ -9,6 +9,7 @@ _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 
 # Each set's float32 lanes in a vector, its vector registers and its features. The best comes first.
 _SETS: dict[str, tuple[int, int, tuple[str, ...]]] = {
+    "avx512-amx": (16, 32, (*_AVX512, "avx512vnni", "avx512bf16", "amx-tile", "amx-int8", "amx-bf16")),
     "avx512-bf16": (16, 32, (*_AVX512, "avx512vnni", "avx512bf16")),
     "avx512-vnni": (16, 32, (*_AVX512, "avx512vnni")),
     "avx512": (16, 32, _AVX512),

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from armjit.backends.cpu_acc.configure.tiles import cycles_for
+from armjit.backends.cpu_acc.configure.tiles import cycles_for, suits_amx
 from armjit.backends.cpu_acc.ir import terms
 from armjit.backends.cpu_acc.ir.geometry import Geometry
 from armjit.backends.cpu_acc.ir.weights import Weights, narrowest
@@ -124,6 +124,15 @@ def _reads_as_bfloat16(settings: Settings, layer: Layer, x: Tensor) -> bool:
     return bfloat16_dot(settings, x.info, depth) is not None
 
 
+def runs_on_amx(settings: Settings, layer: Layer) -> bool:
+    """Whether a convolution would, as a kernel of its own."""
+    if not settings.isa.has("amx-tile"):
+        return False
+    shape, weights = Geometry.of(layer), Weights.of_convolution(settings.weights, layer, 1)
+    dot = choose_dot(settings, layer.inputs[0].info, weights, may_shift=True)
+    return suits_amx(settings.isa, dot, typical(shape.pixels), shape.taps * shape.depth, shape.channels)
+
+
 def winograd_dot(settings: Settings, layer: Layer) -> DotInstruction:
     """Transformed 8-bit data needs 16 bits."""
     return for_words(settings.isa) if layer.inputs[0].info.quantization else FLOATS
@@ -153,6 +162,8 @@ def choose_method(settings: Settings, layer: Layer) -> str:
     """Winograd or Direct, for a convolution that leaves the choice to its backend."""
     x = layer.inputs[0].info
     if not (x.is_static and x.size and suits_winograd(layer) and (settings.winograd or x.quantization)):
+        return "Direct"
+    if runs_on_amx(settings, layer):
         return "Direct"
     shape = Geometry.of(layer)
     dot = choose_dot(settings, x, Weights.of_convolution(settings.weights, layer, 1), may_shift=True)

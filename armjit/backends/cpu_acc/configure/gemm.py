@@ -3,17 +3,20 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from armjit.backends.cpu_acc.configure.expressions import express, traffic_of
 from armjit.backends.cpu_acc.configure.packing import pack, pack_blocks
 from armjit.backends.cpu_acc.configure.threads import share_out, tiles_for
 from armjit.backends.cpu_acc.configure.tiles import (
     CACHE_LINE,
+    amx_microkernel,
     cycles_for,
+    in_odd_lines,
     microkernel_for,
     row_panels,
     split_for,
+    suits_amx,
     unpacked_microkernel,
 )
 from armjit.backends.cpu_acc.instruction_sets import InstructionSet
@@ -22,15 +25,16 @@ from armjit.backends.cpu_acc.ir.calls import Call
 from armjit.backends.cpu_acc.ir.dispatches import GemmDispatch, GemmOperands, QuantizeDispatch, Step
 from armjit.backends.cpu_acc.ir.views import View, mergeable_groups, padded_groups
 from armjit.backends.cpu_acc.ir.weights import BlockWeights, Weights
+from armjit.backends.cpu_acc.kernels.amx import SIDE, AmxGemm
 from armjit.backends.cpu_acc.kernels.arguments import Scalar
 from armjit.backends.cpu_acc.kernels.expression import Expression
-from armjit.backends.cpu_acc.kernels.gemm import BATCH_AXES, Gemm, GemmArguments
+from armjit.backends.cpu_acc.kernels.gemm import BATCH_AXES, AmxArguments, Gemm, GemmArguments
 from armjit.backends.cpu_acc.kernels.low_bit import BlockMicrokernel, QuantizeArguments, QuantizeBlocks
 from armjit.backends.cpu_acc.kernels.microkernel import Microkernel, MicrokernelArguments
 from armjit.backends.cpu_acc.kernels.rows import RowAxes
 from armjit.backends.cpu_acc.rounding import ceil_div, round_up, scaled
 from armjit.backends.cpu_acc.settings import Settings
-from armjit.backends.cpu_acc.staging import F32
+from armjit.backends.cpu_acc.staging import F32, amx
 from armjit.backends.cpu_acc.staging.dot import CodeInstruction, has_signed_codes
 from armjit.backends.cpu_acc.staging.vectors import converts_halves
 from armjit.extents import is_symbolic, less, maximum, minimum, typical, where
@@ -38,8 +42,12 @@ from armjit.tensors import Dims
 
 _CHUNK_BYTES = 96 << 10
 """Of weights. Two chunks, the one in use and the next, leave most of a second-level cache to the data."""
+_AMX_CHUNK_BYTES = 512 << 10
+"""Each chunk gathers the rows again, and all CPUs with the matrix unit have 2 MB."""
 _CACHED_BYTES = 2 << 20
 """Weights of up to this size stay mostly in a second-level cache."""
+_AMX_GAIN = 4
+"""Over the dot instruction, with the loads."""
 _FEW_WEIGHTS = 1 << 12
 """Many pixels share so few, and their first use hardly counts."""
 _FEW_ROWS = 2
@@ -94,7 +102,7 @@ def _prepare_blocks(isa: InstructionSet, work: GemmOperands, weights: BlockWeigh
     )
 
 
-def prepare_gemm(settings: Settings, work: GemmOperands) -> PreparedGemm:
+def prepare_gemm(settings: Settings, work: GemmOperands, on_amx: bool = False) -> PreparedGemm:
     isa, dot, (start, taps, run, _), weights = settings.isa, work.dot, work.data, work.weights
     if isinstance(weights, BlockWeights):
         return _prepare_blocks(isa, work, weights)
@@ -103,10 +111,15 @@ def prepare_gemm(settings: Settings, work: GemmOperands) -> PreparedGemm:
         microkernel, arguments.weight_stride = unpacked_microkernel(isa, dot), weights.strides[BATCH_AXES]
         placed = weights.address, weights.strides[:BATCH_AXES], dot.group * dot.weights.size, 0
     else:
-        dot = split_for(isa, dot, work)
-        microkernel = microkernel_for(isa, dot, work.tile_rows, work.channels, run, len(taps), biased=True)
+        if on_amx:
+            microkernel = amx_microkernel(dot, work.channels, run, len(taps))
+        else:
+            dot = split_for(isa, dot, work)
+            microkernel = microkernel_for(
+                isa, dot, work.tile_rows, work.channels, run, len(taps), biased=True
+            )
         width = microkernel.width(isa)
-        panels, bias = pack(weights, dot, width, len(taps), start.encoding.zero)
+        panels, bias = pack(weights, dot, width, len(taps), start.encoding.zero, amx.ROWS if on_amx else 1)
         arguments.bias = constant(bias)
         placed = constant(panels), (0, 0, panels[0].nbytes), panels[0, 0].nbytes // width, bias.shape[1]
     if microkernel.windowed:
@@ -117,7 +130,7 @@ def prepare_gemm(settings: Settings, work: GemmOperands) -> PreparedGemm:
 
 
 def _block_sizes(
-    settings: Settings, product: PreparedGemm, shape: Dims, cycles: int, row_panels: int
+    settings: Settings, product: PreparedGemm, shape: Dims, cycles: int, row_panels: int, chunk_bytes: int
 ) -> tuple[int, int]:
     """The rows in a block and the channels in a chunk. For single rows, that has groups of `row_panels`."""
     *batch, rows, channels = shape
@@ -126,7 +139,7 @@ def _block_sizes(
     width = microkernel.width(settings.isa) * together
     panels, row_tiles = ceil_div(channels, width), ceil_div(rows, microkernel.rows)
     panel_bytes = width * product.wide_bytes
-    chunks = ceil_div(panels, maximum(_CHUNK_BYTES // panel_bytes, 1))
+    chunks = ceil_div(panels, maximum(chunk_bytes // panel_bytes, 1))
     # Threads divide the rows, and so keep their data from layer to layer, unless the weights are far larger.
     row_parts, more_chunks = share_out(tiles, planes * chunks, row_tiles)
     channel_parts, more_blocks = share_out(tiles, planes, panels)
@@ -177,29 +190,59 @@ def with_finish(microkernel: Microkernel, epilogue: Expression, depth: int) -> M
     return replace(microkernel, finishes_in_registers=is_plain and depth <= _SHALLOW * microkernel.dot.group)
 
 
-def configure_gemm(settings: Settings, dispatch: GemmDispatch) -> Call[GemmArguments]:
-    isa, dot, data = settings.isa, dispatch.operands.dot, dispatch.operands.data.start
-    product = prepare_gemm(settings, dispatch.operands)
+def _amx_arguments(work: GemmOperands, product: PreparedGemm, rows: int, stays_cached: bool) -> AmxArguments:
+    """It also sets the microkernel's arguments so that the next chunk is prefetched over this one's work."""
+    start, taps, run, _ = work.data
+    lines_in_step = amx.ROWS * SIDE * 4 // CACHE_LINE
+    product.arguments.prefetches = 0 if stays_cached else ceil_div(lines_in_step * SIDE, rows)
+    groups = mergeable_groups([start], range(BATCH_AXES, len(start.shape)))
+    is_whole = len(taps) == 1 and run * work.dot.data.size == product.channel_bytes
+    return AmxArguments(
+        pitch=start.strides[groups[0][-1]] if len(groups) == 1 and is_whole else 0,
+        gathered_pitch=in_odd_lines(product.channel_bytes + amx.ROW_BYTES),  # the last store goes beyond
+        rows_per_step=ceil_div(SIDE, product.channel_bytes // amx.ROW_BYTES),
+    )
+
+
+def configure_gemm(settings: Settings, dispatch: GemmDispatch, is_alone: bool = True) -> Call[GemmArguments]:
+    """One that is not alone runs inside another kernel."""
+    isa, work = settings.isa, dispatch.operands
+    dot, data = work.dot, work.data.start
+    on_amx = is_alone and isinstance(work.weights, Weights)
+    on_amx = on_amx and suits_amx(
+        isa, dot, work.tile_rows, len(work.data.taps) * work.data.run, work.channels
+    )
+    product = prepare_gemm(settings, work, on_amx)
     microkernel, (epilogue, operands) = product.microkernel, express(dispatch.epilogue)
     *batch, rows, channels = dispatch.target.shape
 
     planes, bytes_per_channel = math.prod(batch), product.weight_bytes
     tiled_rows, weight_bytes = round_up(rows, microkernel.rows), channels * bytes_per_channel
     panels_for_a_row = 0
-    if dispatch.operands.counts_items and microkernel.rows > 1 and (rows == 1 or is_symbolic(rows)):
+    if work.counts_items and microkernel.rows > 1 and (rows == 1 or is_symbolic(rows)):
         panels_for_a_row = row_panels(isa, microkernel, max(typical(channels), 1))
         tiled_rows = where(less(1, rows), tiled_rows, 1)
     sums = planes * tiled_rows * round_up(channels, isa.lanes)
-    cycles = cycles_for(isa, dot, sums * product.depth) + scaled(sums // isa.lanes, epilogue.cycles)
+    cycles = cycles_for(isa, dot, sums * product.depth) // (_AMX_GAIN if on_amx else 1)
+    cycles += scaled(sums // isa.lanes, epilogue.cycles)
     cycles = maximum(cycles, weight_bytes // _CACHE_BYTES_PER_CYCLE)
     block_rows, chunk_channels = _block_sizes(
-        settings, product, dispatch.target.shape, cycles, panels_for_a_row
+        settings,
+        product,
+        dispatch.target.shape,
+        cycles,
+        panels_for_a_row,
+        _AMX_CHUNK_BYTES if on_amx else _CHUNK_BYTES,
     )
     blocks, chunks = ceil_div(rows, block_rows), ceil_div(channels, chunk_channels)
 
-    if microkernel.packed:
+    on_matrices = None
+    if on_amx:
+        on_matrices = _amx_arguments(work, product, tiled_rows, dispatch.stays_cached)
+        microkernel = replace(microkernel, streams=not dispatch.stays_cached)
+    elif microkernel.packed:
         microkernel = _with_prefetches(isa, product, tiled_rows, dispatch.stays_cached)
-    microkernel = with_finish(microkernel, epilogue, product.depth)
+        microkernel = with_finish(microkernel, epilogue, product.depth)
     arguments = GemmArguments(
         data=data.address,
         row_axes=product.row_axes,
@@ -219,6 +262,7 @@ def configure_gemm(settings: Settings, dispatch: GemmDispatch) -> Call[GemmArgum
         chunk_channels=chunk_channels,
         chunks=chunks,
         block_prefetch=chunk_channels * bytes_per_channel // blocks,
+        amx=on_matrices,
     )
     terms = planes * rows * product.depth
     traffic = (
@@ -226,11 +270,13 @@ def configure_gemm(settings: Settings, dispatch: GemmDispatch) -> Call[GemmArgum
         + weight_bytes
         + minimum(data.address.buffer.size, terms * dot.data.size)
     )
-    kernel = Gemm(
+    kernel = (AmxGemm if on_amx else Gemm)(
         microkernel, epilogue, panels_for_a_row, only_single_rows=rows == 1 and panels_for_a_row > 0
     )
     tiles = planes * chunks * blocks
     scratch = chunk_channels * product.wide_bytes if kernel.widens else 0
+    if on_matrices:
+        scratch = SIDE * cast("int", on_matrices.gathered_pitch)
     return Call(kernel, arguments, tiles, cycles, traffic, terms * channels, not dot.data.is_float, scratch)
 
 

@@ -32,15 +32,20 @@ def padded(array: Array, axis: int, multiple: int) -> Array:
     return np.pad(array, pairs) if missing else array
 
 
-def panels(weights: Array, dot: DotInstruction, width: int) -> Array:
-    """From [group, channel, tap, run] to [group, panel, tap, step, channel, element], padded with zeros."""
+def panels(weights: Array, dot: DotInstruction, width: int, multiple: int = 1) -> Array:
+    """From [group, channel, tap, run] to [group, panel, step, channel, element], padded with zeros.
+
+    The steps of all taps together are a multiple of `multiple`.
+    """
     weights = padded(padded(stored_as(weights, dot.weights), 1, width), 3, dot.group)
-    groups, _, taps, run = weights.shape
-    split = weights.reshape(groups, -1, width, taps, run // dot.group, dot.group)
-    return aligned_copy(split.transpose(0, 1, 3, 4, 2, 5), weights.dtype)
+    groups, channels, taps, run = weights.shape
+    split = weights.reshape(groups, channels // width, width, taps * run // dot.group, dot.group)
+    return aligned_copy(padded(split, 3, multiple).transpose(0, 1, 3, 2, 4), weights.dtype)
 
 
-def pack(weights: Weights, dot: DotInstruction, width: int, taps: int, zero: int) -> Packed:
+def pack(
+    weights: Weights, dot: DotInstruction, width: int, taps: int, zero: int, multiple: int = 1
+) -> Packed:
     """For data that is stored with this zero. The bias takes off what that adds to each sum."""
 
     def make() -> Packed:
@@ -53,9 +58,9 @@ def pack(weights: Weights, dot: DotInstruction, width: int, taps: int, zero: int
         if zero:
             bias = bias - zero * values.sum((2, 3), dtype=np.int64)
         flat = aligned_copy(padded(bias, 1, width), dtype_of(dot.sums))
-        return Packed(shared(panels(values, dot, width)), shared(flat))
+        return Packed(shared(panels(values, dot, width, multiple)), shared(flat))
 
-    return weights.derive((dot, width, taps, zero), make)
+    return weights.derive((dot, width, taps, zero, multiple), make)
 
 
 def pack_blocks(

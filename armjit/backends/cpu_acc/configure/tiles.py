@@ -7,9 +7,9 @@ from armjit.backends.cpu_acc.instruction_sets import InstructionSet
 from armjit.backends.cpu_acc.ir.dispatches import GemmOperands
 from armjit.backends.cpu_acc.kernels.microkernel import Microkernel
 from armjit.backends.cpu_acc.rounding import ceil_div, round_up
-from armjit.backends.cpu_acc.staging import F32, F64
-from armjit.backends.cpu_acc.staging.dot import DotInstruction
-from armjit.backends.cpu_acc.staging.values import BF16
+from armjit.backends.cpu_acc.staging import F32, F64, amx
+from armjit.backends.cpu_acc.staging.dot import CodeInstruction, DotInstruction
+from armjit.backends.cpu_acc.staging.values import BF16, I8
 from armjit.extents import minimum
 
 CACHE_LINE = 64
@@ -23,6 +23,9 @@ _LATENCY = 8
 """So many independent multiply-adds keep two multipliers busy."""
 _MOST_SEPARATE_SUMS = 20
 """Where pairs are multiplied and then added by two instructions, LLVM spills a tile with more registers."""
+_LEAST_AMX_ROWS = 12
+_LEAST_AMX_DEPTH = 96
+"""In bytes. With fewer, the sums' way through the stack costs more than the matrix unit saves."""
 
 
 @lru_cache(maxsize=1024)
@@ -60,6 +63,19 @@ def choose_tile(isa: InstructionSet, dot: DotInstruction, rows: int | None, chan
     if dot.terms > 1 and dot.spare_registers == 2:
         tiles = [(h, w) for h, w in tiles if h * w <= _MOST_SEPARATE_SUMS]
     return min(tiles, key=cycles)
+
+
+def suits_amx(isa: InstructionSet, dot: DotInstruction, rows: int | None, depth: int, channels: int) -> bool:
+    """Whether a product with constant weights is large enough to gain by the matrix unit."""
+    if not isa.has("amx-tile") or dot.data not in (I8, BF16) or isinstance(dot, CodeInstruction):
+        return False
+    has_rows = rows is None or rows >= _LEAST_AMX_ROWS
+    return has_rows and channels > amx.ROWS and depth * dot.data.size >= _LEAST_AMX_DEPTH
+
+
+def amx_microkernel(dot: DotInstruction, channels: int, run: int, taps: int) -> Microkernel:
+    unroll, side = choose_unroll(ceil_div(run, dot.group)), 2 * amx.ROWS
+    return Microkernel(dot, side, 2, unroll, channels % side, channels >= side, taps > 1, biased=True)
 
 
 def split_for(isa: InstructionSet, dot: DotInstruction, work: GemmOperands) -> DotInstruction:

@@ -257,7 +257,9 @@ def configure_window(
 def configure_separable(settings: Settings, dispatch: SeparableDispatch) -> Call[WindowArguments]:
     window, strip = dispatch.window, dispatch.window.target
     product = configure_gemm(
-        settings, GemmDispatch(operands=dispatch.operands, epilogue=dispatch.epilogue, stays_cached=True)
+        settings,
+        GemmDispatch(operands=dispatch.operands, epilogue=dispatch.epilogue, stays_cached=True),
+        is_alone=False,
     )
     call = configure_window(settings, window, product.cycles)
     assert isinstance(call.kernel, Window) and isinstance(product.kernel, Gemm)

@@ -97,7 +97,7 @@ def configure_winograd(settings: Settings, dispatch: WinogradDispatch) -> Call[W
         zeros=constant(np.zeros(run, np.uint8)),
         weights=constant(panels),
         channel_bytes=panels[0, 0].nbytes // width,
-        point_weights=panels[0, 0, 0].nbytes,
+        point_weights=panels[0, 0].nbytes // points,
         microkernel=MicrokernelArguments(run=run, prefetch_step=prefetch),
         epilogue=operands,
         rows=down.count,

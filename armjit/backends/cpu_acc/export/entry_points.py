@@ -222,7 +222,8 @@ def entry_points(model: Model, name: str, isa: InstructionSet) -> str:
     code.call_for_effect(
         "llvm.memset.p0.i64", reset.arena, code.constant(0, I8), size, code.constant(0, BOOL)
     )
-    reset.return_if((present_features(code) & needed).differs(needed), Status.ERROR_CPU)
+    present = present_features(code, isa.has("amx-tile"))
+    reset.return_if((present & needed).differs(needed), Status.ERROR_CPU)
     reset.make(model.at_reset)
     (reset.arena + _MARK).store(code.constant(_IS_RESET))
     code.do("ret i32 0")

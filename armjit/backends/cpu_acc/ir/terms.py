@@ -141,7 +141,7 @@ def _holds_bytes(table: Array, least: int) -> bool:
 
 def look_up(table: Array, steps: Term, first: int) -> Term:
     """`table` has the float32 result for each of the whole `steps`, from `first` on."""
-    if len(table) == 256 and abs(least := float(table.min())) < 256 and _holds_bytes(table, int(least)):
+    if table.size == 256 and abs(least := float(table.min())) < 256 and _holds_bytes(table, int(least)):
         address = constant(aligned_copy(np.pad(table - least, (0, 3)), np.uint8))
         found = Term("look_up_byte", I32, (Term("table", POINTER, payload=address), whole(steps) - first))
         return (found + int(least)).to(F32)

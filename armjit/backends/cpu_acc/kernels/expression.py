@@ -291,7 +291,11 @@ def evaluate(cursors: Sequence[Cursor], index: Value, count: int, anchors: Seque
             values.append(joined([cursor.load(i, index, count, lanes) for cursor in cursors]))
         elif operation == "number":
             number = first.numbers[i]  # one register serves every part of a wide vector
-            values.append(number if total == number.lanes else number.shuffle([0] * total))
+            values.append(
+                number
+                if total == number.lanes
+                else number.shuffle([lane % number.lanes for lane in range(total)])
+            )
         elif operation == "table":
             values.append(first.operands[i].address)
         elif operation != "store":

@@ -19,7 +19,7 @@ widens its chunk into scratch memory first, so that the inner loop has only the 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from armjit.backends.cpu_acc.kernels.arguments import Arguments, Integer, Integers, Pointer
+from armjit.backends.cpu_acc.kernels.arguments import UNUSED, Arguments, Field, Integer, Integers, Pointer
 from armjit.backends.cpu_acc.kernels.expression import (
     Cursor,
     Expression,
@@ -34,6 +34,15 @@ from armjit.backends.cpu_acc.staging import Code, Value, Variable
 from armjit.backends.cpu_acc.staging.values import Int
 
 BATCH_AXES = 3
+_MOST_SINGLE_ROWS = 3
+
+
+class AmxArguments(Arguments):
+    pitch: Integer
+    """Between the rows of the data, if the matrix unit can read them where they lie, and otherwise 0."""
+    gathered_pitch: Integer
+    rows_per_step: Integer
+    """So many get their epilogue after each step."""
 
 
 class GemmArguments(Arguments):
@@ -60,9 +69,10 @@ class GemmArguments(Arguments):
     chunks: Integer
     block_prefetch: Integer
     """Each block of rows prefetches so many bytes of the next chunk's weights."""
+    amx: Field[AmxArguments | None, AmxArguments] = UNUSED
 
 
-class _Tile(NamedTuple):
+class Tile(NamedTuple):
     """What is the same for all rows of a tile."""
 
     walker: RowWalker
@@ -105,7 +115,7 @@ class Gemm:
             channels = block(chunk, arguments.chunk_channels, arguments.channels)
             start, stop = block(row_block, arguments.block_rows, arguments.rows)
             ahead = weights + channels[1] * arguments.channel_bytes + row_block * arguments.block_prefetch
-            tile = _Tile(
+            tile = Tile(
                 RowWalker(arguments.row_axes, data, start),
                 weights,
                 arguments.channel_bytes,
@@ -118,26 +128,32 @@ class Gemm:
             if not self.only_single_rows:
                 if self.row_panels:
                     rest = (stop - start) % height
-                    first_single = (rest <= max(height // 3, 1)).where(stop - rest, stop)
+                    first_single = (rest <= min(max(height // 3, 1), _MOST_SINGLE_ROWS)).where(
+                        stop - rest, stop
+                    )
                 with code.when(start < first_single if self.row_panels else True):
-                    wide = self._widen(arguments, tile, scratch) if self.widens else tile
-                    with code.loop(start, first_single, height, never_empty=True) as row:
-                        self._multiply_rows(arguments, wide, row, stop - row)
+                    self.multiply_tile(arguments, tile, start, first_single, scratch)
             if self.row_panels:
                 with code.loop(first_single, stop) as row:
                     self._multiply_row(arguments, tile, row, stop - row)
+
+    def multiply_tile(
+        self, arguments: GemmArguments, tile: Tile, start: Value, stop: Value, scratch: Value
+    ) -> None:
+        """The rows from `start` to `stop`, which are not taken singly."""
+        wide = self._widen(arguments, tile, scratch) if self.widens else tile
+        with start.code.loop(start, stop, self.microkernel.rows, never_empty=True) as row:
+            self._multiply_rows(arguments, wide, row, arguments.rows - row)
 
     def multiply_block(self, arguments: GemmArguments, data: Value, plane: Cursor, rows: Value) -> None:
         """For another kernel: some rows that it has made, by all channels."""
         code, zero = data.code, data.code.constant(0)
         walker, channels = RowWalker(arguments.row_axes, data, zero), (zero, arguments.channels)
-        tile = _Tile(
-            walker, arguments.weights, arguments.channel_bytes, zero, channels, plane, Variable(data)
-        )
+        tile = Tile(walker, arguments.weights, arguments.channel_bytes, zero, channels, plane, Variable(data))
         with code.loop(0, rows, self.microkernel.rows, never_empty=True) as row:
             self._multiply_rows(arguments, tile, row, rows - row)
 
-    def _widen(self, arguments: GemmArguments, tile: _Tile, scratch: Value) -> _Tile:
+    def _widen(self, arguments: GemmArguments, tile: Tile, scratch: Value) -> Tile:
         (start, stop), width = tile.channels, self.microkernel.width(scratch.code.isa)
         size = (stop - start + (width - 1)) // width * width * tile.channel_bytes
         self.microkernel.widen(
@@ -146,7 +162,7 @@ class Gemm:
         wide_bytes = arguments.wide_channel_bytes
         return tile._replace(weights=scratch + (0 - start) * wide_bytes, channel_bytes=wide_bytes)
 
-    def _multiply_rows(self, arguments: GemmArguments, tile: _Tile, row: Value, rows_left: Value) -> None:
+    def _multiply_rows(self, arguments: GemmArguments, tile: Tile, row: Value, rows_left: Value) -> None:
         code, microkernel = row.code, (self.widens and self.microkernel.widened) or self.microkernel
         addresses, lines = (
             tile.walker.addresses(microkernel.rows, rows_left),
@@ -162,13 +178,13 @@ class Gemm:
 
                 def finish(rows: list[Value], values: list[Value]) -> None:
                     cursors = [first_line.moved(BATCH_AXES, each) for each in rows]
-                    self._finish(cursors, values, channel, left, count)
+                    self.finish(cursors, values, channel, left, count)
 
                 microkernel.drain(sums, rows_left, self.epilogue, count, finish)
 
             microkernel.for_panel(left, multiply)
 
-    def _multiply_row(self, arguments: GemmArguments, tile: _Tile, row: Value, rows_left: Value) -> None:
+    def _multiply_row(self, arguments: GemmArguments, tile: Tile, row: Value, rows_left: Value) -> None:
         """Where a chunk has too few panels, the last one is multiplied again, and that result dropped."""
         code, dot, width = row.code, self.microkernel.dot, self.microkernel.width(row.code.isa)
         microkernel, stop = replace(self.microkernel, rows=dot.row_multiple), tile.channels[1]
@@ -193,12 +209,10 @@ class Gemm:
                     stop - channel,
                 )
                 microkernel.for_panel(
-                    left, lambda count: self._finish([cursor], [value], channel, left, count)
+                    left, lambda count: self.finish([cursor], [value], channel, left, count)
                 )
 
-    def _finish(
-        self, lines: list[Cursor], sums: list[Value], channel: Value, left: Value, count: int
-    ) -> None:
+    def finish(self, lines: list[Cursor], sums: list[Value], channel: Value, left: Value, count: int) -> None:
         """The epilogue of some rows, with their sums for one panel."""
         code, element = channel.code, self.microkernel.dot.sums
 

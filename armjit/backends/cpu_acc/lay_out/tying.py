@@ -54,9 +54,9 @@ def packed_table(builder: Builder, table: Tensor) -> Term | None:
     if (layer := next((x for x in builder.layers if _multiplies_by(x, table)), None)) is None:
         return None
     weights, dot, one_row = products.constant_matrix(builder, layer)
+    if dot.data is not F32:  # the product has rounded them
+        return None
     width = choose_tile(builder.isa, dot, 1 if one_row else None, len(table.value))[1] * builder.isa.lanes
     panels = View.of_constant(pack(weights, dot, width, 1, 0).panels)
-    rows = panels.indexed((None, slice(None), slice(None), 0, slice(None), slice(None), 0)).transposed(
-        (0, 1, 2, 4, 3)
-    )
+    rows = panels.indexed((None, *[slice(None)] * 4, 0)).transposed((0, 1, 2, 4, 3))
     return Term("load", dot.weights, payload=rows).to(F32)

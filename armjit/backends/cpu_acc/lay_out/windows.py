@@ -23,7 +23,7 @@ from armjit.backends.cpu_acc.lay_out import convolutions, operands
 from armjit.backends.cpu_acc.lay_out.builder import Builder
 from armjit.backends.cpu_acc.lay_out.reductions import lay_out_as_reduce
 from armjit.backends.cpu_acc.loops import tables
-from armjit.backends.cpu_acc.methods import depthwise_dot, winograd_transforms
+from armjit.backends.cpu_acc.methods import depthwise_dot, runs_on_amx, winograd_transforms
 from armjit.backends.cpu_acc.settings import Settings
 from armjit.backends.cpu_acc.staging.dot import DotInstruction
 from armjit.backends.cpu_acc.staging.values import F32, F64, I32, I64, ElementType
@@ -41,6 +41,8 @@ _STRIP_BYTES = 384 << 10
 """The most for the rows and weights that such strips need at once."""
 _ROWS_PER_THREAD = 8
 """Threads divide the strips by rows alone, and each repeats a few."""
+_DEEP_FOR_AMX = 128
+"""From here on, a convolution gains more by the matrix unit than by filling a window's ring."""
 _FEW_TAPS = 4
 """Up to here, a maximum is quicker straight from the input."""
 
@@ -91,6 +93,9 @@ def _can_fill_scratch(settings: Settings, producer: Group, order: Dims) -> bool:
         return False
     shape = Geometry.of(layer)
     suits = shape.groups == 1 and shape.order == order and typical(shape.pixels) >= 4
+
+    if suits and shape.taps * shape.depth >= _DEEP_FOR_AMX and runs_on_amx(settings, layer):
+        return False
     return suits and not winograd_transforms(settings, layer)
 
 
@@ -115,6 +120,7 @@ def _gains_by_strips(settings: Settings, layer: Layer, window: Layer) -> bool:
         typical(shape.batch * shape.pixels) * shape.depth * itemsize > _UNCACHED_BYTES
         and rings + shape.depth * shape.channels * itemsize <= _STRIP_BYTES
         and typical(shape.batch * down.count) >= _ROWS_PER_THREAD * settings.threads
+        and not runs_on_amx(settings, layer)
     )
 
 

@@ -33,7 +33,7 @@ IMPORTS = frozenset(
     }
     | {"clock_gettime", "QueryPerformanceCounter", "QueryPerformanceFrequency"}
     | {"sched_yield", "SwitchToThread", "sched_getcpu", "sched_getaffinity", "sched_setaffinity"}
-    | {"getauxval", "sysctlbyname"}
+    | {"getauxval", "sysctlbyname", "syscall"}
     | {"PyThread_acquire_lock", "PyThread_release_lock"}
 )
 """All that generated code may call, on one system or another. Any other name is a mistake in a kernel."""

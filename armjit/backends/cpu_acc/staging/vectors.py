@@ -101,6 +101,14 @@ def load_first(address: Value, element: ElementType, count: int, lanes: int) -> 
     return code.call(name, element, lanes, address, code.constant(1, I32), _mask(code, count, lanes), zeros)
 
 
+def load_some(address: Value, element: ElementType, count: Value, lanes: int) -> Value:
+    """`load_first`, for a count that only the arguments tell. The other lanes are zeros."""
+    code = address.code
+    mask, zeros = lane_numbers(code, lanes) < count.to(I32), Value(code, "zeroinitializer", element, lanes)
+    name = f"llvm.masked.load.{element.suffix(lanes)}.p0"
+    return code.call(name, element, lanes, address, code.constant(1, I32), mask, zeros)
+
+
 def store_first(address: Value, value: Value, count: int) -> None:
     code = address.code
     if count == value.lanes or not _masks(code, count):
