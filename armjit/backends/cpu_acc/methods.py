@@ -210,7 +210,8 @@ def patches_along(slide: Slide, transform: Transform) -> int:
 def _cycles(settings: Settings, shape: Geometry, dot: DotInstruction, points: int, uses: int) -> float:
     """For so many matrices of weights, each of which is used so often."""
     count = points * shape.depth * round_up(shape.channels, settings.isa.lanes)
-    streaming = count * dot.weights.size / _MEMORY_BYTES_PER_CYCLE if count > _CACHED_WEIGHTS else 0
+    speed = _MEMORY_BYTES_PER_CYCLE / (2 if settings.isa.has("amx-tile") else 1)  # on a server's long mesh
+    streaming = count * dot.weights.size / speed if count > _CACHED_WEIGHTS else 0
     return max(cycles_for(settings.isa, dot, count * uses), streaming) + streaming / 4
 
 

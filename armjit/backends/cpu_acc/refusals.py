@@ -107,7 +107,9 @@ def _is_mostly_padding(layer: Layer, operation: Convolution | Pooling2d) -> bool
         else [1] * axes
     )
     if isinstance(operation, Pooling2d):
-        kernel, overhangs = operation.size, operation.ceiling or operation.overhang
+        is_known = shape is not None and all(type(n) is int for n in shape)
+        kernel = tuple(s.kernel for s in operation.slides(tuple(sizes))) if is_known else operation.size
+        overhangs = operation.ceiling or operation.overhang
     else:
         kernel = tuple(layer.inputs[1].info.dims[axis] for axis in operation.weight_axes()[1:-1])
         overhangs = isinstance(operation, TransposeConvolution2d)

@@ -26,7 +26,7 @@ from armjit.backends.cpu_acc.ir.dispatches import GemmDispatch, GemmOperands, Qu
 from armjit.backends.cpu_acc.ir.views import View, mergeable_groups, padded_groups
 from armjit.backends.cpu_acc.ir.weights import BlockWeights, Weights
 from armjit.backends.cpu_acc.kernels.amx import SIDE, AmxGemm
-from armjit.backends.cpu_acc.kernels.arguments import Scalar
+from armjit.backends.cpu_acc.kernels.arguments import UNUSED, Scalar
 from armjit.backends.cpu_acc.kernels.expression import Expression
 from armjit.backends.cpu_acc.kernels.gemm import BATCH_AXES, AmxArguments, Gemm, GemmArguments
 from armjit.backends.cpu_acc.kernels.low_bit import BlockMicrokernel, QuantizeArguments, QuantizeBlocks
@@ -214,7 +214,9 @@ def configure_gemm(settings: Settings, dispatch: GemmDispatch, is_alone: bool = 
     )
     product = prepare_gemm(settings, work, on_amx)
     microkernel, (epilogue, operands) = product.microkernel, express(dispatch.epilogue)
-    *batch, rows, channels = dispatch.target.shape
+    shape = dispatch.target.shape
+    batch, (*lines, line_rows), channels = shape[:BATCH_AXES], shape[BATCH_AXES:-1], shape[-1]
+    rows = math.prod(lines) * line_rows
 
     planes, bytes_per_channel = math.prod(batch), product.weight_bytes
     tiled_rows, weight_bytes = round_up(rows, microkernel.rows), channels * bytes_per_channel
@@ -229,7 +231,7 @@ def configure_gemm(settings: Settings, dispatch: GemmDispatch, is_alone: bool = 
     block_rows, chunk_channels = _block_sizes(
         settings,
         product,
-        dispatch.target.shape,
+        (*batch, rows, channels),
         cycles,
         panels_for_a_row,
         _AMX_CHUNK_BYTES if on_amx else _CHUNK_BYTES,
@@ -256,6 +258,7 @@ def configure_gemm(settings: Settings, dispatch: GemmDispatch, is_alone: bool = 
         weight_strides=product.weight_strides,
         group_channels=product.group_channels,
         rows=rows,
+        line_rows=line_rows if lines else UNUSED,
         block_rows=block_rows,
         blocks=blocks,
         channels=channels,
@@ -271,7 +274,11 @@ def configure_gemm(settings: Settings, dispatch: GemmDispatch, is_alone: bool = 
         + minimum(data.address.buffer.size, terms * dot.data.size)
     )
     kernel = (AmxGemm if on_amx else Gemm)(
-        microkernel, epilogue, panels_for_a_row, only_single_rows=rows == 1 and panels_for_a_row > 0
+        microkernel,
+        epilogue,
+        panels_for_a_row,
+        only_single_rows=rows == 1 and panels_for_a_row > 0,
+        has_lines=bool(lines),
     )
     tiles = planes * chunks * blocks
     scratch = chunk_channels * product.wide_bytes if kernel.widens else 0

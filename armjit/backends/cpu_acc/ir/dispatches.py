@@ -92,7 +92,7 @@ class GemmOperands(NamedTuple):
 
 @dataclass(kw_only=True, eq=False)
 class GemmDispatch(Dispatch):
-    """The epilogue's axes are three batch axes, the rows and the channels."""
+    """The epilogue's axes are three batch axes, one or two for the rows, and the channels."""
 
     operands: GemmOperands
     stays_cached: bool = field(default=False, repr=False)

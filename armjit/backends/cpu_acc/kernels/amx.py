@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple
 
-from armjit.backends.cpu_acc.kernels.gemm import BATCH_AXES, Gemm, GemmArguments, Tile
+from armjit.backends.cpu_acc.kernels.gemm import Gemm, GemmArguments, Tile
 from armjit.backends.cpu_acc.staging import I32, I64, POINTER, Value, Variable
 from armjit.backends.cpu_acc.staging.amx import ROW_BYTES, ROWS, MatrixRegisters
 from armjit.backends.cpu_acc.staging.vectors import load_some, prefetch
@@ -98,12 +98,12 @@ class AmxGemm(Gemm):
 
     def _finish_waiting(self, tile: Tile, waiting: _Waiting, stop: Value) -> None:
         code, channel, stop = stop.code, waiting.channel.value, stop.min(waiting.rows.value)
-        lines, left = tile.plane.moved(BATCH_AXES, waiting.row.value), tile.channels[1] - channel
+        row, left = waiting.row.value, tile.channels[1] - channel
 
         def finish(count: int) -> None:
             with code.loop(waiting.done.value, stop) as i:
                 sums = (waiting.sums + i * _PANEL_PITCH).load(self.microkernel.dot.sums, SIDE)
-                self.finish([lines.moved(BATCH_AXES, i)], [sums], channel, left, count)
+                self.finish([tile.at_row(row + i)], [sums], channel, left, count)
 
         self.microkernel.for_panel(left, finish)
         waiting.done.value = stop

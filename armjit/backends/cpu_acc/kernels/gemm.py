@@ -62,6 +62,8 @@ class GemmArguments(Arguments):
     group_channels: Integer
     """How far the bias moves along the last batch axis."""
     rows: Integer
+    line_rows: Integer = UNUSED
+    """The rows in a line of pixels, where the epilogue has an axis for the lines."""
     block_rows: Integer
     blocks: Integer
     channels: Integer
@@ -82,6 +84,18 @@ class Tile(NamedTuple):
     channels: tuple[Value, Value]
     plane: Cursor
     ahead: Variable
+    line: tuple[Value, Value] | None = None
+    """The rows in a line of pixels, and 2**63 over that, rounded up: multiplying is quicker than dividing."""
+
+    def at_row(self, row: Value) -> Cursor:
+        if self.line is None:
+            return self.plane.moved(BATCH_AXES, row)
+        length, reciprocal = self.line
+        number = (row * 2).high_product(reciprocal)
+        return self.plane.moved(BATCH_AXES, number).moved(BATCH_AXES + 1, row - number * length)
+
+    def reloaded(self) -> "Tile":
+        return self._replace(plane=self.plane.reloaded())
 
 
 @dataclass(frozen=True)
@@ -93,6 +107,8 @@ class Gemm:
     row_panels: int = 0
     """How many panels a single row takes at once. With 0, no row is taken singly."""
     only_single_rows: bool = False
+    has_lines: bool = False
+    """Whether a tensor of the epilogue has gaps between its lines of pixels, as a padded one does."""
 
     @property
     def name(self) -> str:
@@ -106,6 +122,9 @@ class Gemm:
 
     def emit(self, code: Code, arguments: GemmArguments, first: Value, last: Value, scratch: Value) -> None:
         height, extents = self.microkernel.rows, arguments.outer_extents[1:]
+        line = None
+        if self.has_lines:
+            line = arguments.line_rows, code.constant(2**63 - 1) // arguments.line_rows + 1
         with code.loop(first, last) as number:
             *batch, chunk, row_block = unravel(number, [*extents, arguments.chunks, arguments.blocks])
             data, weights = arguments.data, arguments.weights
@@ -123,6 +142,7 @@ class Gemm:
                 channels,
                 self.epilogue.cursor(code, arguments.epilogue, batch),
                 Variable(ahead),
+                line,
             )
             first_single = start if self.only_single_rows else stop
             if not self.only_single_rows:
@@ -164,20 +184,17 @@ class Gemm:
 
     def _multiply_rows(self, arguments: GemmArguments, tile: Tile, row: Value, rows_left: Value) -> None:
         code, microkernel = row.code, (self.widens and self.microkernel.widened) or self.microkernel
-        addresses, lines = (
-            tile.walker.addresses(microkernel.rows, rows_left),
-            tile.plane.moved(BATCH_AXES, row),
-        )
+        addresses = tile.walker.addresses(microkernel.rows, rows_left)
         with code.loop(*tile.channels, microkernel.width(code.isa), never_empty=True) as channel:
             panel = Panel(tile.weights + channel * tile.channel_bytes, tile.first_bias + channel)
             left = tile.channels[1] - channel
 
             def multiply(count: int) -> None:
                 sums = microkernel.sums(arguments.microkernel, addresses, [panel], count, tile.ahead)
-                first_line = lines.reloaded()
+                fresh = tile.reloaded()
 
                 def finish(rows: list[Value], values: list[Value]) -> None:
-                    cursors = [first_line.moved(BATCH_AXES, each) for each in rows]
+                    cursors = [fresh.at_row(row + each) for each in rows]
                     self.finish(cursors, values, channel, left, count)
 
                 microkernel.drain(sums, rows_left, self.epilogue, count, finish)
@@ -188,10 +205,7 @@ class Gemm:
         """Where a chunk has too few panels, the last one is multiplied again, and that result dropped."""
         code, dot, width = row.code, self.microkernel.dot, self.microkernel.width(row.code.isa)
         microkernel, stop = replace(self.microkernel, rows=dot.row_multiple), tile.channels[1]
-        addresses, line = (
-            tile.walker.addresses(1, rows_left) * dot.row_multiple,
-            tile.plane.moved(BATCH_AXES, row),
-        )
+        addresses, line = tile.walker.addresses(1, rows_left) * dot.row_multiple, tile.at_row(row)
         stack, last_panel = code.stack(self.row_panels * width * dot.sums.size), (stop - 1) // width * width
         with code.loop(*tile.channels, self.row_panels * width, never_empty=True) as first:
             channels = [(first + i * width).min(last_panel) for i in range(self.row_panels)]

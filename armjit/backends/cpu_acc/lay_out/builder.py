@@ -1,6 +1,7 @@
 """What the functions that lay layers out are written with."""
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +12,12 @@ from armjit.backends.cpu_acc.ir.dispatches import MapDispatch, Step
 from armjit.backends.cpu_acc.ir.groups import Group
 from armjit.backends.cpu_acc.ir.terms import Term
 from armjit.backends.cpu_acc.ir.views import Encoding, Space, View
-from armjit.backends.cpu_acc.lay_out.placement import Destinations, same_elements
+from armjit.backends.cpu_acc.lay_out.placement import Destinations, Padding, same_elements
 from armjit.backends.cpu_acc.lay_out.tabulating import tabulated
 from armjit.backends.cpu_acc.methods import is_read_as_bfloat16
 from armjit.backends.cpu_acc.settings import Settings
 from armjit.extents.scope import Scope
-from armjit.graph import Network, Tensor
+from armjit.graph import Layer, Network, Tensor
 from armjit.layers.contraction import MatMulInteger
 from armjit.layers.operation import Infos, Operation
 from armjit.tensors import Array, DataType, TensorInfo
@@ -32,6 +33,7 @@ class Rules(NamedTuple):
 
     term_of: ElementwiseRule
     lay_out_group: Callable[["Builder", Group], None]
+    wanted_padding: Callable[[Settings, Layer], Padding | None]
 
 
 class Builder:
@@ -42,12 +44,12 @@ class Builder:
     ) -> None:
         self.settings, self.isa, self.scope = settings, settings.isa, network.scope or Scope()
         self.layers = network.layers
-        self._term_of, self._lay_out_group = rules
+        self._term_of, self._lay_out_group = rules.term_of, rules.lay_out_group
         self._byte_type = byte_type
         """What 8-bit tensors are stored as between kernels: the type that this CPU's dot instruction reads.
         """
         self.views: dict[Tensor, View] = {}
-        self.destinations = Destinations(self.allocate)
+        self.destinations = Destinations(self.allocate, partial(rules.wanted_padding, settings))
         self.steps: list[Step] = []
         self._copies: dict[Hashable, View] = {}
 

@@ -1,4 +1,4 @@
-"""Convolutions as matrix products. The input is padded by a copy, so the kernel meets no edges."""
+"""Convolutions as matrix products. The input lies padded in memory, so the kernel meets no edges."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,10 +15,13 @@ from armjit.backends.cpu_acc.ir.views import Space, View
 from armjit.backends.cpu_acc.ir.weights import Weights
 from armjit.backends.cpu_acc.lay_out import operands
 from armjit.backends.cpu_acc.lay_out.builder import Builder
+from armjit.backends.cpu_acc.lay_out.placement import Padding
 from armjit.backends.cpu_acc.methods import Transforms, choose_dot, winograd_dot, winograd_transforms
+from armjit.backends.cpu_acc.settings import Settings
 from armjit.backends.cpu_acc.staging.dot import DotInstruction
 from armjit.extents import is_symbolic, maximum, minimum
-from armjit.layers.convolution import Convolution
+from armjit.graph import Layer, Tensor
+from armjit.layers.convolution import Convolution, Convolution2d
 from armjit.tensors import inverse
 
 
@@ -27,16 +30,36 @@ def _slack(shape: Geometry, dot: DotInstruction) -> int:
     return 4 * dot.group if shape.depth % dot.group else 0
 
 
+def _padding(x: Tensor, shape: Geometry, dot: DotInstruction, pairs: Sequence[tuple[int, int]]) -> Padding:
+    everywhere = [(0, 0)] * 4
+    everywhere[shape.order[1]], everywhere[shape.order[2]] = pairs
+    encoding = operands.data_encoding(x.info, dot)
+    return Padding(encoding, shape.order, tuple(everywhere), _slack(shape, dot) * dot.data.size)
+
+
+def _reached_padding(shape: Geometry) -> list[tuple[int, int]]:
+    return [(s.before, minimum(s.after, maximum(s.reach - s.before - s.size, 0))) for s in shape.slides]
+
+
+def wanted_padding(settings: Settings, layer: Layer) -> Padding | None:
+    """How a layer will want its first input, if it is a direct convolution."""
+    if type(layer.operation) is not Convolution2d or (shape := Geometry.of(layer)).is_depthwise:
+        return None
+    if winograd_transforms(settings, layer):
+        return None
+    weights = Weights.of_convolution(settings.weights, layer, shape.groups)
+    dot = choose_dot(settings, layer.inputs[0].info, weights, may_shift=shape.groups == 1)
+    return _padding(layer.inputs[0], shape, dot, _reached_padding(shape))
+
+
 def padded_input(
     builder: Builder, group: Group, shape: Geometry, dot: DotInstruction, pairs: Sequence[tuple[int, int]]
 ) -> View:
     """As batch, row, column and channel."""
-    x, everywhere = group.first.inputs[0], [(0, 0)] * 4
-    everywhere[shape.order[1]], everywhere[shape.order[2]] = pairs
-    slack = _slack(shape, dot) * dot.data.size
-    encoding = operands.data_encoding(x.info, dot)
-    padded = operands.prepared(builder, x, encoding, shape.order, everywhere, slack, group.producer)
-    return padded.transposed(shape.order)
+    x = group.first.inputs[0]
+    return operands.prepared(builder, x, *_padding(x, shape, dot, pairs), group.producer).transposed(
+        shape.order
+    )
 
 
 def windows_on(data: View, shape: Geometry, dot: DotInstruction, batch_axes: int) -> Rows:
@@ -77,8 +100,7 @@ def _direct_product(
     dot = choose_dot(
         builder.settings, group.first.inputs[0].info, weights, one_row, may_narrow, shape.groups == 1
     )
-    pairs = [(s.before, minimum(s.after, maximum(s.reach - s.before - s.size, 0))) for s in shape.slides]
-    data, sums = padded_input(builder, group, shape, dot, pairs), terms.anchor(dot.sums)
+    data, sums = padded_input(builder, group, shape, dot, _reached_padding(shape)), terms.anchor(dot.sums)
     pixels = shape.batch, *(s.count for s in shape.slides), 1
     if correction := operands.shift_correction(
         builder, weights, dot, windows_on(data, shape, dot, 0), pixels
@@ -117,34 +139,26 @@ def by_strip(builder: Builder, group: Group) -> tuple[View, GemmOperands, Term]:
     image = View.dense(nowhere, encoding, (1, down.count, across.count, shape.depth))
     start = image._replace(shape=(1, 1, 1, shape.pixels), strides=(0, 0, 0, image.strides[2]))
     work = GemmOperands(dot, Rows(start, (0,), shape.depth), weights, shape.channels, if_known(across.count))
-    term, target = placed_result(builder, group, shape, terms.anchor(dot.sums), flat=False)
+    term, target = placed_result(builder, group, shape, terms.anchor(dot.sums))
     space = Space(target.shape, shape.order, (shape.batch, down.count, 1, across.count, shape.channels))
     return image.broadcast((shape.batch, *image.shape[1:])), work, builder.storing(term, space, target)
 
 
-def placed_result(
-    builder: Builder, group: Group, shape: Geometry, sums: Term, flat: bool
-) -> tuple[Term, View]:
-    """The group's epilogue, and where its result goes.
-
-    The channels must be contiguous there. With `flat`, rows and columns must also merge into one axis.
-    """
+def placed_result(builder: Builder, group: Group, shape: Geometry, sums: Term) -> tuple[Term, View]:
+    """The group's epilogue, and where its result goes. The channels are contiguous there."""
     term = builder.epilogue(group, operands.rescaled(group.first, sums))
-    batch, *pixel, channel = shape.order
-    space = Space.grouped(group.result.info.dims, [[batch], pixel, [channel]])
     return term, builder.place(
-        group.result,
-        shape.order,
-        lambda view: view.is_contiguous_along(channel) and (not flat or space.arrange(view)),
+        group.result, shape.order, lambda view: view.is_contiguous_along(shape.order[3])
     )
 
 
 def groups_outside(epilogue: Term) -> Term:
     """Move the group's axis in front of the rows, since the GEMM takes each group as a batch entry.
 
-    The views have the axes [batch, batch, row, group, channel].
+    The views have the axes [batch, batch, *rows, group, channel].
     """
-    return epilogue.with_views(lambda view: view.transposed((0, 1, 3, 2, 4)))
+    *rows, group, channel = range(2, len(epilogue.payload.shape))
+    return epilogue.with_views(lambda view: view.transposed((0, 1, group, *rows, channel)))
 
 
 def lay_out_convolution(builder: Builder, group: Group) -> None:
@@ -157,12 +171,12 @@ def lay_out_convolution(builder: Builder, group: Group) -> None:
     if shape.pixels == 1 and not builder.is_one_row(batch, group.first.inputs[1]):
         tile_rows = None
     data, weights, dot, sums = _direct_product(builder, group, shape, one_row=tile_rows == 1, may_narrow=True)
-    term, target = placed_result(builder, group, shape, sums, flat=True)
-    # As many axes as every tensor of the epilogue allows become the rows; the others are batch axes.
-    choices = [(1, 1, batch * height * width), (batch, 1, height * width), (batch, height, width)]
+    term, target = placed_result(builder, group, shape, sums)
+    # The rows are as few axes as every tensor of the epilogue allows, and span the images if they can.
+    choices = [(1, 1, batch * height * width), (batch, 1, height * width), (batch, 1, height, width)]
     spaces = [Space(target.shape, shape.order, (*dims, shape.groups, shape.channels)) for dims in choices]
-    batch_axes = next((n for n, space in enumerate(spaces) if space.holds([target, *term.views()])), 2)
-    epilogue = groups_outside(builder.storing(term, spaces[batch_axes], target))
+    space = next((space for space in spaces if space.holds([target, *term.views()])), spaces[-1])
+    epilogue, batch_axes = groups_outside(builder.storing(term, space, target)), int(space is not spaces[0])
     work = GemmOperands(
         dot, windows_on(data, shape, dot, batch_axes), weights, shape.channels, tile_rows, shape.pixels == 1
     )
@@ -184,7 +198,7 @@ def _lay_out_winograd(builder: Builder, group: Group, shape: Geometry, transform
     sums, bias = terms.anchor(dot.sums), weights.biases()
     if bias is not None:
         sums += operands.by_channel(bias.astype(terms.dtype_of(dot.sums)), layer.operation.channel_axes()[1])
-    term, target = placed_result(builder, group, shape, sums, flat=False)
+    term, target = placed_result(builder, group, shape, sums)
     epilogue = builder.storing(term, Space.ordered(target.shape, shape.order), target)
     builder.add(
         WinogradDispatch(

@@ -13,6 +13,7 @@ from armjit.backends.cpu_acc.ir.terms import Term
 from armjit.backends.cpu_acc.ir.views import Encoding, View
 from armjit.backends.cpu_acc.ir.weights import Weights
 from armjit.backends.cpu_acc.lay_out.builder import Builder, recoded
+from armjit.backends.cpu_acc.lay_out.placement import Padding
 from armjit.backends.cpu_acc.staging.dot import DotInstruction
 from armjit.backends.cpu_acc.staging.values import F32, I8
 from armjit.graph import Layer, Tensor
@@ -39,19 +40,21 @@ def prepared(
     It is copied only if need be, or computed into that form by its elementwise `producer`. `slack` bytes
     after it may be read, to be multiplied by zero.
     """
-    shape = tensor.info.dims
-    pairs = pairs or [(0, 0)] * len(shape)
-    if not slack and not any(map(any, pairs)) and not producer:
+    padding = Padding(encoding, order, tuple(pairs or [(0, 0)] * len(order)), slack)
+    if not padding.adds_anything and not producer:
         view = builder.view(tensor)
         if view.encoding == encoding and view.is_contiguous_along(order[-1]):
             return view
-    term = builder.epilogue(producer) if producer else builder.term(tensor)
-    outer = tuple(n + sum(pair) for n, pair in zip(shape, pairs, strict=True))
-    copy = View.allocate(tensor.name, encoding, outer, order, slack)
-    for border in copy.borders(pairs):
+    image = builder.destinations.padded.get((tensor, padding))
+    if producer or not (image and builder.view(tensor).coincides(image.interior(padding.pairs))):
+        term, image = (
+            builder.epilogue(producer) if producer else builder.term(tensor),
+            padding.allocate(tensor),
+        )
+        builder.assign(terms.encode(term, encoding), image.interior(padding.pairs))
+    for border in image.borders(padding.pairs):
         builder.fill(border, np.array(encoding.zero))
-    builder.assign(terms.encode(term, encoding), copy.interior(pairs))
-    return copy
+    return image
 
 
 def rescaled(layer: Layer, sums: Term) -> Term:

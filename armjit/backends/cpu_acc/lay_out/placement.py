@@ -1,13 +1,15 @@
 """Where a result had best be put: where the layers after it will need it, so that they have nothing to do.
 
 A tensor that goes through reshapes and transposes into a Concat, a Pad or one of the caller's arrays is
-computed straight into its part of that.
+computed straight into its part of that. One that a convolution pads is computed into the middle of a padded
+image.
 """
 
 from collections.abc import Callable, Iterable
 from itertools import accumulate, chain
+from typing import NamedTuple
 
-from armjit.backends.cpu_acc.ir.views import View
+from armjit.backends.cpu_acc.ir.views import Encoding, View
 from armjit.extents import Extent, data_symbols, is_never_negative
 from armjit.graph import Layer, Tensor
 from armjit.layers.reshaping import Reordering, Reshaping
@@ -18,13 +20,37 @@ _LOOK_AHEAD = 6
 """Through how many views and concatenations a tensor is traced to its final place."""
 
 
+class Padding(NamedTuple):
+    """How a kernel wants its input to lie."""
+
+    encoding: Encoding
+    order: Dims
+    pairs: tuple[tuple[int, int], ...]
+    slack: int
+    """The bytes after it that may be read."""
+
+    def allocate(self, tensor: Tensor) -> View:
+        shape = tuple(n + sum(pair) for n, pair in zip(tensor.info.dims, self.pairs, strict=True))
+        return View.allocate(tensor.name, self.encoding, shape, self.order, self.slack)
+
+    @property
+    def adds_anything(self) -> bool:
+        return bool(self.slack) or any(map(any, self.pairs))
+
+
 class Destinations:
-    def __init__(self, allocate: Callable[[Tensor, Dims | None], View]) -> None:
+    def __init__(
+        self,
+        allocate: Callable[[Tensor, Dims | None], View],
+        wanted_padding: Callable[[Layer], Padding | None],
+    ) -> None:
         self.outputs: dict[Layer, View] = {}
         """For an Output layer: the caller's array, or the place that a loop or a branch has for it."""
         self.known_symbols: set[Extent] = set()
         """Those that the steps so far define. A place cannot depend on others."""
-        self._allocate = allocate
+        self.padded: dict[tuple[Tensor, Padding], View] = {}
+        """The images whose middle has been offered to a tensor."""
+        self._allocate, self._wanted_padding = allocate, wanted_padding
         self._wholes: dict[Tensor, View] = {}
         self._parts: dict[Layer, list[View]] = {}
 
@@ -52,6 +78,17 @@ class Destinations:
                 continue
             if view := self._place_for(consumer, tensor, order, depth - 1):
                 return view
+        return self._middle_of_padding(tensor, order)
+
+    def _middle_of_padding(self, tensor: Tensor, order: Dims) -> View | None:
+        for consumer in tensor.consumers:
+            padding = self._wanted_padding(consumer) if consumer.inputs[0] is tensor else None
+            if not (padding and padding.adds_anything and padding.order == order):
+                continue
+            # Other readers, and views that share this place, count on the usual encoding.
+            if padding.encoding == self._allocate(tensor, order).encoding:
+                image = self.padded.setdefault((tensor, padding), padding.allocate(tensor))
+                return image.interior(padding.pairs)
         return None
 
     def _place_for(self, consumer: Layer, tensor: Tensor, order: Dims, depth: int) -> View | None:

@@ -20,6 +20,7 @@ from armjit.backends.cpu_acc.ir.groups import Group, Schedule
 from armjit.backends.cpu_acc.ir.views import View
 from armjit.backends.cpu_acc.ir.weights import byte_shift
 from armjit.backends.cpu_acc.lay_out.builder import Builder, Rules
+from armjit.backends.cpu_acc.lay_out.convolutions import wanted_padding
 from armjit.backends.cpu_acc.settings import Settings
 from armjit.backends.cpu_acc.staging.dot import for_bytes
 from armjit.extents import data_symbols
@@ -30,7 +31,7 @@ from armjit.layers.symbolic import GrowCache
 
 
 def lay_out(schedule: Schedule, settings: Settings) -> Layout:
-    network, rules = schedule.network, Rules(registry.term_of, _lay_out_group)
+    network, rules = schedule.network, Rules(registry.term_of, _lay_out_group, wanted_padding)
     builder = Builder(settings, network, _byte_type(network, settings), rules)
     results = _place_ends(builder, network)
     builder.lay_out_groups(schedule.groups)

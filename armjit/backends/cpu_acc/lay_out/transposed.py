@@ -123,7 +123,7 @@ def lay_out_transposed(builder: Builder, group: Group) -> None:
         builder.settings, layer.inputs[0].info, Weights.of_convolution(cache, layer, shape.groups)
     )
     padded = padded_input(builder, group, shape, dot, pairs)
-    term, target = placed_result(builder, group, shape, terms.anchor(dot.sums), flat=False)
+    term, target = placed_result(builder, group, shape, terms.anchor(dot.sums))
     batch, height, width, _ = (target.shape[axis] for axis in shape.order)
     space = Space(target.shape, shape.order, (batch, height, width, shape.groups, shape.channels))
     epilogue = builder.storing(term, space, target)

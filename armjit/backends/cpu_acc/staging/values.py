@@ -153,6 +153,11 @@ class Value:
         """self + a * b, with this value as the accumulator, fused where the CPU can."""
         return self.like(a).intrinsic("fmuladd", b, self) if self.element.is_float else self + a * b
 
+    def high_product(self, other: "Value") -> "Value":
+        """The upper half of the product of two unsigned int64."""
+        wide = ElementType("i128", 16)
+        return (self.to(wide, signed=False) * other.to(wide, signed=False) >> 64).to(I64)
+
     def to(self, element: ElementType, signed: bool = True) -> "Value":
         """The same number in another type. Floats are cut towards zero, and must fit."""
         if element is self.element:

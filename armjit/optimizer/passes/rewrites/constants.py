@@ -4,7 +4,7 @@ import numpy as np
 
 from armjit.errors import ArmjitError
 from armjit.extents import is_symbolic
-from armjit.graph import Layer
+from armjit.graph import Layer, Tensor
 from armjit.graph.control import Control
 from armjit.layers.boundary import Source
 from armjit.layers.contraction import Contraction
@@ -16,6 +16,7 @@ from armjit.layers.special import Debug
 from armjit.optimizer.passes.driver import Replacement, rewrite
 from armjit.optimizer.passes.edit import Declined, Edit, insist
 from armjit.optimizer.passes.matching import is_pure
+from armjit.tensors import Array
 
 _FREE_ELEMENTS = 1 << 16
 """A result of up to this size is always kept."""
@@ -100,11 +101,19 @@ def fold_shape(edit: Edit, layer: Layer, shape: Shape) -> Replacement:
     return edit.constant(shape.describe(info.dims), layer.outputs[0].info) if known else None
 
 
+def _parameter_value(tensor: Tensor) -> Array | None:
+    """Quantizers round even a pad's value. Left for later, it would keep the pad and its data in floats."""
+    layer = tensor.producer
+    if isinstance(layer.operation, Dequantize) and (stored := layer.inputs[0].value) is not None:
+        return layer.compute([stored])[0]
+    return tensor.value
+
+
 @rewrite("BindLateParameters", RuntimeParameters)
 def bind_parameters(edit: Edit, layer: Layer, wrapper: RuntimeParameters) -> Replacement:
     """Parameters that come from constant tensors become plain parameters."""
     count = len(layer.inputs) - len(wrapper.fields)
-    values = [tensor.value for tensor in layer.inputs[count:] if tensor.value is not None]
+    values = [value for value in map(_parameter_value, layer.inputs[count:]) if value is not None]
     if len(values) < len(wrapper.fields):
         return None
     infos = [tensor.info for tensor in layer.outputs]
