@@ -7,6 +7,7 @@ from armjit.backends.cpu_acc.instruction_sets import FEATURES, NAMES, Instructio
 from armjit.backends.cpu_acc.native import loader
 from armjit.errors import InvalidArgumentError
 from armjit.system import platform as system
+from armjit.system.locks import uninterrupted
 
 _EMULATED = "emulated-"
 
@@ -25,15 +26,12 @@ def features() -> frozenset[str]:
     """
     isa = InstructionSet.named("portable", platform())
     symbol = loader.symbol_of("features", isa)
+    if (function := loader.find(symbol)) is None:
+        with uninterrupted():
+            from armjit.backends.cpu_acc.native.features import feature_test
 
-    def module() -> loader.Lowered:
-        from armjit.backends.cpu_acc.native.features import feature_test
-
-        return loader.Lowered(feature_test(symbol, isa))
-
-    found = ctypes.CFUNCTYPE(ctypes.c_uint32)(
-        (loader.find(symbol) or loader.build_module(symbol, module, isa)).address
-    )()
+        function = loader.build_module(symbol, loader.Lowered(feature_test(symbol, isa)), isa)
+    found = ctypes.CFUNCTYPE(ctypes.c_uint32)(function.address)()
     return frozenset(name for i, name in enumerate(FEATURES) if found >> i & 1)
 
 

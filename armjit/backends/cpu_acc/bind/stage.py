@@ -61,11 +61,14 @@ def compile_calls(calls: Sequence[Call[Any]], isa: InstructionSet) -> None:
             # tqdm shows itself on a terminal. A notebook's stream is none, but draws the same bar.
             hidden = False if "ipykernel" in sys.modules else None
             bar = tqdm(missing, "armjit: compiling", unit="kernel", delay=1, leave=False, disable=hidden)
-        for symbol, call in bar:
-            logging.getLogger("armjit").debug(
-                "compiling %s for the %s: not in the cache", call.kernel.name, call.culprit
-            )
-            loader.build(symbol, call.kernel, call.arguments, isa)
+        loader.build_modules(((symbol, _lowered(symbol, call, isa)) for symbol, call in bar), isa)
+
+
+def _lowered(symbol: str, call: Call[Any], isa: InstructionSet) -> loader.Lowered:
+    logging.getLogger("armjit").debug(
+        "compiling %s for the %s: not in the cache", call.kernel.name, call.culprit
+    )
+    return loader.lowered(call.kernel, call.arguments, isa, symbol)
 
 
 def bind(plan: MemoryPlan, settings: Settings) -> Executable:

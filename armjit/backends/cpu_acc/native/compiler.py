@@ -5,15 +5,17 @@ the module that Numba lowers a function to, and give it to a target machine of o
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from types import FunctionType
 from typing import Any
 
 import llvmlite.binding as llvm
 from llvmlite import ir
 from numba import from_dtype
-from numba.core import compiler, registry, types
-from numba.extending import intrinsic, overload, register_jitable
+from numba.core import compiler, cpu, registry, types, typing
+from numba.core.types.misc import VarArg, unliteral
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import lower_builtin, type_callable
 
 from armjit.backends.cpu_acc.instruction_sets import InstructionSet
 from armjit.backends.cpu_acc.kernels.arguments import Arguments, staged
@@ -27,13 +29,22 @@ from armjit.backends.cpu_acc.users.function import UserFunction
 from armjit.backends.cpu_acc.users.jitting import user_module
 
 _SIGNATURE = types.void(*[types.int64] * 4)
-_staging: list[Callable[[Any, Sequence[Any]], None]] = []
-"""What `_staged` emits next. One intrinsic serves all kernels, since Numba keeps each for ever."""
+_PROLOGUE, _BODY = "; the prologue", "; the body"
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _staged(typing: Any, arguments: Any, first: Any, last: Any, scratch: Any) -> Any:
-    return _SIGNATURE, lambda context, builder, signature, values: _staging[-1](builder, values)
+def _staged(arguments: int, first: int, last: int, scratch: int) -> None:
+    """An intrinsic that leaves room for any kernel's code, so that Numba compiles `_kernel` only once."""
+
+
+def _leave_room(context: Any, builder: Any, signature: Any, values: Any) -> None:
+    entry = builder.function.entry_basic_block
+    entry.instructions.insert(0, _Mark(entry, _PROLOGUE))
+    builder.block.instructions.append(_Mark(builder.block, _BODY))
+    builder.position_at_end(builder.block)
+
+
+type_callable(_staged)(lambda context: lambda arguments, first, last, scratch: types.void)
+lower_builtin(_staged, *_SIGNATURE.args)(_leave_room)
 
 
 def _kernel(arguments: int, first: int, last: int, scratch: int) -> None:
@@ -61,13 +72,20 @@ class _Library:
     def add_linking_library(self, library: Any) -> None:
         self.callees[library] = None
 
+    def all_callees(self) -> dict[Any, None]:
+        """Numba's own libraries contain theirs."""
+        found = dict(self.callees)
+        for callee in self.callees:
+            found |= callee.all_callees() if isinstance(callee, _Library) else {}
+        return found
 
-class _Lines(ir.Instruction):  # type: ignore[misc]
-    """Staged code, standing in a block of Numba's as if it were one instruction."""
 
-    def __init__(self, block: Any, lines: Sequence[str]) -> None:
-        super().__init__(block, ir.VoidType(), "staged", ())
-        self.text = "\n".join(lines)
+class _Mark(ir.Instruction):  # type: ignore[misc]
+    """A comment that stands in a block of Numba's."""
+
+    def __init__(self, block: Any, text: str) -> None:
+        super().__init__(block, ir.VoidType(), "mark", ())
+        self.text = text
 
     def descr(self, buffer: list[str]) -> None:
         buffer.append(self.text)
@@ -81,40 +99,79 @@ def _flags() -> Any:
     return flags
 
 
-def _lowered(function: Callable[..., None], parameters: Sequence[Any]) -> tuple[_Library, str]:
-    """Numba's module for a function, and its name there."""
-    library, target = _Library(), registry.cpu_target
-    contexts = target.typing_context, target.target_context
-    result = compiler.compile_extra(*contexts, function, tuple(parameters), types.void, _flags(), {}, library)
-    return library, result.fndesc.llvm_func_name
+def _lowered(
+    function: Callable[..., Any], parameters: Sequence[Any], result: Any, contexts: tuple[Any, Any]
+) -> tuple[_Library, Any]:
+    """Numba's module for a function, and its description. Without a `result`, that type is inferred."""
+    library = _Library()
+    compiled = compiler.compile_extra(*contexts, function, tuple(parameters), result, _flags(), {}, library)
+    return library, compiled.fndesc
 
 
-def _loader_of(bits: int) -> Any:
-    """What compiled code has in place of a function that reads an integer at an address."""
-
-    @intrinsic  # type: ignore[untyped-decorator]
-    def load(typing: Any, address: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            value = builder.load(builder.inttoptr(values[0], ir.IntType(bits).as_pointer()), align=1)
-            return builder.zext(value, ir.IntType(64))
-
-        return types.int64(types.int64), emit
-
-    return lambda address: lambda address: load(address)
+class _BareTyping(typing.Context):  # type: ignore[misc]
+    def load_additional_registries(self) -> None:
+        """A staged kernel needs none of Numba's NumPy, whose import takes longer than compiling it."""
 
 
-overload(binder.word_at)(_loader_of(64))
-overload(binder.byte_at)(_loader_of(8))
-_callable = {binder.word_at, binder.byte_at}
+class _BareTarget(cpu.CPUContext):  # type: ignore[misc]
+    def load_additional_registries(self) -> None:
+        pass
+
+    def post_lowering(self, module: Any, library: Any) -> None:
+        """Numba's would link in its allocator, which is not loaded."""
 
 
-def _register_callees(function: Callable[..., Any]) -> None:
-    """Plain functions have no decorators, since importing Numba takes longer than a start from the cache."""
+@cache
+def _shell() -> Any:
+    """Numba's function for all kernels, with marks where the staged code goes."""
+    typing_context = _BareTyping()
+    library, description = _lowered(
+        _kernel, _SIGNATURE.args, types.void, (typing_context, _BareTarget(typing_context))
+    )
+    function = library.module.get_global(description.llvm_func_name)
+    function.linkage = "internal"
+    function.attributes.add("alwaysinline")
+    return function
+
+
+def _load_integer(bits: int, context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    value = builder.load(builder.inttoptr(values[0], ir.IntType(bits).as_pointer()), align=1)
+    return builder.zext(value, ir.IntType(64))
+
+
+for _reader, _bits in ((binder.word_at, 64), (binder.byte_at, 8)):
+    type_callable(_reader)(lambda context: lambda address: types.int64)
+    lower_builtin(_reader, types.int64)(partial(_load_integer, _bits))
+_callable: set[Callable[..., Any]] = {binder.word_at, binder.byte_at}
+
+
+@cache
+def _lowered_plain(function: Callable[..., Any], parameters: tuple[Any, ...]) -> tuple[_Library, Any]:
+    """Plain functions have no decorators, since importing Numba takes longer than a start from the cache.
+
+    So Numba learns of its callees here. They too are only lowered, not compiled for the host.
+    """
     for callee in map(function.__globals__.get, function.__code__.co_names):
         if isinstance(callee, FunctionType) and callee not in _callable:
             _callable.add(callee)
-            register_jitable(_nrt=False, error_model="numpy")(callee)
-            _register_callees(callee)
+            _make_callable(callee)
+    target = registry.cpu_target
+    return _lowered(function, parameters, None, (target.typing_context, target.target_context))
+
+
+def _make_callable(function: Callable[..., Any]) -> None:
+    class Typing(AbstractTemplate):  # type: ignore[misc]
+        def generic(self, given: Sequence[Any], keywords: Any) -> Any:
+            parameters = tuple(map(unliteral, given))
+            return _lowered_plain(function, parameters)[1].restype(*parameters)
+
+    def call(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        library, description = _lowered_plain(function, signature.args)
+        context.active_code_library.add_linking_library(library)
+        return context.call_internal(builder, description, signature, values)
+
+    infer_global(function)(Typing)
+    lower_builtin(function, VarArg(types.Any))(call)
 
 
 _NUMBER_TYPES = {I64: types.int64, F32: types.float32, F64: types.float64}
@@ -135,42 +192,26 @@ def _plain_module(call: PlainCall) -> tuple[Any, bool]:
         module, name, may_be_cached = user_module(call.function, parameters)
         module.get_function(name).name = call.symbol
         return module, may_be_cached
-    _register_callees(call.function)
-    library, name = _lowered(call.function, parameters)
+    library, description = _lowered_plain(call.function, tuple(parameters))
     module = llvm.parse_assembly(str(library.module))
-    for callee in library.callees:
-        module.link_in(callee._get_module_for_linking(), preserve=True)
-    module.get_function(name).name = call.symbol
+    for callee in library.all_callees():
+        is_ours = isinstance(callee, _Library)
+        module.link_in(
+            llvm.parse_assembly(str(callee.module)) if is_ours else callee._get_module_for_linking(),
+            preserve=True,
+        )
+    module.get_function(description.llvm_func_name).name = call.symbol
     return module, True
 
 
 def lower(kernel: Kernel[Any], arguments: Arguments, isa: InstructionSet, symbol: str) -> Lowered:
     """A module of LLVM IR in which `symbol` is the kernel, in C's calling convention."""
-    code = Code(isa)
-
-    def stage(builder: Any, values: Sequence[Any]) -> None:
-        table, first, last, scratch = (Value(code, value.get_reference(), I64) for value in values)
-        with code.at_entry():
-            table, scratch = (
-                code.emit(f"inttoptr {address} to ptr", POINTER) for address in (table, scratch)
-            )
-        kernel.emit(code, staged(arguments, table), first, last, scratch)
-        for block, lines in (
-            (builder.function.entry_basic_block, code.prologue),
-            (builder.block, code.lines),
-        ):
-            place = 0 if block.is_terminated else len(block.instructions)
-            block.instructions.insert(place, _Lines(block, lines))
-        builder.position_at_end(builder.block)
-
-    _staging.append(stage)
-    try:
-        library, name = _lowered(_kernel, _SIGNATURE.args)
-    finally:
-        _staging.pop()
-    function = library.module.get_global(name)
-    function.linkage = "internal"
-    function.attributes.add("alwaysinline")
+    code, function = Code(isa), _shell()
+    table, first, last, scratch = (Value(code, x.get_reference(), I64) for x in function.args[-4:])
+    with code.at_entry():
+        table, scratch = (code.emit(f"inttoptr {address} to ptr", POINTER) for address in (table, scratch))
+    kernel.emit(code, staged(arguments, table), first, last, scratch)
+    text = str(function).replace(_PROLOGUE, "\n".join(code.prologue)).replace(_BODY, "\n".join(code.lines))
     parameters = "i64 %arguments, i64 %first, i64 %last, i64 %scratch"
     wrapper = f"""
         define void @{symbol}({parameters}) nounwind {function_attributes(isa)} {{
@@ -178,7 +219,7 @@ def lower(kernel: Kernel[Any], arguments: Arguments, isa: InstructionSet, symbol
             call i32 {function.get_reference()}(ptr %unused, ptr %unused, {parameters})
             ret void
         }}"""
-    module = llvm.parse_assembly("\n".join([str(function), wrapper, *code.declarations.values()]))
+    module = llvm.parse_assembly("\n".join([text, wrapper, *code.declarations.values()]))
     machine, plain = target_machine(isa), list(map(_plain_module, code.plain_calls))
     for each in (module, *(part for part, _ in plain)):
         each.triple, each.data_layout = machine.triple, str(machine.target_data)

@@ -8,7 +8,8 @@ import struct
 import sys
 import threading
 import zlib
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -19,6 +20,7 @@ from armjit.backends.cpu_acc.instruction_sets import InstructionSet
 from armjit.backends.cpu_acc.native.memory import address_of, immortal_zeros
 from armjit.cache import entries
 from armjit.system import platform as system
+from armjit.system.cpus import usable_cpus
 from armjit.system.locks import uninterrupted
 
 if TYPE_CHECKING:
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
     from armjit.backends.cpu_acc.kernels.kernel import Kernel
 
 _CACHE_KIND = "objects"
+_MOST_WORKERS = 3
+"""One thread cannot make modules for more."""
 
 
 class LinkedCode(NamedTuple):
@@ -56,7 +60,7 @@ class Function(NamedTuple):
 
 
 _functions: dict[str, Function] = {}
-_compiling = threading.RLock()
+_lowering, _loading = threading.RLock(), threading.RLock()
 
 
 @cache
@@ -90,32 +94,47 @@ def find(symbol: str) -> Function | None:
 
 def build(symbol: str, kernel: "Kernel[Any]", arguments: "Arguments", isa: InstructionSet) -> Function:
     """Compile, keep and load `kernel`, for arguments that have the structure of these."""
+    return build_module(symbol, lowered(kernel, arguments, isa, symbol), isa)
 
-    return build_module(symbol, lambda: lowered(kernel, arguments, isa, symbol), isa)
+
+def build_modules(modules: Iterable[tuple[str, Lowered]], isa: InstructionSet) -> None:
+    """Other cores generate the machine code, while this thread makes the next modules."""
+    with uninterrupted():
+        from concurrent.futures import Future, ThreadPoolExecutor
+
+    workers, pending = min(usable_cpus(), _MOST_WORKERS), deque[Future[Function]]()
+    with ThreadPoolExecutor(workers, "armjit-compiler") as pool:
+        for symbol, module in modules:
+            try:
+                pending.append(pool.submit(build_module, symbol, module, isa))
+            except RuntimeError:  # Python is shutting down, or the system refuses a thread
+                build_module(symbol, module, isa)
+            if len(pending) > workers:  # so that Ctrl-C has little to wait for
+                pending.popleft().result()
+        for each in pending:
+            each.result()
 
 
 def lowered(kernel: "Kernel[Any]", arguments: "Arguments", isa: InstructionSet, symbol: str) -> Lowered:
-    with uninterrupted(), _compiling:
+    with uninterrupted(), _lowering:
         from armjit.backends.cpu_acc.native.compiler import lower
 
         return lower(kernel, arguments, isa, symbol)
 
 
-def build_module(symbol: str, make_module: Callable[[], Lowered], isa: InstructionSet) -> Function:
+def build_module(symbol: str, module: Lowered, isa: InstructionSet) -> Function:
     """Compile, keep and load the function `symbol` of a module of LLVM IR."""
-    with uninterrupted(), _compiling:
-        if symbol not in _functions:
-            from armjit.backends.cpu_acc.native import linker, target
+    with uninterrupted():
+        from armjit.backends.cpu_acc.native import linker, target
 
-            module = make_module()
-            code = linker.link(
-                target.object_code(module.text, isa), symbol, isa.platform, module.has_users_code
-            )
-            compressed_ir = zlib.compress(module.text.encode(), 1)
-            header = json.dumps([len(code.image), code.entry, code.addresses]).encode()
-            _functions[symbol] = load(code, compressed_ir)
-            if module.may_be_cached:
-                entries.store(_CACHE_KIND, symbol, [header, b"\n", code.image, compressed_ir])
+        code = linker.link(target.object_code(module.text, isa), symbol, isa.platform, module.has_users_code)
+        compressed_ir = zlib.compress(module.text.encode(), 1)
+        header = json.dumps([len(code.image), code.entry, code.addresses]).encode()
+        with _loading:
+            if symbol not in _functions:
+                _functions[symbol] = load(code, compressed_ir)
+        if module.may_be_cached:
+            entries.store(_CACHE_KIND, symbol, [header, b"\n", code.image, compressed_ir])
         return _functions[symbol]
 
 

@@ -1,5 +1,6 @@
 """LLVM's view of an instruction set."""
 
+import ctypes
 from functools import cache
 from typing import Any
 
@@ -8,8 +9,7 @@ import llvmlite.binding as llvm
 from armjit.backends.cpu_acc.instruction_sets import InstructionSet
 
 
-@cache
-def target_machine(isa: InstructionSet, triple: str = "") -> Any:
+def _new_target_machine(isa: InstructionSet, triple: str = "") -> Any:
     """A generic core with the instruction set's features: LLVM aborts on the names of some Arm cores."""
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
@@ -24,6 +24,9 @@ def target_machine(isa: InstructionSet, triple: str = "") -> Any:
     )
 
 
+target_machine = cache(_new_target_machine)
+
+
 def function_attributes(isa: InstructionSet) -> str:
     width = 32 * (isa.emulator or isa).lanes
     attributes: dict[str, object] = {"min-legal-vector-width": width, "prefer-vector-width": width}
@@ -33,7 +36,25 @@ def function_attributes(isa: InstructionSet) -> str:
 
 
 def object_code(module: str, isa: InstructionSet) -> bytes:
-    return bytes(target_machine(isa).emit_object(llvm.parse_assembly(module)))
+    """Threads may do this side by side.
+
+    llvmlite makes all calls into LLVM take turns. With a context and a target machine of its own, this one
+    need not, and it is most of a cold start.
+    """
+    library = llvm.ffi.lib
+    emit = library.LLVMPY_TargetMachineEmitToMemory._cfn
+    with (
+        llvm.create_context() as context,
+        _new_target_machine(isa) as machine,
+        llvm.parse_assembly(module, context) as parsed,
+        llvm.ffi.OutputString() as error,
+    ):
+        if not (buffer := emit(machine, parsed, True, error)):
+            raise RuntimeError(str(error))
+    try:
+        return ctypes.string_at(library.LLVMPY_GetBufferStart(buffer), library.LLVMPY_GetBufferSize(buffer))
+    finally:
+        library.LLVMPY_DisposeMemoryBuffer(buffer)
 
 
 def assembly(module: str, isa: InstructionSet) -> str:
