@@ -97,3 +97,29 @@ def test_a_bfloat16_model_runs_natively_and_from_the_cache(tmp_path):
     for _ in range(2):
         with armjit.compile(tmp_path / "net.armjit", ["CpuAcc"], threads=1) as model:
             assert compare_network(network, [array], [model(array)]) is None
+
+
+@pytest.mark.parametrize("isa", ["emulated-avx512-amx", *(x for x in host.available() if "amx" in x)])
+@pytest.mark.parametrize("depth", [48, 64, 70])
+def test_the_matrix_unit_takes_any_number_of_rows(isa, depth):
+    """An infinity stays in its own row, though the steps are padded."""
+    network, weights = armjit.Network(), floats(depth, 37)
+    network.output(network.fully_connected(network.input("x", (None, depth)), weights))
+    model = native.checked(network, instruction_set=isa, bfloat16=True)
+    for rows in (70, 1, 5, 32, 34):
+        x = floats(rows, depth)
+        x[rows // 2, 0] = np.inf
+        np.testing.assert_allclose(model(x), rounded(x) @ rounded(weights), atol=1e-4)
+    assert model.workloads[0].kernels[-1].name == "gemm_bfloat_amx"
+
+
+@pytest.mark.parametrize("isa", SETS)
+def test_a_table_that_a_product_shares_is_looked_up_unrounded(isa):
+    network, table = armjit.Network(), floats(2048, 128)
+    rows = network.gather(network.constant(table), network.input("ids", (3,), np.int32))
+    network.output(rows, "rows")
+    network.output(network.fully_connected(rows, table, transpose_weights=True), "logits")
+    ids = np.array([5, 2047, 0], np.int32)
+    np.testing.assert_array_equal(
+        native.checked(network, instruction_set=isa, bfloat16=True)(ids)[0], table[ids]
+    )

@@ -6,13 +6,15 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+import armjit
 from armjit import Network, Quantization
 from armjit.backends.cpu_acc import CpuAcc, host, methods
-from armjit.backends.cpu_acc.compiler import configured
+from armjit.backends.cpu_acc.compiler import configured, decompose, lay_out, schedule
 from armjit.backends.cpu_acc.configure import windows as configure_windows
+from armjit.backends.cpu_acc.ir.dispatches import MapDispatch
 from armjit.backends.cpu_acc.kernels.transforms import transforms_for
 from armjit.backends.cpu_acc.lay_out import windows as lay_out_windows
 from armjit.backends.interface import BackendOptions
@@ -94,6 +96,50 @@ def test_winograd_with_other_windows(isa, window, seed, kind, depth, channels, d
     assert names[-1].startswith("winograd") or image.kind != "float32"
 
 
+@pytest.mark.parametrize("isa", ["emulated-avx512-amx", *(name for name in NATIVE if "amx" in name)])
+@pytest.mark.parametrize("kind", KINDS[1:])
+@few
+@given(
+    seeds,
+    st.tuples(st.integers(1, 2), st.integers(7, 14), st.integers(7, 14), st.sampled_from([96, 99, 128, 150])),
+    st.integers(17, 100),
+    st.sampled_from([(1, 1, 1), (1, 1, 1), (1, 2, 1), (3, 1, 1), (3, 2, 1), (2, 1, 2)]),
+)
+def test_the_matrix_unit(isa, kind, seed, shape, channels, window):
+    image, (size, stride, dilation) = Image(seed, kind, shape), window
+    y = image.convolve(image.x, channels, size, stride=stride, dilation=dilation)
+    assert image.check(image.network.activation(y, "Sigmoid") if seed % 2 else y, isa)[-1] == "gemm_i8_amx"
+
+
+@pytest.mark.parametrize("isa", NATIVE[:1] + EMULATED[-1:])
+@pytest.mark.parametrize("kind", KINDS)
+@few
+@given(
+    seeds, st.tuples(st.integers(1, 2), st.integers(3, 20), st.integers(3, 20)), st.sampled_from([6, 16, 35])
+)
+def test_a_result_is_computed_into_its_padding(isa, kind, seed, shape, channels):
+    """The residual is read from the padded image too."""
+    image = Image(seed, kind, (*shape, 8))
+    x = y = image.convolve(image.x, channels, 1)
+    for size in (3, 2 + seed % 4):
+        y = image.convolve(y, channels, size, method="Direct")
+    image.check(image.network.addition(y, x), isa)
+    backend = cpu_acc(isa)
+    steps = lay_out(schedule(decompose(image.network, backend), backend.settings), backend.settings).steps
+    copies = [step for step in steps if isinstance(step, MapDispatch) and step.epilogue.views()]
+    assert all(view.address.buffer.name == "x" for step in copies for view in step.epilogue.views())
+
+
+@pytest.mark.parametrize("function", ["Max", "Average"])
+def test_one_huge_window_pools_the_whole_image(function):
+    image = Image(0, "float32", (1, 7, 5, 20))
+    y = image.network.pooling2d(image.x, function, size=(1280, 1280), ceiling=True, overhang=True)
+    assert y.shape == (1, 1, 1, 20)
+    image.check(y, NATIVE[0])
+    expected = (np.max if function == "Max" else np.mean)(image.array, (1, 2), keepdims=True)
+    np.testing.assert_allclose(armjit.compile(image.network, ["CpuAcc"])(image.array), expected, atol=1e-6)
+
+
 @pytest.mark.parametrize("isa", NATIVE + EMULATED)
 @pytest.mark.parametrize("kind", KINDS)
 @few
@@ -123,6 +169,7 @@ def test_an_inverted_residual_block(isa, kind, seed, height, width, expanded, st
     st.sampled_from([(1, 1), (1, 1), (2, 1), (1, 3), (4, 1)]),
     st.sampled_from([2, 3, 5]),
 )
+@example(seed=96, shape=(2, 1, 58, 26), expanded=24, steps=(1, 1), size=5)
 def test_a_block_in_strips(isa, kind, seed, shape, expanded, steps, size):
     """The limits are lowered, so that small images go round the ring too."""
     image = Image(seed, kind, shape)

@@ -20,8 +20,9 @@ class State:
 
     def advance(self, run: Run, inputs: Sequence[Array]) -> list[Array]:
         """The outputs of one run. Runs take turns, and one that fails leaves the state as it was."""
-        with self._lock:
+        with self._lock.native:
             results = run([*inputs, *self.values])
-            count = len(self.values)
-            self.values = results[-count:]
-        return results[:-count]
+            count = -len(self.values)
+            self.values = results[count:]
+        del results[count:]
+        return results

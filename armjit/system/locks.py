@@ -17,20 +17,21 @@ class ForkSafeLock:
     """Reentrant, and free in a forked child, where a thread that held it no longer exists."""
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()
+        self.native = threading.RLock()
+        """Quicker to take than this object, where microseconds count. A fork may replace it."""
         _every_lock.add(self)
 
     def __enter__(self) -> None:
-        self._lock.acquire()
+        self.native.acquire()
 
     def __exit__(self, *error: object) -> None:
-        self._lock.release()
+        self.native.release()
 
     def _free_if_orphaned(self) -> None:
-        if self._lock.acquire(blocking=False):
-            self._lock.release()
+        if self.native.acquire(blocking=False):
+            self.native.release()
         else:
-            self._lock = threading.RLock()
+            self.native = threading.RLock()
 
 
 _every_lock: weakref.WeakSet[ForkSafeLock] = weakref.WeakSet()

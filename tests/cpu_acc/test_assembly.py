@@ -13,15 +13,15 @@ from armjit.backends.cpu_acc.instruction_sets import InstructionSet
 from armjit.backends.cpu_acc.native import compiler, objects, target
 from armjit.system.platform import LINUX, Platform
 
-# The instruction for float32, for int8, and for uint8 weights that do not fit a signed byte.
+# The instruction for float32, and for bytes.
 EXPECTED = {
-    "avx512-vnni": (r"vfmadd\w+\s.*zmm", r"vpdpbusd\s.*zmm", r"vpdpwssd\s.*zmm"),
-    "avx512": (r"vfmadd\w+\s.*zmm", r"vpmaddwd\s.*zmm", r"vpmaddwd\s.*zmm"),
-    "avx2-vnni": (r"vfmadd\w+\s.*ymm", r"vpdpbusd\s.*ymm", r"vpdpwssd\s.*ymm"),
-    "avx2": (r"vfmadd\w+\s.*ymm", r"vpmaddwd\s.*ymm", r"vpmaddwd\s.*ymm"),
-    "neon-i8mm": ("fmla", "smmla", "smlal"),
-    "neon-dot": ("fmla", "sdot", "smlal"),
-    "neon": ("fmla", "smlal", "smlal"),
+    "avx512-vnni": (r"vfmadd\w+\s.*zmm", r"vpdpbusd\s.*zmm"),
+    "avx512": (r"vfmadd\w+\s.*zmm", r"vpmaddwd\s.*zmm"),
+    "avx2-vnni": (r"vfmadd\w+\s.*ymm", r"vpdpbusd\s.*ymm"),
+    "avx2": (r"vfmadd\w+\s.*ymm", r"vpmaddwd\s.*ymm"),
+    "neon-i8mm": ("fmla", "smmla"),
+    "neon-dot": ("fmla", "sdot"),
+    "neon": ("fmla", "smlal"),
 }
 KINDS = ("float32", "int8", "uint8")
 VECTOR_ON_STACK = re.compile(r"[xyz]mm.*\(%r[sb]p\)|\(%r[sb]p\).*[xyz]mm|\b[qd]\d+,.*\[(sp|x29)")
@@ -31,10 +31,10 @@ def convolution(kind, channels):
     rng, network = np.random.default_rng(0), Network()
     shape = (channels, 1, 1, 96)
     if kind == "float32":
-        x = network.input("x", (1, 14, 14, 96))
+        x = network.input("x", (1, 15, 16, 96))
         y = network.convolution2d(x, rng.normal(size=shape).astype(kind))
     else:
-        x = network.input("x", (1, 14, 14, 96), kind, Quantization(0.1, 3))
+        x = network.input("x", (1, 15, 16, 96), kind, Quantization(0.1, 3))
         bounds = np.iinfo(kind)
         values = rng.integers(bounds.min, bounds.max, shape).astype(kind)
         weights = network.constant(values, Quantization(0.01, 0 if kind == "int8" else 100))
@@ -58,7 +58,7 @@ def innermost_loops(assembly):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("name", EXPECTED)
 def test_the_inner_loop_multiplies_in_registers(name, kind, channels):
-    check_inner_loop(convolution(kind, channels), name, EXPECTED[name][KINDS.index(kind)])
+    check_inner_loop(convolution(kind, channels), name, EXPECTED[name][kind != "float32"])
 
 
 @pytest.mark.parametrize("channels", [48, 64])
@@ -77,6 +77,7 @@ def check_inner_loop(network, name, instruction, **settings):
     assert loops, assembly
     assert not [line for loop in loops for line in loop.splitlines() if VECTOR_ON_STACK.search(line)]
     assert "pmaddubsw" not in assembly
+    assert "vpinsrd" not in assembly, "a wide vector is taken apart lane by lane"
     assert not objects.read_object(target.object_code(module, isa)).undefined_symbols
 
 
@@ -90,6 +91,43 @@ def loops_with(instruction, least, network, name):
 
 def spills(loops):
     return [line for loop in loops for line in loop.splitlines() if VECTOR_ON_STACK.search(line)]
+
+
+@pytest.mark.parametrize(("kind", "instruction"), [("int8", "tdpbusd"), ("float32", "tdpbf16ps")])
+def test_the_matrix_unit_is_used_and_released(kind, instruction):
+    isa = InstructionSet.named("avx512-amx", Platform("x86_64", LINUX))
+    assembly = target.assembly(modules(convolution(kind, 48), isa, bfloat16=True)[-1], isa)
+    assert [assembly.count(name) for name in ("ldtilecfg", instruction, "tilerelease")] == [1, 4, 1]
+
+
+# XNNPACK's tiles are 6x8, 4x16, 4x16c4 and 4x16c8. These are their multiplies for each load of 16 bytes.
+@pytest.mark.parametrize(
+    ("name", "kind", "theirs"),
+    [
+        ("neon", "float32", 48 / 14),
+        ("neon", "int8", 128 / 28),
+        ("neon-dot", "int8", 3.2),
+        ("neon-i8mm", "int8", 1.6),
+    ],
+)
+def test_on_arm_a_load_serves_as_many_multiplies_as_in_xnnpack(name, kind, theirs):
+    instruction = EXPECTED[name][kind != "float32"]
+    (loop,) = loops_with(instruction, 8, convolution(kind, 64), name)
+    loads = len(re.findall(r"\sld", loop)) + len(re.findall(r"\sldp", loop))
+    assert len(re.findall(instruction, loop)) / loads >= theirs
+    assert "dup" not in loop
+
+
+@pytest.mark.parametrize("name", ["avx512-vnni", "avx2-vnni", "neon-dot"])
+def test_depthwise_bytes_use_the_dot_instruction(name):
+    network = Network()
+    x = network.input("x", (1, 16, 16, 32), "int8", Quantization(0.1, 3))
+    weights = network.constant(np.ones((1, 5, 5, 32), np.int8), Quantization(0.01, 0))
+    network.output(
+        network.depthwise_convolution2d(x, weights, padding="Same", quantization=Quantization(1, 0))
+    )
+    loops = loops_with(EXPECTED[name][1], 8, network, name)
+    assert loops and not spills(loops)
 
 
 # The other sets have the same instructions for floats.

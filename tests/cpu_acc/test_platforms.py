@@ -211,7 +211,7 @@ def test_the_cpu_s_features_are_those_that_llvm_finds():
         pytest.skip("LLVM does not know them on every Arm machine")
     import llvmlite.binding as llvm
 
-    known = {f for name in ("avx512-bf16", "avx2-vnni") for f in InstructionSet.named(name, None).features}
+    known = {f for name in ("avx512-amx", "avx2-vnni") for f in InstructionSet.named(name, None).features}
     assert host.features() == {name for name in known if llvm.get_host_cpu_features()[name]}
 
 

@@ -187,6 +187,8 @@ def _with_prefetches(
 def with_finish(microkernel: Microkernel, epilogue: Expression, depth: int) -> Microkernel:
     """A short epilogue after a short sum is worth the longer code that takes it from the registers."""
     is_plain = type(microkernel) is Microkernel and microkernel.packed and not epilogue.is_long
+    # Separate multiplies and additions leave AVX2 no register, and LLVM would spill in the inner loop.
+    is_plain = is_plain and microkernel.dot.spare_registers != 2
     return replace(microkernel, finishes_in_registers=is_plain and depth <= _SHALLOW * microkernel.dot.group)
 
 

@@ -50,14 +50,18 @@ def choose_tile(isa: InstructionSet, dot: DotInstruction, rows: int | None, chan
         widths = [width] * (vectors // width) + [vectors % width] * (vectors % width > 0)
         tiles = ceil_div(rows, height) if rows else 1 / height
         splits_lines = 1.1 if vectors > width and width * isa.lanes % 16 else 1
-        step = sum(max(height * n, height + n, latency) + 0.2 * height + 0.4 * n for n in widths)
+        loads = height / dot.steps_per_load(isa)
+        step = sum(
+            max(height * n, loads + n, latency) + 0.2 * loads + 0.4 * n * dot.row_multiple for n in widths
+        )
         return splits_lines * tiles * step
 
-    weight_registers = dot.row_multiple
-    heights = range(dot.row_multiple, MOST_ROWS + 1, dot.row_multiple)
-    tiles = [
-        (h, w) for h in heights for w in range(1, min(vectors, 4) + 1) if (h + weight_registers) * w <= room
-    ]
+    def registers(height: int, width: int) -> int:
+        """Those of the sums and of one step's weights, and of the rows where a load serves several steps."""
+        return (height + 1) * width + height * (dot.steps_per_load(isa) > 1)
+
+    heights, widths = range(dot.row_multiple, MOST_ROWS + 1, dot.row_multiple), range(1, min(vectors, 4) + 1)
+    tiles = [(h, w) for h in heights for w in widths if registers(h, w) <= room]
     if dot.ways > 1:  # its sums are put together in one piece
         tiles = [(h, w) for h, w in tiles if w == vectors]
     if dot.terms > 1 and dot.spare_registers == 2:

@@ -263,13 +263,14 @@ def configure_separable(settings: Settings, dispatch: SeparableDispatch) -> Call
     )
     call = configure_window(settings, window, product.cycles)
     assert isinstance(call.kernel, Window) and isinstance(product.kernel, Gemm)
-    strip_rows, row_bytes = cast("int", call.arguments.strip_rows), strip.strides[1]
+    pixel_bytes = strip.shape[3] * strip.itemsize  # the view's stride means nothing where an extent is 1
+    strip_rows, row_bytes = cast("int", call.arguments.strip_rows), strip.shape[2] * pixel_bytes
     is_flat = (
         len(mergeable_groups([dispatch.target, *dispatch.epilogue.views()], (1, 3))) < 2
         and strip.shape[2] != 1
     )
     offset = round_up(call.scratch, CACHE_LINE)
-    overrun = MOST_ROWS * strip.strides[2] + CACHE_LINE  # a ragged tile reads on
+    overrun = MOST_ROWS * pixel_bytes + CACHE_LINE  # a ragged tile reads on
     call.arguments.consumer = ConsumerArguments(
         gemm=product.arguments,
         strip_offset=offset,

@@ -10,7 +10,7 @@ then evaluates the expression for a run of lanes on the vector axis.
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeAlias
 
 from armjit.backends.cpu_acc.kernels.arguments import (
@@ -58,17 +58,7 @@ Operands: TypeAlias = Field[Sequence[Operand | None], Sequence[Operand]]
 """One for each node of an expression. Nodes that only compute have none."""
 
 
-def _extreme(name: str) -> Callable[[Value, Value], Value]:
-    """NumPy's maximum or minimum: NaN on either side wins."""
-
-    def apply(a: Value, b: Value) -> Value:
-        chosen = a.max(b) if name == "max" else a.min(b)
-        return b.differs(b).where(b, chosen) if a.element.is_float else chosen
-
-    return apply
-
-
-maximum, minimum = _extreme("max"), _extreme("min")
+maximum, minimum = partial(vectors.extreme, "maximum"), partial(vectors.extreme, "minimum")
 
 
 def _divide(a: Value, b: Value) -> Value:
@@ -85,12 +75,6 @@ def _remainder(a: Value, b: Value) -> Value:
 def _overshoots(a: Value, b: Value) -> Value:
     """Whether dividing towards zero ends above the floor."""
     return _remainder(a, b).differs(0) & ((a ^ b) < 0)
-
-
-def _saturate(x: Value, low: Value, high: Value) -> Value:
-    """NaN becomes `low`, as in the reference."""
-    x = (x > low).where(x, low)
-    return (x < high).where(x, high)
 
 
 def _truncate(x: Value, element: ElementType) -> Value:
@@ -122,9 +106,9 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "negate": operator.neg,
     "maximum": maximum,
     "minimum": minimum,
-    "max": Value.max,
-    "min": Value.min,
-    "saturate": _saturate,
+    "max": partial(maximum, may_be_nan=False),
+    "min": partial(minimum, may_be_nan=False),
+    "saturate": vectors.saturated,
     "less": operator.lt,
     "less_equal": operator.le,
     "equal": Value.equals,

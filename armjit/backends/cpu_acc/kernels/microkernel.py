@@ -12,6 +12,7 @@ A row is a pixel of a convolution's output. Its data is not copied into a matrix
 in the image, and a list of offsets from there to the window's taps.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -128,9 +129,11 @@ class Microkernel:
 
             def multiply(offset: Value, size: int) -> None:
                 here, steps = [row + offset for row in rows], size // data_step
-                for i in range(steps):
+                together = math.gcd(dot.steps_per_load(code.isa), steps)
+                for first in range(0, steps, together):
                     for tile, weights in zip(tiles, cursors, strict=True):
-                        dot.step(tile, [row + i * data_step for row in here], weights.value + weight_step * i)
+                        addresses = [weights.value + weight_step * (first + i) for i in range(together)]
+                        dot.steps(tile, [row + first * data_step for row in here], addresses)
                 for weights in cursors:
                     weights.value += weight_step * steps
 

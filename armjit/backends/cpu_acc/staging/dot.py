@@ -1,6 +1,6 @@
 """The multiply-accumulate step of a matrix product, for each type of number and instruction set."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import zip_longest
@@ -59,14 +59,38 @@ class DotInstruction:
         return [[Variable(bias) for bias in biases] for _ in range(rows)]
 
     def load_weights(self, address: Value, vectors: int) -> list[Value]:
-        count = address.code.isa.lanes * self.terms
+        isa = address.code.isa
+        count = isa.lanes * self.terms
+        if isa.has("neon") and self.weights is I16 and vectors % 2 == 0:  # smlal2 takes the upper half
+            pairs = [(address + 8 * i).load(I16, 2 * count) for i in range(0, vectors, 2)]
+            return [pair.shuffle(range(i, i + count)) for pair in pairs for i in (0, count)]
         places = [address + i * count * self.weights.size for i in range(vectors)]
         return [place.load(self.weights, count).to(self.data) for place in places]
 
+    def steps_per_load(self, isa: InstructionSet) -> int:
+        """Arm multiplies by any lane of a register, so there one load of a row serves several steps."""
+        return 4 if isa.has("neon") and self.ways == 1 and self.group * self.data.size <= 4 else 1
+
+    def steps(self, tile: Accumulators, rows: Sequence[Value], weights: Sequence[Value]) -> None:
+        """One for each address of weights, of which there are at most `steps_per_load`."""
+        if len(weights) == 1:
+            self.step(tile, rows, weights[0])
+        else:
+            self._steps_of_one_load(tile, rows, weights)
+
     def step(self, tile: Accumulators, rows: Sequence[Value], weights: Value) -> None:
+        self._multiply(tile, map(self._broadcast, rows), weights)
+
+    def _steps_of_one_load(self, tile: Accumulators, rows: Sequence[Value], weights: Sequence[Value]) -> None:
+        loaded = [row.load(self.data if self.group == 1 else I32, len(weights)) for row in rows]
+        for lane, address in enumerate(weights):
+            self._multiply(
+                tile, [x.shuffle([lane] * x.code.isa.lanes).bits_as(self.data) for x in loaded], address
+            )
+
+    def _multiply(self, tile: Accumulators, rows: Iterable[Value], weights: Value) -> None:
         loaded = self.load_weights(weights, len(tile[0]))
-        for sums, row in zip(tile, rows, strict=True):
-            data = self._broadcast(row)
+        for sums, data in zip(tile, rows, strict=True):
             for start in range(0, len(sums), 2):
                 self._accumulate_pair(sums[start : start + 2], data, loaded[start : start + 2])
 
@@ -121,7 +145,8 @@ class DotInstruction:
             operands = total, data.bits_as(I32), weights.bits_as(I32)
             return code.call(f"llvm.x86.avx512.{name}.{32 * lanes}", I32, lanes, *operands)
         if really_has(isa, "dotprod"):
-            return code.call("llvm.aarch64.neon.sdot.v4i32.v16i8", I32, lanes, total, data, weights)
+            # Only the last operand can be one lane of a register.
+            return code.call("llvm.aarch64.neon.sdot.v4i32.v16i8", I32, lanes, total, weights, data)
         return total + _group_sums(data.to(I32, self.signed_data) * weights.to(I32), self.terms)
 
 
@@ -132,11 +157,24 @@ class MatrixInstruction(DotInstruction):
         blocks = [bias.shuffle([i, i + 1] * 2) for bias in biases for i in (0, 2)]
         return super().start(rows // 2, blocks)
 
+    def steps_per_load(self, isa: InstructionSet) -> int:
+        return 2
+
     def step(self, tile: Accumulators, rows: Sequence[Value], weights: Value) -> None:
-        loaded = [(weights + 16 * i).load(self.weights, 2 * self.group) for i in range(len(tile[0]))]
-        for sums, upper, lower in zip(tile, rows[::2], rows[1::2], strict=True):
-            data = upper.load(I64).splat(2).with_lane(1, lower.load(I64)).bits_as(self.data)
-            for total, vector in zip(sums, loaded, strict=True):
+        pairs = zip(rows[::2], rows[1::2], strict=True)
+        self._multiply(tile, [a.load(I64).splat(2).with_lane(1, b.load(I64)) for a, b in pairs], weights)
+
+    def _steps_of_one_load(self, tile: Accumulators, rows: Sequence[Value], weights: Sequence[Value]) -> None:
+        loaded = [row.load(I64, 2) for row in rows]
+        for half, address in enumerate(weights):
+            pairs = zip(loaded[::2], loaded[1::2], strict=True)
+            self._multiply(tile, [a.shuffle([half, half + 2], b) for a, b in pairs], address)
+
+    def _multiply(self, tile: Accumulators, rows: Iterable[Value], weights: Value) -> None:
+        pairs = [pair.bits_as(self.data) for pair in rows]
+        for i, column in enumerate(zip(*tile, strict=True)):
+            vector = (weights + 16 * i).load(self.weights, 2 * self.group)
+            for total, data in zip(column, pairs, strict=True):
                 total.value = self.accumulate(total.value, data, vector)
 
     def finish(self, tile: Accumulators) -> list[list[Value]]:

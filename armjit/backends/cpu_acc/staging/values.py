@@ -138,7 +138,7 @@ class Value:
         return self.code.emit(f"select {self}, {a}, {b}", a.element, a.lanes)
 
     def max(self, bound: Operand) -> "Value":
-        """One instruction on any CPU. NaN in this value passes through; NaN in `bound` is ignored."""
+        """One instruction on x86. NaN in this value passes through; NaN in `bound` is ignored."""
         return (self < bound).where(bound, self)
 
     def min(self, bound: Operand) -> "Value":

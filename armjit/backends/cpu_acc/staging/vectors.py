@@ -52,6 +52,23 @@ def nearest_integer(value: Value) -> Value:
     return (value + _ROUNDER).bits_as(I32) - 0x4B400000
 
 
+def saturated(value: Value, low: Value, high: Value) -> Value:
+    """NaN becomes `low`, as in the reference."""
+    if really_has(value.code.isa, "neon") and value.element.is_float:
+        return value.intrinsic("maxnum", low).intrinsic("minnum", high)
+    value = (value > low).where(value, low)
+    return (value < high).where(value, high)
+
+
+def extreme(name: str, a: Value, b: Value, may_be_nan: bool = True) -> Value:
+    """NumPy's maximum or minimum: NaN on either side wins. It is quicker if `b` may not be one."""
+    if really_has(a.code.isa, "neon") and a.element.is_float:
+        a, b = a.paired(b)
+        return a.intrinsic(name, b)
+    chosen = a.max(b) if name == "maximum" else a.min(b)
+    return b.differs(b).where(b, chosen) if may_be_nan and a.element.is_float else chosen
+
+
 def narrowed(value: Value, element: ElementType, signed: bool) -> Value:
     """int32 values that fit `element`, in it."""
     isa, bits = value.code.isa, 8 * element.size
