@@ -13,6 +13,8 @@ from armjit.backends.cpu_acc.staging.values import BF16, I8
 from armjit.extents import minimum
 
 CACHE_LINE = 64
+FAR_BYTES = 1 << 20
+"""Tensors of more are unlikely to be in the second-level cache."""
 MOST_ROWS = 10
 """Each row of a tile needs a general register for its address."""
 _SUMS_OF_A_ROW = 4

@@ -1,5 +1,6 @@
 """The call of a depthwise convolution or a pool."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple, cast
 
@@ -9,13 +10,19 @@ from armjit.backends.cpu_acc.configure.expressions import express, traffic_of
 from armjit.backends.cpu_acc.configure.gemm import PreparedGemm, configure_gemm, prepare_gemm, with_finish
 from armjit.backends.cpu_acc.configure.packing import padded
 from armjit.backends.cpu_acc.configure.threads import share_out, tiles_for
-from armjit.backends.cpu_acc.configure.tiles import CACHE_LINE, MOST_ROWS, cycles_for, prefetch_step
+from armjit.backends.cpu_acc.configure.tiles import (
+    CACHE_LINE,
+    FAR_BYTES,
+    MOST_ROWS,
+    cycles_for,
+    prefetch_step,
+)
 from armjit.backends.cpu_acc.instruction_sets import InstructionSet
 from armjit.backends.cpu_acc.ir.buffers import aligned_copy, constant
 from armjit.backends.cpu_acc.ir.calls import Call
 from armjit.backends.cpu_acc.ir.dispatches import GemmDispatch, SeparableDispatch, WindowDispatch
 from armjit.backends.cpu_acc.ir.terms import dtype_of
-from armjit.backends.cpu_acc.ir.views import mergeable_groups
+from armjit.backends.cpu_acc.ir.views import View, mergeable_groups
 from armjit.backends.cpu_acc.ir.weights import Weights
 from armjit.backends.cpu_acc.kernels.arguments import Scalar
 from armjit.backends.cpu_acc.kernels.expression import Expression
@@ -160,14 +167,24 @@ def _tiling(
 
 
 def _producer(
-    settings: Settings, dispatch: WindowDispatch, product: PreparedGemm, place_axes: RowAxes
+    settings: Settings,
+    dispatch: WindowDispatch,
+    product: PreparedGemm,
+    place_axes: RowAxes,
+    chunks: int,
+    result: View,
 ) -> ProducerArguments:
     assert dispatch.producer
     data, (down, across) = dispatch.producer.data.start, dispatch.slides
-    product.arguments.prefetch_step = prefetch_step(
-        settings.isa, product.microkernel, down.size * across.size
-    )
+    pixels, pitch = down.size * across.size, data.strides[-2]
+    product.arguments.prefetch_step = prefetch_step(settings.isa, product.microkernel, pixels)
+    sizes = pitch * down.size, math.prod(result.shape[1:]) * result.itemsize
+    tiles, is_far = ceil_div(pixels, product.microkernel.rows) * chunks, less(FAR_BYTES, sum(sizes))
+    data_lines, result_lines = (is_far * ceil_div(size, tiles * CACHE_LINE) for size in sizes)
     return ProducerArguments(
+        data_pitch=pitch,
+        data_lines=data_lines,
+        result_lines=result_lines,
         data=data.address,
         data_stride=data.strides[0],
         row_axes=product.row_axes,
@@ -179,8 +196,12 @@ def _producer(
 
 
 def configure_window(
-    settings: Settings, dispatch: WindowDispatch, consumer_cycles: int | None = None
+    settings: Settings,
+    dispatch: WindowDispatch,
+    consumer_cycles: int | None = None,
+    result: View | None = None,
 ) -> Call[WindowArguments]:
+    """With a consumer, these are its cycles and its `result`."""
     isa, (down, across), work = settings.isa, dispatch.slides, dispatch.producer
     (batch, _, _, channels), taps = dispatch.target.shape, down.kernel * across.kernel
     (source, source_operands), (epilogue, operands) = express(dispatch.source), express(dispatch.epilogue)
@@ -224,7 +245,8 @@ def configure_window(
             tap_pitch=pitch * down.dilation,
             ring_bytes=ring_rows * pitch,
         ),
-        producer=product and _producer(settings, dispatch, product, place_axes),
+        producer=product
+        and _producer(settings, dispatch, product, place_axes, chunks, result or dispatch.target),
         height=down.size,
         width=across.size,
         channels=channels,
@@ -261,7 +283,7 @@ def configure_separable(settings: Settings, dispatch: SeparableDispatch) -> Call
         GemmDispatch(operands=dispatch.operands, epilogue=dispatch.epilogue, stays_cached=True),
         is_alone=False,
     )
-    call = configure_window(settings, window, product.cycles)
+    call = configure_window(settings, window, product.cycles, dispatch.target)
     assert isinstance(call.kernel, Window) and isinstance(product.kernel, Gemm)
     pixel_bytes = strip.shape[3] * strip.itemsize  # the view's stride means nothing where an extent is 1
     strip_rows, row_bytes = cast("int", call.arguments.strip_rows), strip.shape[2] * pixel_bytes

@@ -7,6 +7,7 @@ that. So data is used while it is in the cache, and the tensors between these st
     a producer, or a copy ─▶ ring ─ windows ─▶ the result, or a strip ─ a pointwise consumer ─▶ the result
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from armjit.backends.cpu_acc.kernels.microkernel import Microkernel, Microkernel
 from armjit.backends.cpu_acc.kernels.rows import RowAxes, RowWalker
 from armjit.backends.cpu_acc.kernels.sliding import Sliding, SlidingArguments
 from armjit.backends.cpu_acc.staging import POINTER, Code, Value, Variable
+from armjit.backends.cpu_acc.staging.vectors import prefetch
 
 
 class ProducerArguments(Arguments):
@@ -33,6 +35,11 @@ class ProducerArguments(Arguments):
     weights: Pointer
     channel_bytes: Integer
     microkernel: MicrokernelArguments
+    data_pitch: Integer
+    """How far the data moves on for each row of its result."""
+    data_lines: Integer
+    result_lines: Integer
+    """So many cache lines of each are prefetched for each microkernel's tile."""
 
 
 class ConsumerArguments(Arguments):
@@ -78,6 +85,13 @@ class _Rows(NamedTuple):
     start: Value
     stop: Value
     place: Value
+
+
+class _Ahead(NamedTuple):
+    """The next strip's data and this one's results. They would otherwise arrive in bursts, while all waits."""
+
+    data: Variable
+    results: Variable
 
 
 class _Chunk(NamedTuple):
@@ -142,10 +156,16 @@ class Window:
 
         inside = some(new.max(0), bottom.min(arguments.height))
         above, below = some(new, bottom.min(0)), some(new.max(arguments.height), bottom)
-        stage, ring = (
-            partial(self._multiply, self.producer) if self.producer else self._convert,
-            Variable(first.ring),
-        )
+        stage: Callable[..., None] = self._convert
+        if self.producer:
+            given, target = arguments.producer, results.target
+            if self.consumer:
+                target = self.consumer.epilogue.cursor(
+                    code, arguments.consumer.gemm.epilogue, [first.batch, row]
+                ).target
+            data = given.data + first.batch * given.data_stride + inside.stop * given.data_pitch
+            stage = partial(self._multiply, self.producer, _Ahead(Variable(data), Variable(target)))
+        ring = Variable(first.ring)
         with code.loop(first.channel, end, sliding.chunk, never_empty=True) as channel:
             chunk, left = _Chunk(first.batch, channel, ring.value), end - channel
             self._pad_rows(arguments, chunk.ring, above)
@@ -210,7 +230,13 @@ class Window:
                 self._put(arguments, chunk.ring, row + x * pixel, line.moved(2, x).read(chunk.channel, count))
 
     def _multiply(
-        self, microkernel: Microkernel, arguments: WindowArguments, chunk: _Chunk, rows: _Rows, count: int
+        self,
+        microkernel: Microkernel,
+        far: _Ahead,
+        arguments: WindowArguments,
+        chunk: _Chunk,
+        rows: _Rows,
+        count: int,
     ) -> None:
         (batch, channel, ring), code, given = chunk, chunk.ring.code, arguments.producer
         panel = Panel(given.weights + channel * given.channel_bytes, channel)
@@ -226,6 +252,10 @@ class Window:
         with code.loop(start, stop, microkernel.rows, never_empty=True) as pixel:
             targets = places.table(microkernel.rows, stop - pixel)
             addresses = walker.addresses(microkernel.rows, stop - pixel)
+            for address, lines in zip(far, (given.data_lines, given.result_lines), strict=True):
+                with code.loop(0, lines):
+                    prefetch(address.value)
+                    address.value += 64
             sums = microkernel.sums(given.microkernel, addresses, [panel], count, ahead)
             epilogue = image.reloaded()
 
