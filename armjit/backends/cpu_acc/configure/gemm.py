@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 from armjit.backends.cpu_acc.configure.expressions import express, traffic_of
 from armjit.backends.cpu_acc.configure.packing import pack, pack_blocks
@@ -166,6 +166,16 @@ def note_cached_weights(steps: Sequence[Step]) -> None:
         )
 
 
+def chain_prefetches(calls: Sequence[Call[Any]]) -> None:
+    """Each product ends by prefetching the first weights of the next, if those are constants."""
+    following = None
+    for call in reversed(calls):
+        if isinstance(call.arguments, GemmArguments):
+            own = cast("Address", call.arguments.weights)
+            call.arguments.next_weights = following or own
+            following = own if own.buffer.array is not None else following
+
+
 def _with_prefetches(
     isa: InstructionSet, product: PreparedGemm, rows: int, stays_cached: bool
 ) -> Microkernel:
@@ -267,6 +277,7 @@ def configure_gemm(settings: Settings, dispatch: GemmDispatch, is_alone: bool = 
         chunk_channels=chunk_channels,
         chunks=chunks,
         block_prefetch=chunk_channels * bytes_per_channel // blocks,
+        next_weights=product.weights,
         amx=on_matrices,
     )
     terms = planes * rows * product.depth

@@ -49,6 +49,7 @@ def configure(layout: dispatches.Layout, settings: Settings) -> Configuration:
     for start, end in (*loops_of(layout.steps), (0, len(layout.steps))):
         gemm.note_cached_weights(layout.steps[start:end])
     steps = [step if isinstance(step, Control) else _call_for(step, settings) for step in layout.steps]
+    gemm.chain_prefetches([step for step in steps if isinstance(step, Call)])
     return Configuration(steps, layout.interface)
 
 

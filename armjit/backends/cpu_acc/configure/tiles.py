@@ -28,6 +28,8 @@ _MOST_SEPARATE_SUMS = 20
 _LEAST_AMX_ROWS = 12
 _LEAST_AMX_DEPTH = 96
 """In bytes. With fewer, the sums' way through the stack costs more than the matrix unit saves."""
+_MANY_CHANNELS = 128
+"""With so many, one step is enough."""
 
 
 @lru_cache(maxsize=1024)
@@ -76,7 +78,8 @@ def suits_amx(isa: InstructionSet, dot: DotInstruction, rows: int | None, depth:
     if not isa.has("amx-tile") or dot.data not in (I8, BF16) or isinstance(dot, CodeInstruction):
         return False
     has_rows = rows is None or rows >= _LEAST_AMX_ROWS
-    return has_rows and channels > amx.ROWS and depth * dot.data.size >= _LEAST_AMX_DEPTH
+    least = amx.ROW_BYTES if channels >= _MANY_CHANNELS else _LEAST_AMX_DEPTH
+    return has_rows and channels > amx.ROWS and depth * dot.data.size >= least
 
 
 def amx_microkernel(dot: DotInstruction, channels: int, run: int, taps: int) -> Microkernel:

@@ -81,19 +81,19 @@ class AmxGemm(Gemm):
         code, given, pitch = table.code, arguments.microkernel, arguments.amx.gathered_pitch
         is_in_place = arguments.amx.pitch.differs(0) & count.equals(SIDE)
         run = (given.run + 3) & -4
-        whole = run & -ROW_BYTES
-        taps = given.tap_count if self.microkernel.windowed else 1
-        with code.loop(0, is_in_place.where(0, count)) as i:
-            row, target = (table + i * 8).load(POINTER), Variable(scratch + i * pitch)
+        taps, target = given.tap_count if self.microkernel.windowed else 1, Variable(scratch)
+        with code.when(~is_in_place):
             with code.loop(0, taps, never_empty=True) as tap:
-                source = row + (given.taps + tap * 8).load(I64) if self.microkernel.windowed else row
-                with code.loop(0, whole, ROW_BYTES) as offset:
-                    (target.value + offset).store((source + offset).load(I32, ROWS))
-                with code.when(whole < run):
-                    (target.value + whole).store(load_some(source + whole, I32, (run - whole) >> 2, ROWS))
+                start = (given.taps + tap * 8).load(I64) if self.microkernel.windowed else code.constant(0)
+                with code.loop(0, run, ROW_BYTES, never_empty=True) as offset:
+                    words, place = ((run - offset) >> 2).min(ROWS), target.value + offset
+                    with code.loop(0, count, never_empty=True) as i:
+                        source = (table + i * 8).load(POINTER) + (start + offset)
+                        (place + i * pitch).store(load_some(source, I32, words, ROWS))
                 target.value += run
             if self.microkernel.dot.sums.is_float:  # a stray NaN would survive its weight of 0
-                target.value.store(code.constant(0, I32, ROWS))
+                with code.loop(0, count, never_empty=True) as i:
+                    (target.value + i * pitch).store(code.constant(0, I32, ROWS))
         return is_in_place.where(table.load(POINTER), scratch), is_in_place.where(arguments.amx.pitch, pitch)
 
     def _finish_waiting(self, tile: Tile, waiting: _Waiting, stop: Value) -> None:

@@ -71,6 +71,8 @@ class GemmArguments(Arguments):
     chunks: Integer
     block_prefetch: Integer
     """Each block of rows prefetches so many bytes of the next chunk's weights."""
+    next_weights: Pointer
+    """What the last chunk prefetches."""
     amx: Field[AmxArguments | None, AmxArguments] = UNUSED
 
 
@@ -133,7 +135,9 @@ class Gemm:
                 weights += index * arguments.weight_strides[axis]
             channels = block(chunk, arguments.chunk_channels, arguments.channels)
             start, stop = block(row_block, arguments.block_rows, arguments.rows)
-            ahead = weights + channels[1] * arguments.channel_bytes + row_block * arguments.block_prefetch
+            is_last = (channels[1] >= arguments.channels) & (batch[-1] + 1 >= extents[-1])
+            ahead = is_last.where(arguments.next_weights, weights + channels[1] * arguments.channel_bytes)
+            ahead += row_block * arguments.block_prefetch
             tile = Tile(
                 RowWalker(arguments.row_axes, data, start),
                 weights,

@@ -88,7 +88,7 @@ class _Rows(NamedTuple):
 
 
 class _Ahead(NamedTuple):
-    """The next strip's data and this one's results. They would otherwise arrive in bursts, while all waits."""
+    """What is prefetched: the next strip's data, and this one's results, which are stored in a burst."""
 
     data: Variable
     results: Variable
