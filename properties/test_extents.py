@@ -1,6 +1,5 @@
 """Symbolic extents say what plain integers would, in Python and in the binder."""
 
-import ctypes
 import operator
 import random
 
@@ -154,7 +153,7 @@ def bind(instructions, words):
     program = np.array([*instructions, (binder.BOUND, 0, 0, 0)], np.uint32)
     table = np.array(words, np.int64)
     table[abi.INSTRUCTIONS] = program.ctypes.data
-    services.binder()[0](ctypes.c_int64(table.ctypes.data), ctypes.c_int64(), ctypes.c_int64(), ())
+    services.binder()[0](table, ())
     assert table[abi.STATUS] == abi.REBOUND
     return table.tolist()
 

@@ -253,6 +253,8 @@ class Model(Displayed):
 
         def run_and_remember(plan: Plan, request: Request) -> list[Array]:
             run = self._with_state(shortcut(plan, request))
+            if self._state.values and not request.values and (run_into := plan.lone_run_into):
+                run = partial(self._state.advance_into, run_into, [None] * len(self._output_names))
             results = run(arrays)
             if not (request.cautious or self._debug_callback):
                 shapes = [None if plan.checks_shapes else x.shape for x in arrays]

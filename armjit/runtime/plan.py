@@ -12,6 +12,7 @@ from armjit.runtime.conditions import Conditions
 from armjit.tensors import Array, Dims, TensorInfo
 
 Run: TypeAlias = Callable[[Sequence[Array]], list[Array]]
+RunInto: TypeAlias = Callable[[Sequence[Array], Sequence[Array | None]], list[Array]]
 
 
 class Slot(NamedTuple):
@@ -83,6 +84,12 @@ class Plan:
     def fastest_run(self) -> Run:
         """`run`, or a lone workload's own where that comes to the same."""
         return self._lone_run or self.run
+
+    @property
+    def lone_run_into(self) -> RunInto | None:
+        """What takes offers for all results, if one workload is the whole plan."""
+        workload = self.wiring.tasks[0].workload if self._lone_run else None
+        return workload.run_into if workload and self._lone_run == workload.run else None
 
     def run(self, inputs: Sequence[Array], buffers: Sequence[Array | None] = ()) -> list[Array]:
         """The results. Workloads write them straight into `buffers` where they can.

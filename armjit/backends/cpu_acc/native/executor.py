@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from armjit.backends.cpu_acc.instruction_sets import InstructionSet
 from armjit.backends.cpu_acc.ir.buffers import FAULT
 from armjit.backends.cpu_acc.kernels.arguments import Arguments, Integer, Number, Pointer, Scalar
 from armjit.backends.cpu_acc.kernels.kernel import Kernel
@@ -380,3 +381,25 @@ def service(name: str) -> tuple[Kernel[Any], Arguments]:
         status=Scalar(0, I64),
     )
     return Binder() if name == "binder" else Executor(name == "threaded executor"), arguments
+
+
+def builtin_function(symbol: str, isa: InstructionSet) -> str:
+    """A module with what Python calls as `service(table, arrays)`, in its convention METH_FASTCALL.
+
+    Its `self` is an array with the service's address, and whether to release the GIL. It returns that too.
+    """
+    code = Code(isa)
+    itself, arguments = (Value(code, name, POINTER) for name in ("%self", "%arguments"))
+    words, table = ((x + abi.ARRAY_DATA).load(POINTER) for x in (itself, arguments.load(POINTER)))
+    unused = code.constant(0)
+    call = partial(_invoke, words.load(POINTER), table, unused, unused, (arguments + 8).load(POINTER))
+
+    def call_without_gil() -> None:
+        thread = code.call("PyEval_SaveThread", POINTER, 0)
+        call()
+        code.call_for_effect("PyEval_RestoreThread", thread)
+
+    code.either((words + 8).load(I64).differs(0), call_without_gil, call)
+    code.call_for_effect("Py_IncRef", itself)
+    code.do(f"ret {itself}")
+    return code.as_function(f"ptr @{symbol}(ptr %self, ptr %arguments, i64 %count)")

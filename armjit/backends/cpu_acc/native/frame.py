@@ -15,15 +15,16 @@ from armjit.tensors import Array, DataType, Dims
 
 
 class Frame:
-    __slots__ = ("address", "arena", "executable", "outputs", "table", "version", "words")
+    __slots__ = ("arena", "executable", "outputs", "table", "version", "words")
 
     def __init__(self, executable: Executable, arena: Arena, functions: Sequence[int]) -> None:
         self.executable, self.arena, self.table = executable, arena, executable.words.copy()
         self.words: Any = self.table.data
         """The table again. A memoryview gives single words far sooner than NumPy does."""
-        self.address = ctypes.c_int64(address_of(self.table))
         regions = [self.reserve(number) for number in range(len(executable.regions))]
-        origins = np.array([self.address.value, *functions, *regions, *map(address_of, executable.constants)])
+        origins = np.array(
+            [address_of(self.table), *functions, *regions, *map(address_of, executable.constants)]
+        )
         places, numbers = executable.relocations.T
         self.table[places] += origins[numbers]
         self.version = arena.version

@@ -34,7 +34,13 @@ IMPORTS = frozenset(
     | {"clock_gettime", "QueryPerformanceCounter", "QueryPerformanceFrequency"}
     | {"sched_yield", "SwitchToThread", "sched_getcpu", "sched_getaffinity", "sched_setaffinity"}
     | {"getauxval", "sysctlbyname", "syscall"}
-    | {"PyThread_acquire_lock", "PyThread_release_lock"}
+    | {
+        "PyThread_acquire_lock",
+        "PyThread_release_lock",
+        "PyEval_SaveThread",
+        "PyEval_RestoreThread",
+        "Py_IncRef",
+    }
 )
 """All that generated code may call, on one system or another. Any other name is a mistake in a kernel."""
 

@@ -5,15 +5,20 @@ import logging
 import threading
 from collections.abc import Callable
 from functools import cache
+from typing import cast
+
+import numpy as np
 
 from armjit.backends.cpu_acc import host
 from armjit.backends.cpu_acc.native import abi, loader
 from armjit.backends.cpu_acc.native.memory import address_of, immortal_zeros
 from armjit.system import platform as system
 from armjit.system.locks import uninterrupted
+from armjit.tensors import Array
 
-Service = Callable[[ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, tuple[object, ...]], None]
-_PARAMETERS = ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, ctypes.py_object
+Service = Callable[[Array, tuple[object, ...]], object]
+"""It takes a table and the caller's arrays. They go over as objects: asking for an address is slow."""
+_METH_FASTCALL = 0x80
 
 
 def _service(name: str) -> int:
@@ -35,17 +40,43 @@ def _call_python(name: str, *arguments: int) -> int:
 
 
 @cache
+def _method_definition() -> int:
+    """The address of a PyMethodDef: a name, the function and its flags."""
+    isa = host.select("portable")
+    symbol = loader.symbol_of("builtin function", isa)
+    if (function := loader.find(symbol)) is None:
+        with uninterrupted():
+            from armjit.backends.cpu_acc.native.executor import builtin_function
+
+        function = loader.build_module(symbol, loader.Lowered(builtin_function(symbol, isa)), isa)
+    words = immortal_zeros(40).view("i8")
+    words[:5] = (
+        address_of(words) + 32,
+        function.address,
+        _METH_FASTCALL,
+        0,
+        int.from_bytes(b"armjit", "little"),
+    )
+    return address_of(words)
+
+
+def _as_builtin(address: int, releases_gil: bool) -> Service:
+    """Through ctypes a call would take half a microsecond longer, which is a tenth of a small model's run."""
+    prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_int64, ctypes.py_object, ctypes.c_int64)
+    new = prototype(system.function_address("PyCFunction_NewEx"))
+    return cast("Service", new(_method_definition(), np.array([address, releases_gil], np.int64), 0))
+
+
+@cache
 def executor(threaded: bool) -> Service:
-    """ctypes releases the GIL for the call. Arrays go over as objects: asking for an address is slow."""
-    signature = ctypes.CFUNCTYPE(None, *_PARAMETERS)
-    return signature(_service("threaded executor" if threaded else "executor"))
+    return _as_builtin(_service("threaded executor" if threaded else "executor"), releases_gil=True)
 
 
 @cache
 def binder() -> tuple[Service, int]:
     """For Python, which keeps the GIL for so short a call, and its address for the executor."""
     address = _service("binder")
-    return ctypes.PYFUNCTYPE(None, *_PARAMETERS)(address), address
+    return _as_builtin(address, releases_gil=False), address
 
 
 @cache

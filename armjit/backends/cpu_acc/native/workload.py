@@ -1,7 +1,6 @@
 """A compiled subgraph, ready to run."""
 
 import contextlib
-import ctypes
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -20,8 +19,6 @@ from armjit.extents.assembler import evaluate
 from armjit.system.limits import limits
 from armjit.system.locks import uninterrupted
 from armjit.tensors import Array, Dims
-
-_UNUSED = ctypes.c_int64(0)
 
 
 def new_seed() -> int:
@@ -73,10 +70,10 @@ class NativeWorkload(Workload):
             if self._is_random:
                 frame.words[abi.SEED] = self.new_seed()
             arrays = (*inputs, *results)
-            self._walk(frame.address, _UNUSED, _UNUSED, arrays)
+            self._walk(frame.table, arrays)
             while frame.words[STATUS]:
                 self._attend(frame)
-                self._walk(frame.address, _UNUSED, _UNUSED, arrays)
+                self._walk(frame.table, arrays)
             if self._has_late_outputs:
                 results = frame.with_late_outputs(results)
             if arena.is_large and arena.is_overdue(self, frame.need):
@@ -90,8 +87,7 @@ class NativeWorkload(Workload):
             self._arenas.append(arena)
         return results
 
-    def run_into(self, inputs: Sequence[Array], offers: Sequence[Array | None]) -> list[Array]:
-        return self.run(inputs, offers)
+    run_into = run  # type: ignore[assignment]
 
     def _new_frame(self, arena: Arena) -> Frame:
         frame = self._frames[arena] = self._latest = Frame(self._executable, arena, self._functions)
@@ -100,11 +96,11 @@ class NativeWorkload(Workload):
         return frame
 
     def _bind_shapes(self, bind: services.Service, frame: Frame, inputs: tuple[Array, ...]) -> None:
-        bind(frame.address, _UNUSED, _UNUSED, inputs)
+        bind(frame.table, inputs)
         words = frame.words
         while (status := words[STATUS]) == abi.NEEDS_MEMORY:
             frame.grow()
-            bind(frame.address, _UNUSED, _UNUSED, inputs)
+            bind(frame.table, inputs)
         if status == abi.MISSED:
             raise PlanMissed
         if status == abi.REBOUND:
@@ -120,15 +116,18 @@ class NativeWorkload(Workload):
         return arrays
 
     def _usable(self, frame: Frame, offers: Sequence[Array | None]) -> list[Array]:
-        early = (
-            offer
-            for offer, output in zip(offers, self._executable.outputs, strict=True)
-            if output.address is None
-        )
-        pairs = zip(early, frame.outputs, strict=True)
-        return [
-            x if x is not None and x.shape == shape else np.empty(shape, dtype) for x, (shape, dtype) in pairs
-        ]
+        if self._has_late_outputs:
+            offers = [
+                x
+                for x, output in zip(offers, self._executable.outputs, strict=True)
+                if output.address is None
+            ]
+        results, i = [], 0
+        for shape, dtype in frame.outputs:
+            offer = offers[i]
+            results.append(offer if offer is not None and offer.shape == shape else np.empty(shape, dtype))
+            i += 1  # noqa: SIM113 - enumerate and zip cost as much as the rest
+        return results
 
     def _attend(self, frame: Frame) -> None:
         """Deal with what has stopped the executor. A pause needs nothing: Python has now heard any signal."""
