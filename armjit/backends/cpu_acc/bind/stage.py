@@ -37,7 +37,7 @@ from armjit.extents.operations import MULTIPLY
 from armjit.system.locks import uninterrupted
 from armjit.tensors import Array
 
-_SHORT_RUN_CYCLES = 4_000_000
+_SHORT_RUN_CYCLES = 12_000_000
 """Up to here, whether threads help depends on how far apart the cores are, so the executor tries both."""
 _NEVER = 1 << 62
 """The segment of the figures for profiles, which Python evaluates when it is asked for them."""

@@ -21,6 +21,8 @@ _FEW_ELEMENTS = 256
 """Up to here, interleaving is not worth compiling another kernel."""
 _MANY_ELEMENTS = 1 << 14
 """Beyond this, short rows are worth a kernel for their one length."""
+_QUICKLY_DONE = 1 << 11
+"""For fewer elements, a long epilogue is compiled in its shortest form."""
 _SQUARE_SIDE = 8
 _TRANSPOSED_COLUMNS = 64
 _STRIDED_COLUMNS = 128
@@ -108,6 +110,9 @@ def configure_map(settings: Settings, dispatch: MapDispatch) -> Call[MapArgument
 
     row_parts, column_parts = share_out(tiles_for(settings.threads, cycles), planes, rows)
     width = lanes if strided else (4 if epilogue.is_long else 2) * lanes
+    widths: Dims = width, lanes, 4, 1
+    if epilogue.is_long and _is_below(dispatch.target.size, _QUICKLY_DONE):
+        width, widths = lanes, (lanes, 1) if columns % lanes else (lanes,)
     short = (
         not axes.transposes
         and _is_below(columns, 4 * lanes)
@@ -123,7 +128,7 @@ def configure_map(settings: Settings, dispatch: MapDispatch) -> Call[MapArgument
         block_rows = round_up(block_rows, 2 * _SQUARE_SIDE)
         block_columns = minimum(block_columns, _TRANSPOSED_COLUMNS)
     else:
-        kernel = Map(epilogue, len(axes.outer), width, columns if short else None, axes.interleave)
+        kernel = Map(epilogue, len(axes.outer), widths, columns if short else None, axes.interleave)
     row_blocks, column_blocks = ceil_div(rows, block_rows), ceil_div(columns, block_columns)
     arguments = MapArguments(
         epilogue=operands,

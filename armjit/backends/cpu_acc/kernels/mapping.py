@@ -33,7 +33,8 @@ class Map:
 
     epilogue: Expression
     outer_axes: int
-    width: int
+    widths: tuple[int, ...]
+    """The falling numbers of columns that it takes at once. The epilogue is compiled for each."""
     columns: int | None = None
     """Baked in when rows are so short that a loop would cost more than their work."""
     interleave: int = 0
@@ -57,7 +58,7 @@ class Map:
                     code,
                     0 if self.columns else start,
                     self.columns or stop,
-                    (self.width, min(self.width, code.isa.lanes), min(self.width, 4), 1),
+                    self.widths,
                     lambda index, count: self._write(line, index, count),
                 )
 

@@ -29,7 +29,7 @@ _YIELD_NANOSECONDS = 10_000
 """How long a thread spins before it offers its CPU to another."""
 _SPINS_PER_CLOCK_READING = 32
 _CPU_SET_BYTES = 128
-_TRIAL_RUNS, _TRIAL_PERIOD = 8, 128
+_EARLY_RUNS, _TRIAL_RUNS, _TRIAL_PERIOD = 3, 8, 128
 _CYCLES_PER_PAUSE = 300_000_000
 """A longer run returns to Python in between, so that Ctrl-C is heard."""
 _CYCLES_PER_ENTRY = 100
@@ -222,6 +222,12 @@ class _Trials:
                 record = (phase < _TRIAL_RUNS).where(self._usual, self._other)
                 elapsed, is_first = _now(code) - self._start.value, (phase % _TRIAL_RUNS).equals(0)
                 record.store(is_first.where(elapsed, elapsed.min(record.load(I64))))
+            # Where help clearly pays, a whole trial without it would cost too much.
+            is_far_slower = self._other.load(I64) * 4 > self._usual.load(I64) * 5
+            with code.when(
+                phase.equals(_TRIAL_RUNS + _EARLY_RUNS - 1) & self.alone.value.differs(0) & is_far_slower
+            ):
+                self._runs.store(self._runs.load(I64) + (_TRIAL_RUNS - _EARLY_RUNS))
             with code.when(phase.equals(2 * _TRIAL_RUNS) & (self._other.load(I64) < self._usual.load(I64))):
                 self._alone.store(self._alone.load(I64) ^ 1)
             self._runs.store(self._runs.load(I64) + 1)
