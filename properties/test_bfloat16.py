@@ -109,7 +109,8 @@ def test_the_matrix_unit_takes_any_number_of_rows(isa, depth):
     for rows in (70, 1, 5, 32, 34):
         x = floats(rows, depth)
         x[rows // 2, 0] = np.inf
-        np.testing.assert_allclose(model(x), rounded(x) @ rounded(weights), atol=1e-4)
+        expected = (rounded(x)[:, :, None] * rounded(weights)).sum(1)
+        np.testing.assert_allclose(model(x), expected, atol=1e-4)
     assert model.workloads[0].kernels[-1].name == "gemm_bfloat_amx"
 
 

@@ -7,6 +7,8 @@ import pytest
 
 from armjit.graph import Network
 from armjit.graph.evaluate import evaluate
+from armjit.layers.runtime_parameters import RuntimeParameters
+from armjit.layers.slicing import Pad
 from armjit.readers import read
 from armjit.tensors import Quantization
 from tests.passes.helpers import floats, kinds, reasons, rewritten
@@ -227,3 +229,12 @@ def test_noise_is_neither_folded_nor_merged():
     network = Network()
     network.output(network.subtraction(network.noise((3,)), network.noise((3,))))
     assert kinds(rewritten(network)[0]) == ["Noise", "Noise", "Subtraction"]
+
+
+def test_a_pad_whose_value_is_quantized_too_stays_in_integers():
+    network, scale = Network(), Quantization(0.5, 10)
+    x = network.dequantize(network.input("x", (2, 3), np.uint8, scale))
+    value = network.dequantize(network.constant(np.uint8(10), scale))
+    padded = network.add(RuntimeParameters(Pad(((0, 1), (1, 0))), ("value",)), x, value)
+    network.output(network.quantize(padded, data_type=np.uint8, quantization=scale))
+    assert kinds(rewritten(network)[0]) == ["Pad"]

@@ -194,7 +194,7 @@ def _quickest_transforms(settings: Settings, layer: Layer, limit: float) -> Tran
         vectors = segments * ceil_div(shape.depth * dot.data.size, 4 * lanes) + ceil_div(
             shape.channels, lanes
         )
-        per_vector = 3.5 if sides != {8} else 4.5
+        per_vector = 4.5 if sides == {8} else 3.5  # the cycles of transforming it
         transforms = patches * points * (per_vector * vectors + 3)
         costs[down, across] = (
             _cycles(settings, shape, dot, points * segments, round_up(patches, 2)) + transforms
