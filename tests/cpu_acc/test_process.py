@@ -113,3 +113,15 @@ def test_a_bad_index_is_an_error_and_the_next_run_is_right():
         with pytest.raises(IndexError, match=f"'embed'.*index {index} .* 10"):
             model(np.array([0, index]))
     np.testing.assert_array_equal(model(np.array([-1, 3])), table[[-1, 3]])
+
+
+def test_kernels_compile_after_the_main_thread_has_ended(tmp_path, monkeypatch):
+    monkeypatch.setenv("ARMJIT_CACHE_DIR", str(tmp_path))
+    assert output_of("""
+def late():
+    threading.main_thread().join()
+    model, x = chain(1, 1)
+    print(np.array_equal(model(x), x))
+
+threading.Thread(target=late).start()
+""") == ["True"]

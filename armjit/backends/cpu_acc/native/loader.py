@@ -99,9 +99,13 @@ def build(symbol: str, kernel: "Kernel[Any]", arguments: "Arguments", isa: Instr
 
 def build_modules(modules: Iterable[tuple[str, Lowered]], isa: InstructionSet) -> None:
     """Other cores generate the machine code, while this thread makes the next modules."""
-    with uninterrupted():
-        from concurrent.futures import Future, ThreadPoolExecutor
-
+    try:
+        with uninterrupted():
+            from concurrent.futures import Future, ThreadPoolExecutor
+    except RuntimeError:  # the first import fails once the main thread has ended
+        for symbol, module in modules:
+            build_module(symbol, module, isa)
+        return
     workers, pending = min(usable_cpus(), _MOST_WORKERS), deque[Future[Function]]()
     with ThreadPoolExecutor(workers, "armjit-compiler") as pool:
         for symbol, module in modules:
