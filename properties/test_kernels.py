@@ -19,6 +19,7 @@ from armjit.backends.cpu_acc.kernels.transforms import transforms_for
 from armjit.backends.cpu_acc.lay_out import windows as lay_out_windows
 from armjit.backends.interface import BackendOptions
 from armjit.testing import Case, strategies
+from properties import native
 from properties.agreement import check_workload, cpu_acc
 
 KINDS = ["float32", "int8", "uint8"]
@@ -323,3 +324,14 @@ def test_layers_after_a_1d_convolution_join_its_kernel(kind, seed, channels, len
     y = network.multiplication(y, network.constant(image.values(shape), image.quantization(0.01)))
     y = network.expand_dims(network.activation(network.addition(skipped, y), "LeakyReLu", a=0.1), (1,))
     assert image.check(y, NATIVE[0])[-1].startswith("gemm")
+
+
+def test_a_transposed_convolution_may_pin_the_only_unknown_extent():
+    """A result that is shorter than the stride has as many phases as rows."""
+    image = Image(0, "float32", (1, 1, 1, 1))
+    weights = image.values((5, 3, 1, 4))
+
+    def build(network, x):
+        return network.transpose_convolution2d(x, weights, stride=2, padding=((4, 0), (0, 0)))
+
+    native.check(build, [[image.values((1, height, 3, 4))] for height in (5, 2)], tolerance=1e-5)

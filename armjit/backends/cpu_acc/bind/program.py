@@ -31,9 +31,10 @@ def level_of_step(step: int) -> int:
 
 
 def needs_binder(configuration: Configuration) -> bool:
+    """A symbol that was pinned only during this attempt still stands in its extents."""
     scope = configuration.interface.scope
     varies = any(isinstance(scope.resolved(symbol), Extent) for symbol in scope.origins)
-    return varies or len(configuration.calls) < len(configuration.steps)
+    return varies or not scope.is_settled or len(configuration.calls) < len(configuration.steps)
 
 
 def _width(dtype: np.dtype[np.generic]) -> int:
