@@ -176,8 +176,9 @@ class Model(Displayed):
         """Each kernel's time and work for these inputs. The state stays as it is."""
         arrays, runs = self._arrays(inputs), check_count("runs", runs, 1_000_000)
         self._shortcut, options = _NO_SHORTCUT, self._compiler.backends.options
+        state = self._state.snapshot()
         return self._selector.attempt(
-            arrays, lambda plan, _: profile.measure(plan, [*arrays, *self._state.values], runs, options)
+            arrays, lambda plan, _: profile.measure(plan, [*arrays, *state], runs, options)
         )
 
     def intermediates(
@@ -290,7 +291,7 @@ class Model(Displayed):
         known = self._probe
         if known is None or known.tensors != tensors:
             known = self._probe = probe.Probe(self._compiler, tensors)
-        return known.run([*inputs, *self._state.values])
+        return known.run([*inputs, *self._state.snapshot()])
 
     def _debug(self, inputs: Sequence[Array], callback: "Callable[[Layer, int, Array], object]") -> None:
         tensors = [t for layer in self._compiler.network.layers for t in layer.outputs if t.value is None]

@@ -21,6 +21,11 @@ class State:
         with self._lock:
             self.values = list(self._initial.values())
 
+    def snapshot(self) -> list[Array]:
+        """Copies of the values, since another thread's runs may recycle their arrays."""
+        with self._lock:
+            return [value.copy() for value in self.values]
+
     def advance(self, run: Run, inputs: Sequence[Array]) -> list[Array]:
         """The outputs of one run. Runs take turns, and one that fails leaves the state as it was."""
         with self._lock.native:

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import armjit
+from armjit.runtime.probe import Probe
 from armjit.system.cpus import usable_cpus
 from tests.backends.toys import Toy, chain, reference, sample
 
@@ -41,6 +42,22 @@ def test_threads_lose_no_update_of_the_state():
     with ThreadPoolExecutor(8) as pool:
         totals = pool.map(armjit.compile(network), [1.0] * 400)
     assert sorted(map(float, totals)) == list(range(1, 401))
+
+
+def test_intermediates_see_one_state_while_other_runs_go_on(monkeypatch):
+    network = armjit.Network()
+    total = network.variable("total", np.float32(0))
+    network.assign(total, after := network.addition(total, network.input("x", ()), name="after"))
+    network.output(network.activation(after, "ReLu"), "y")
+    model, run = armjit.compile(network), Probe.run
+
+    def overtaken(probe, inputs):
+        assert [model(1.0), model(1.0)] == [2, 3]
+        return run(probe, inputs)
+
+    model(1.0)
+    monkeypatch.setattr(Probe, "run", overtaken)
+    assert model.intermediates({"x": 1.0}, ["after"])["after"] == 2
 
 
 def test_a_child_works_though_another_thread_was_compiling_at_the_fork():
