@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Unpack
 
@@ -52,24 +52,32 @@ def export(
         raise InvalidArgumentError(
             f"the name {name!r} must be one for C: a letter, then letters, digits and _"
         )
+    if shapes is not None and not (
+        isinstance(shapes, Mapping)
+        and all(isinstance(key, str) and isinstance(shape, Iterable) for key, shape in shapes.items())
+    ):
+        raise DataTypeError(f"shapes is like {{'an input': (1, 128)}}, not {shapes!r}")
+    if not isinstance(shared, bool):
+        raise DataTypeError(f"shared is True or False, not {shared!r}")
     chosen = check_options(["CpuAcc"], 1, options)
     isa = choose_instruction_set(target, chosen.instruction_set)
     network = (
         checked_copy(source) if isinstance(source, Network) else read(source, operators=chosen.operators)
     )
     backend = Exporter(isa, BackendOptions(winograd=chosen.winograd, bfloat16=chosen.bfloat16))
+    # A C program's arrays are always used in place, and its state is in variables by now.
+    planning = chosen._replace(backends=(backend,), state={}, import_memory=True, export_memory=True)
     try:
-        inputs, outputs, model = plan_for(
-            fixed(network, shapes or {}, chosen.state), chosen._replace(backends=(backend,), state={})
-        )
+        inputs, outputs, model = plan_for(fixed(network, shapes or {}, chosen.state), planning)
     except UnboundedError as error:
         raise UnsupportedError(f"the model cannot be exported: {error}") from None
     code = object_file(model, name, isa)
     place = Path(folder).expanduser()
     try:
         place.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise FileAccessError(f"cannot make the folder {folder}: {error.strerror}") from None
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", error)
+        raise FileAccessError(f"cannot make the folder {folder}: {reason}") from None
     paths = [place / f"{name}.o", place / f"{name}.h"]
     with replacing(paths[0]) as objects, replacing(paths[1]) as text:
         objects.write(code)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from armjit.backends.cpu_acc.export.entry_points import Status
 from armjit.backends.cpu_acc.instruction_sets import InstructionSet
+from armjit.exporting.targets import target_name
 from armjit.runtime.signature import Port
 from armjit.tensors import MAX_RANK
 
@@ -43,8 +44,9 @@ extern "C" {{
 
 {statuses}
 
-/* A quantized element stands for (stored - zero_point) * scale. With more than one scale, they lie along
-`axis`. */ typedef struct {{
+/* A quantized element stands for (stored - zero_point) * scale.
+ * With more than one scale, they lie along `axis`. */
+typedef struct {{
     const char *name;
     const char *type; /* as NumPy calls it, such as "float32" or "int8" */
     int rank;
@@ -57,7 +59,7 @@ extern "C" {{
 
 {ports}
 
-/* Checks the CPU, and puts the state at its start. Call it before the first run. */
+/* Checks the CPU, and puts the state at its start. Each process calls it before its first run. */
 int {name}_reset(void *arena);
 
 /* Runs the model, and keeps its state in the arena. After an error, the state is as it was. */
@@ -119,7 +121,7 @@ def header(
     return _TEXT.format(
         name=name,
         NAME=name.upper(),
-        target=f"{isa.platform.architecture}-{isa.platform.system.name}",
+        target=target_name(isa.platform),
         instruction_set=isa.name,
         input_count=len(inputs),
         output_count=len(outputs),

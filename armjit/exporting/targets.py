@@ -9,7 +9,13 @@ _PLATFORMS = [
     *(Platform(cpu, system) for system in (LINUX, MACOS) for cpu in ("x86_64", "aarch64")),
     Platform("x86_64", WINDOWS),
 ]
-TARGETS = {f"{platform.architecture}-{platform.system.name}": platform for platform in _PLATFORMS}
+
+
+def target_name(platform: Platform) -> str:
+    return f"{platform.architecture}-{platform.system.name}"
+
+
+TARGETS = {target_name(platform): platform for platform in _PLATFORMS}
 
 
 def choose_instruction_set(target: str | None, name: str | None) -> InstructionSet:
@@ -20,9 +26,11 @@ def choose_instruction_set(target: str | None, name: str | None) -> InstructionS
     platform = host.platform() if target is None else TARGETS[key]
     usual = host.available()[0] if target is None else "neon" if platform.is_arm else "avx2"
     names = [each for each in NAMES if each == "portable" or each.startswith("neon") == platform.is_arm]
+    if platform.system != LINUX:  # the only system that an object can ask for the matrix unit
+        names = [each for each in names if not InstructionSet.named(each, platform).has("amx-tile")]
     if name is not None and name not in names:
         raise InvalidArgumentError(
-            f"{platform.architecture} has no instruction set {name!r}; choose from "
+            f"{target_name(platform)} has no instruction set {name!r}; choose from "
             f"{', '.join(names)}, or another target"
         )
     return InstructionSet.named(name or usual, platform)

@@ -1,6 +1,8 @@
 """Exported models, built into C programs and run."""
 
 import ctypes
+import json
+import shutil
 import subprocess
 
 import numpy as np
@@ -10,7 +12,7 @@ import armjit
 from armjit.backends.cpu_acc.export.entry_points import Status
 from armjit.backends.cpu_acc.native.objects import read_object
 from armjit.cli import main
-from armjit.errors import InvalidArgumentError, UnsupportedError
+from armjit.errors import DataTypeError, FileAccessError, InvalidArgumentError, UnsupportedError
 from tests.exporting import programs
 from tests.exporting.programs import ARM, HOST
 
@@ -201,9 +203,99 @@ def test_the_command_links_a_library_and_compile_points_to_it(tmp_path, capsys):
         {"name": "1st"},
         {"target": "riscv-linux"},
         {"target": "aarch64-linux", "instruction_set": "avx2"},
+        {"target": "x86_64-windows", "instruction_set": "avx512-amx"},
         {"shapes": {"x": (5,)}},
     ],
 )
 def test_mistakes_are_refused(mistake, tmp_path):
     with pytest.raises(InvalidArgumentError):
         armjit.export(doubling(), tmp_path, **mistake)
+
+
+@pytest.mark.parametrize(
+    "mistake", [{"shapes": (4,)}, {"shapes": {"x": 4}}, {"shapes": {0: (4,)}}, {"shared": "no"}]
+)
+def test_arguments_of_a_wrong_type_are_refused(mistake, tmp_path):
+    with pytest.raises(DataTypeError, match=next(iter(mistake))):
+        armjit.export(doubling(), tmp_path, **mistake)
+
+
+def test_a_folder_that_cannot_be_made_is_named(tmp_path):
+    with pytest.raises(FileAccessError, match="cannot make the folder"):
+        armjit.export(doubling(), tmp_path / "a\0b")
+
+
+def test_the_options_for_python_s_arrays_change_nothing(tmp_path):
+    plain = armjit.export(doubling(), tmp_path)[0].read_bytes()
+    assert (
+        armjit.export(doubling(), tmp_path, import_memory=False, export_memory=False)[0].read_bytes() == plain
+    )
+
+
+def test_an_arena_goes_on_where_the_code_lies_elsewhere(tmp_path):
+    """Two copies of a library stand for two processes, which have the arena at one address."""
+    programs.require(HOST)
+    path = armjit.export(running_total(), tmp_path, shared=True)[2]
+    first, second = ctypes.CDLL(path), ctypes.CDLL(shutil.copy(path, tmp_path / "other.so"))
+    arena, index, totals = ctypes.create_string_buffer(1 << 16), np.int32([1]), np.zeros((2, 1), np.float32)
+    arrays = [(ctypes.c_void_p * 2)(*(x.ctypes.data for x in each)) for each in ([index], totals)]
+    assert first.net_reset(arena) == first.net_run(*arrays, arena) == 0
+    unload = ctypes.CDLL(None).dlclose
+    assert unload(ctypes.c_void_p(first._handle)) == 0
+    assert second.net_run(*arrays, arena) == 0
+    assert totals.tolist() == [[12], [14]]
+
+
+def quantized_product():
+    network = armjit.Network()
+    weights = RANDOM.normal(size=(128, 64)).astype(np.float32)
+    network.output(network.fully_connected(network.input("x", (32, 128)), weights), "y")
+    x = RANDOM.normal(size=(32, 128)).astype(np.float32)
+    small = armjit.quantize(network, [{"x": x}], int8_io=True)
+    return small, small.input_layers[0].outputs[0].info.quantization.quantize(x, np.int8)
+
+
+@pytest.mark.parametrize("machine", [HOST, ARM], ids=["host", "arm"])
+def test_a_freshly_quantized_network_gives_the_reference_s_bits(machine, tmp_path):
+    small, x = quantized_product()
+    armjit.export(small, tmp_path, target=programs.require(machine))
+    want = armjit.compile(small, ["CpuRef"])(x)
+    ((status, (got,)),) = programs.run(programs.build(tmp_path, machine), [[x]], [want])
+    assert status == 0
+    np.testing.assert_array_equal(got, want)
+
+
+def test_only_a_model_that_uses_the_matrix_unit_asks_for_it(tmp_path):
+    def asks(network):
+        path = armjit.export(network, tmp_path, target="x86_64-linux", instruction_set="avx512-amx")[0]
+        return "syscall" in read_object(path.read_bytes()).undefined_symbols
+
+    assert asks(quantized_product()[0])
+    assert not asks(doubling())
+
+
+def test_the_command_takes_state_and_fits_a_shape_to_the_inputs_that_admit_it(tmp_path, capsys):
+    programs.require(HOST)
+    network = armjit.Network()
+    total = network.addition(network.input("x", (None,)), network.input("sum", (1, None)))
+    network.output(total, "y")
+    network.output(total, "next")
+    network.save(path := tmp_path / "model.armjit")
+    options = ["--shape", "2", "--shape", "1,2", "--state", "sum=next", "--instruction-set", "portable"]
+    assert main(["export", str(path), "-o", str(tmp_path), "--json", *options]) == 0
+    assert json.loads(capsys.readouterr().out)["instruction_set"] == "portable"
+    x = np.float32([1, 2])
+    found = programs.run(programs.build(tmp_path), [[x], [x]], [x])
+    assert [(status, y.tolist()) for status, (y,) in found] == [(0, [1, 2]), (0, [2, 4])]
+
+
+def test_a_loop_that_does_not_end_is_an_error_code(tmp_path, monkeypatch):
+    programs.require(HOST)
+    monkeypatch.setattr(armjit.limits, "loop_turns", 20)
+    condition, body, network = armjit.Network(), armjit.Network(), armjit.Network()
+    condition.output(condition.comparison(condition.input("x", ()), 100.0, "Less"), "more")
+    body.output(body.multiplication(body.input("x", ()), 2), "next")
+    network.output(network.while_([network.input("x", ())], condition, body, 1), "y")
+    armjit.export(network, tmp_path)
+    endless, ending = programs.run(programs.build(tmp_path), np.float32([[0], [3]]), [np.float32(0)])
+    assert (endless[0], ending) == (Status.ERROR_TURNS, (0, [192]))

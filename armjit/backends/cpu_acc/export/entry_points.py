@@ -2,10 +2,10 @@
 
 All that changes lies in the caller's arena:
 
-    | own address, runs | table | arrays' addresses | state | next state | spare results | regions |
+    | addresses, runs | table | arrays' addresses | state | next state | spare results | regions |
 
-The first run copies the table there and relocates it. That happens again if the arena has moved, so a program
-may copy an arena to save the state.
+The first run copies the table there and relocates it. That happens again if the arena or the code has moved,
+so a program may copy an arena to save the state, even for a later process.
 """
 
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ from armjit.tensors import Array
 
 BINDER = "binder"
 _LINE = 64
-_MARK, _OWN_ADDRESS, _RUNS, _TABLE = 0, 8, 16, _LINE
+_MARK, _OWN_ADDRESS, _CONSTANTS_ADDRESS, _RUNS, _TABLE = 0, 8, 16, 24, _LINE
 _IS_RESET = 0x74696A6D7261  # "armjit"
 _IN_ARENA, _IN_CONSTANTS, _FIRST_FUNCTION = range(3)
 
@@ -136,13 +136,12 @@ class _Frame:
 
     def __init__(self, code: Code) -> None:
         self.code, self.arena = code, Value(code, "%arena", POINTER)
+        self.constants = Value(code, "@constants", POINTER)
 
     def address(self, place: Place) -> Value:
         if place.kind in ("inputs", "outputs"):
             return (Value(self.code, f"%{place.kind}", POINTER) + 8 * place.number).load(POINTER)
-        return (
-            self.arena if place.kind == "arena" else Value(self.code, "@constants", POINTER)
-        ) + place.number
+        return (self.arena if place.kind == "arena" else self.constants) + place.number
 
     def copy(self, target: Value, source: Value, size: Int) -> None:
         operands = target, source, self.code.integer(size), self.code.constant(0, BOOL)
@@ -163,19 +162,21 @@ def _set_up_table(frame: _Frame, model: Model) -> None:
     frame.copy(table, frame.address(model.image.add_constant(words)), words.nbytes)
     functions = [Value(code, f"@{name}", POINTER) for name in model.functions]
     origins = code.stack(8 * (_FIRST_FUNCTION + len(functions)))
-    for i, origin in enumerate((frame.arena, frame.address(Place("constants", 0)), *functions)):
+    for i, origin in enumerate((frame.arena, frame.constants, *functions)):
         (origins + 8 * i).store(origin)
     pairs = frame.address(model.image.add_constant(relocations))
     with code.loop(0, relocations.nbytes, 8) as offset:
         word, origin = ((pairs + offset + i).load(I32).to(I64) for i in (0, 4))
         (table + word).store((origins + origin * 8).load(POINTER) + (table + word).load(I64))
     (frame.arena + _OWN_ADDRESS).store(frame.arena)
+    (frame.arena + _CONSTANTS_ADDRESS).store(frame.constants)
 
 
 def _execute(frame: _Frame, model: Model) -> None:
     code, table = frame.code, frame.arena + _TABLE
     assert model.workload
-    with code.when((frame.arena + _OWN_ADDRESS).load(POINTER).differs(frame.arena)):
+    arena, constants = ((frame.arena + x).load(POINTER) for x in (_OWN_ADDRESS, _CONSTANTS_ADDRESS))
+    with code.when(arena.differs(frame.arena) | constants.differs(frame.constants)):
         _set_up_table(frame, model)
     arrays = frame.address(model.image.reserve(8 * len(model.arrays)))
     for i, place in enumerate(model.arrays):

@@ -16,6 +16,7 @@ from armjit.errors import LimitError, UnsupportedError
 
 _MOST_CONSTANT_BYTES = 2_000_000_000
 """Code reaches them by relative addresses of 32 bits."""
+_STARTING_AMX = "llvm.x86.ldtilecfg"
 _FREEING = "NRT_MemInfo_call_dtor"
 """Numba calls it for arrays that it has allocated. Code that allocates none may still name it."""
 
@@ -42,11 +43,20 @@ def _kernel_module(call: Call[Any], isa: InstructionSet) -> Any:
     return module
 
 
+def _demanded(isa: InstructionSet, kernels: list[Any]) -> InstructionSet:
+    """Asking for AMX changes the whole process and can fail, so only a model that uses it does that."""
+    if any(function.name == _STARTING_AMX for module in kernels for function in module.functions):
+        return isa
+    return isa._replace(features=tuple(x for x in isa.features if not x.startswith("amx")))
+
+
 def object_file(model: Model, name: str, isa: InstructionSet) -> bytes:
-    entries, content = (
-        entry_points(model, name, isa),
-        np.concatenate([np.zeros(0, np.uint8), *model.image.parts]),
-    )
+    calls = {symbol_of(call, isa): call for call in (model.workload.calls if model.workload else ())}
+    parts = [_kernel_module(call, isa) for call in calls.values()]
+    if BINDER in model.functions:
+        parts.append(llvm.parse_assembly(loader.lowered(*executor.service("binder"), isa, BINDER).text))
+    entries = entry_points(model, name, _demanded(isa, parts))
+    content = np.concatenate([np.zeros(0, np.uint8), *model.image.parts])
     if content.nbytes > _MOST_CONSTANT_BYTES:
         raise LimitError(
             f"its weights take {content.nbytes:,} bytes, and an object holds "
@@ -56,10 +66,6 @@ def object_file(model: Model, name: str, isa: InstructionSet) -> bytes:
     module = llvm.parse_assembly(
         f"{entries}\n{constants}\ndefine void @{_FREEING}(ptr) nounwind {{ ret void }}"
     )
-    calls = {symbol_of(call, isa): call for call in (model.workload.calls if model.workload else ())}
-    parts = [_kernel_module(call, isa) for call in calls.values()]
-    if BINDER in model.functions:
-        parts.append(llvm.parse_assembly(loader.lowered(*executor.service("binder"), isa, BINDER).text))
     # armjit's own linker reads ELF on Windows too, but a C toolchain there wants COFF.
     machine = target_machine(isa, isa.platform.system.triple.removesuffix("-elf"))
     for each in (module, *parts):
