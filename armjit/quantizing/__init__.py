@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from numbers import Integral
 
 from armjit.errors import DataTypeError, InvalidArgumentError, UnknownNameError, UnsupportedError
 from armjit.graph import Layer, Network
@@ -35,6 +36,9 @@ def quantize(
     types of layers that stay float. With `int8_io`, float inputs and outputs become int8 too.
     """
     _check_choices(samples is not None, weights, ranges, int8_io)
+    for name, value in (("bias_correction", bias_correction), ("int8_io", int8_io)):
+        if not isinstance(value, bool):
+            raise DataTypeError(f"{name} is True or False, not {value!r}")
     checked = None if samples is None else checked_samples(samples)
     original = as_network(source)
     network = original.copy()
@@ -50,7 +54,7 @@ def quantize(
     if checked:
         quantize_activations(network, weighted, kept, checked, ranges, bias_correction, int8_io)
     else:
-        quantize_weights_alone(network, weighted, weights or 8)
+        quantize_weights_alone(network, weighted, int(weights or 8))
     for layer in tables:
         quantize_table(network, layer)
     _rewrite(network)
@@ -58,7 +62,7 @@ def quantize(
 
 
 def _check_choices(has_samples: bool, weights: int | None, ranges: str, int8_io: bool) -> None:
-    if weights not in (None, 4, 8):
+    if not (weights is None or (isinstance(weights, Integral) and weights in (4, 8))):
         raise InvalidArgumentError(f"weights have 8 or 4 bits, not {weights!r}")
     if ranges not in RANGES:
         raise InvalidArgumentError(f"ranges is one of {list(RANGES)}, not {ranges!r}")

@@ -119,7 +119,7 @@ def calibrate(
     histograms, means = {x: Histogram() for x in tensors}, {layer: MeanInput(layer) for layer in layers}
     with compile(watched) as model:
         for number, sample in samples:
-            with blaming(number):
+            with blaming(f"sample {number}"):
                 results = model.run(sample)
                 for tensor, histogram in histograms.items():
                     if not np.isfinite(values := results[names[tensor]]).all():

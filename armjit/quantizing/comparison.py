@@ -58,8 +58,9 @@ def measure(
     ranks: dict[str, list[int]] = defaultdict(list)
     with compile(a) as first, compile(b) as second:
         for number, sample in samples:
-            with blaming(number):
+            with blaming(f"sample {number}, in the first model"):
                 wanted = _tensors_of(first, _converted(sample, a, b), names, bool(a.variables))
+            with blaming(f"sample {number}, in the second model"):
                 found = _tensors_of(second, _converted(sample, b, a), names, bool(b.variables))
             count += 1
             for name in list(powers):

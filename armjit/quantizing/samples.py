@@ -46,10 +46,10 @@ def _numbered(samples: Iterable[Sample]) -> Iterator[tuple[int, Sample]]:
 
 
 @contextmanager
-def blaming(number: int) -> Iterator[None]:
+def blaming(culprit: str) -> Iterator[None]:
     """Errors inside tell which sample has caused them."""
     try:
         yield
     except ArmjitError as error:
-        error.args = (f"sample {number}: {error}",)
+        error.args = (f"{culprit}: {error}",)
         raise

@@ -119,12 +119,21 @@ def test_compare_finds_the_layer_that_differs(tmp_path):
         (SAMPLES, {"weights": 8}, "either samples"),
         (None, {}, "either samples"),
         (None, {"weights": 3}, "8 or 4 bits"),
+        (None, {"weights": 4.0}, "8 or 4 bits"),
+        (SAMPLES, {"int8_io": "no"}, "int8_io is True or False"),
         (None, {"weights": 8, "int8_io": True}, "need samples"),
     ],
 )
 def test_mistakes_are_named(samples, options, message):
     with pytest.raises(errors.InvalidArgumentError, match=message):
         armjit.quantize(perceptron(), samples, **options)
+
+
+def test_compare_tells_which_model_refuses_a_sample():
+    other = armjit.Network()
+    other.output(other.softmax(other.input("z", X.shape)), "y")
+    with pytest.raises(errors.UnknownNameError, match=r"sample 0, in the second model: .*no input 'x'"):
+        armjit.compare(perceptron(), other, SAMPLES)
 
 
 def test_samples_of_zeros_give_a_warning():
