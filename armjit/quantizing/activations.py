@@ -1,7 +1,8 @@
 """Quantize and Dequantize pairs around the layers that multiply. The optimizer folds them in.
 
 Only what such a layer reads is rounded. A residual sum or a hard swish between two of them stays float:
-CpuAcc computes it in the epilogue of the first, where rounding once more would save nothing.
+CpuAcc computes it in the epilogue of the first, where rounding once more would save nothing. But if a sum
+joins two convolutions, one's result has to wait in memory, so that one is rounded too.
 """
 
 import warnings
@@ -14,6 +15,7 @@ from armjit.layers.activation import Activation, ElementwiseUnary
 from armjit.layers.arithmetic import ElementwiseBinary, Prelu
 from armjit.layers.contraction import Contraction
 from armjit.layers.conversion import Dequantize, Quantize
+from armjit.layers.convolution import Convolution
 from armjit.layers.operation import Movement
 from armjit.layers.pooling import Pooling2d
 from armjit.layers.resize import Resize
@@ -41,7 +43,7 @@ def quantize_activations(
     inputs = [x.outputs[0] for x in network.input_layers if int8_io and _is_float32(x.outputs[0])]
     outputs = [x for x in network.output_layers if int8_io and _is_float32(x.inputs[0])]
     ends = {*inputs, *(layer.inputs[0] for layer in outputs)}
-    wanted = ends | {layer.inputs[0] for layer in layers}
+    wanted = ends | {layer.inputs[0] for layer in layers} | _shortcuts(layers, kept)
     tensors = [x for layer in network.layers for x in layer.outputs if x in wanted]
     histograms, means = calibrate(network, tensors, layers if bias_correction else [], samples)
     if idle := [x for x, seen in histograms.items() if seen.low == seen.high]:
@@ -77,6 +79,19 @@ def quantize_activations(
 
 def _is_float32(x: Tensor) -> bool:
     return x.info.data_type is DataType.Float32
+
+
+def _shortcuts(layers: list[Layer], kept: set[Layer]) -> set[Tensor]:
+    """Of two convolutions' results that are only added to each other, the earlier one."""
+    waiting: dict[Layer, Tensor] = {}
+    found = set()
+    for x in (layer.outputs[0] for layer in layers if isinstance(layer.operation, Convolution)):
+        if len(readers := list(x.consumers)) == 1 and (reader := readers[0]) not in kept:
+            if reader in waiting:
+                found.add(waiting[reader])
+            elif isinstance(operation := unbound(reader), ElementwiseBinary) and operation.function == "Add":
+                waiting[reader] = x
+    return found
 
 
 def _picked_from(x: Tensor, histograms: dict[Tensor, Histogram]) -> Tensor | None:

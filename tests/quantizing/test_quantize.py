@@ -136,6 +136,19 @@ def test_compare_tells_which_model_refuses_a_sample():
         armjit.compare(perceptron(), other, SAMPLES)
 
 
+def test_a_shortcut_s_convolution_gives_int8_unless_the_sum_is_kept():
+    net = armjit.Network()
+    x = net.input("x", (1, 8, 8, 16))
+    both = [net.convolution2d(x, w.reshape(16, 1, 1, 16)) for w in (FIRST, FIRST.T)]
+    net.output(net.addition(*both, name="sum"), "y")
+    samples = [{"x": X.reshape(x.shape)}]
+    for keep, expected in ([], ["float32", "int8"]), (["sum"], ["float32", "float32"]):
+        small = armjit.quantize(net, samples, keep=keep)
+        found = [layer.outputs[0].info.dtype.name for layer in small.layers if layer.type == "Convolution2d"]
+        assert sorted(found) == expected
+        assert armjit.compare(net, small, samples).outputs["y"].snr > 35
+
+
 def test_samples_of_zeros_give_a_warning():
     with pytest.warns(UserWarning, match="'x' gives only zeros"):
         armjit.quantize(perceptron(), [{"x": X * 0}])
