@@ -255,9 +255,10 @@ print(*[name for name in ("numba", "onnx", "armjit.graph", "armjit.layers") if n
 """
 
 
-def test_after_the_compile_command_a_new_process_compiles_nothing_for_new_shapes(path, capsys):
-    assert not main(["compile", str(path), "--json"])
-    assert json.loads(capsys.readouterr().out)["plans"] >= 1
+def test_after_the_compile_command_a_new_process_compiles_nothing_for_new_shapes(path):
+    # This process may hold kernels from another test's cache folder, and would not write those again.
+    report = subprocess.check_output([sys.executable, "-m", "armjit", "compile", path, "--json"])
+    assert json.loads(report)["plans"] >= 1
     done = subprocess.run(
         [sys.executable, "-c", WARM_START, path], capture_output=True, text=True, timeout=60
     )
