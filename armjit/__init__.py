@@ -13,7 +13,7 @@ from armjit.system.limits import limits
 from armjit.system.locks import uninterrupted
 
 if TYPE_CHECKING:
-    from armjit import backends, views
+    from armjit import backends, compat, views
     from armjit.exporting import export
     from armjit.graph import Network
     from armjit.operators import elementwise, operator
@@ -37,6 +37,7 @@ __all__ = [
     "TensorInfo",
     "backends",
     "compare",
+    "compat",
     "compile",
     "elementwise",
     "export",
@@ -70,7 +71,7 @@ def _module(name: str) -> Any:
 
 
 def _import_on_use(name: str) -> Any:
-    if name in ("backends", "views"):
+    if name in ("backends", "compat", "views"):
         return _module(name)
     for module, names in _HOMES.items():
         if name in names:

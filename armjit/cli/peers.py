@@ -8,6 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, cast
 
 import armjit
+from armjit.compat._importing import PACKAGES
+from armjit.compat._installing import is_installed
 from armjit.operators import Operators
 from armjit.tensors import Array
 
@@ -24,7 +26,9 @@ class Peer(NamedTuple):
 
     @property
     def is_installed(self) -> bool:
-        return importlib.util.find_spec(self.module) is not None
+        """After `armjit.compat.install`, the engine of that name would be armjit itself."""
+        is_replaced = self.module in PACKAGES and is_installed()
+        return not is_replaced and importlib.util.find_spec(self.module) is not None
 
     @property
     def version(self) -> str:

@@ -4,6 +4,7 @@ import numpy as np
 
 from armjit.layers.operation import Element, Infos, Operation, require, require_choice
 from armjit.system.locks import uninterrupted
+from armjit.system.randomness import new_seed
 from armjit.tensors import Array, DataType, Dims, Shape
 
 
@@ -28,6 +29,6 @@ class Noise(Operation):
 
     def evaluate(self, *inputs: Array) -> Array:
         with uninterrupted():  # NumPy imports its generators on first use
-            generator = np.random.default_rng()
+            generator = np.random.default_rng(abs(new_seed()))
         draw = generator.standard_normal if self.distribution == "Normal" else generator.random
         return np.asarray(draw(self.target, np.float32))

@@ -45,6 +45,10 @@ def read(
         raise ModelFormatError(
             f"{name} is in ONNX Runtime's own .ort format; give the .onnx file that it was converted from"
         )
+    if data[4:8] == b"ARMN" or (name.endswith(".armnn") and not storage.is_armjit(data)):
+        raise ModelFormatError(
+            f"{name} is in Arm NN's own format; give the .tflite or .onnx file that it was converted from"
+        )
     if data[0] in _ONNX_TAGS:
         with uninterrupted():
             from armjit.readers.onnx import read_onnx

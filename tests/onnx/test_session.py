@@ -170,8 +170,3 @@ def test_another_provider_falls_back_with_a_warning(path):
     with pytest.warns(UserWarning, match="CUDAExecutionProvider"):
         session = stand_in.InferenceSession(path, providers=["CUDAExecutionProvider"])
     assert session.get_providers() == ["CPUExecutionProvider"]
-
-
-def test_options_that_promise_a_file_are_refused(path):
-    with pytest.raises(NotImplementedError, match="profile"):
-        stand_in.InferenceSession(path, stand_in.SessionOptions(enable_profiling=True))

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 import armjit
+from armjit.compat._errors import also, raising
 from armjit.compat.litert._details import Details, tensor_details
-from armjit.compat.litert._errors import also, raising
 from armjit.compat.litert._shapes import OutputShapes
 from armjit.errors import DataTypeError, InvalidArgumentError
 from armjit.graph.layer import check_size
@@ -126,6 +126,9 @@ class LoadedSubgraph:
                     self._arrays[index] = np.zeros(info.dims, info.dtype)
             self.reset_variable_tensors()
         self._allocated, self._has_inner_shapes = True, False
+
+    def is_accelerated(self) -> bool:
+        return all(layer.backend != "CpuRef" for layer in self._load()[1].placement)
 
     def reset_variable_tensors(self) -> None:
         for index in self._variables:

@@ -2,14 +2,18 @@
 
 # ruff: noqa: F401 - all that is imported here is public
 
+from armjit.compat._errors import refused_names as _refused_names
+from armjit.compat._importing import PACKAGES as _PACKAGES
 from armjit.compat.pyarmnn._descriptors import (
     ActivationDescriptor,
     ArgMinMaxDescriptor,
     BatchNormalizationDescriptor,
     BatchToSpaceNdDescriptor,
+    ChannelShuffleDescriptor,
     ComparisonDescriptor,
     ConcatDescriptor,
     Convolution2dDescriptor,
+    Convolution3dDescriptor,
     CreateDescriptorForConcatenation,
     DepthToSpaceDescriptor,
     DepthwiseConvolution2dDescriptor,
@@ -21,6 +25,7 @@ from armjit.compat.pyarmnn._descriptors import (
     GatherDescriptor,
     InstanceNormalizationDescriptor,
     L2NormalizationDescriptor,
+    LogicalBinaryDescriptor,
     LstmDescriptor,
     LstmInputParams,
     MeanDescriptor,
@@ -30,6 +35,7 @@ from armjit.compat.pyarmnn._descriptors import (
     PermuteDescriptor,
     Pooling2dDescriptor,
     QuantizedLstmInputParams,
+    ReduceDescriptor,
     ReshapeDescriptor,
     ResizeDescriptor,
     SliceDescriptor,
@@ -41,13 +47,16 @@ from armjit.compat.pyarmnn._descriptors import (
     StandInDescriptor,
     StridedSliceDescriptor,
     TransposeConvolution2dDescriptor,
+    TransposeDescriptor,
 )
 from armjit.compat.pyarmnn._enums import CONSTANTS as _CONSTANTS
 from armjit.compat.pyarmnn._network import INetwork
-from armjit.compat.pyarmnn._parsers import IOnnxParser, ITfLiteParser, TfLiteParserOptions
+from armjit.compat.pyarmnn._parsers import IDeserializer, IOnnxParser, ITfLiteParser, TfLiteParserOptions
 from armjit.compat.pyarmnn._profiler import IProfiler, ProfilerData, get_profiling_data
 from armjit.compat.pyarmnn._runtime import (
     BackendId,
+    BackendOption,
+    BackendOptions,
     CreationOptions,
     IDeviceSpec,
     INetworkProperties,
@@ -69,7 +78,7 @@ from armjit.compat.pyarmnn._tensors import (
     workload_tensors_to_ndarray,
 )
 
-ARMNN_VERSION = "22.0.0"
+ARMNN_VERSION = __version__ = __arm_ml_version__ = _PACKAGES["pyarmnn"].version
 """The version of the interface: that of Arm NN 20.08."""
 
 
@@ -86,3 +95,8 @@ def GetMinorVersion() -> str:
 
 
 globals().update(_CONSTANTS)
+globals().update(
+    _refused_names(
+        {"Arm NN has dropped it too; convert the model to TFLite or ONNX": "ICaffeParser ITfParser"}
+    )
+)

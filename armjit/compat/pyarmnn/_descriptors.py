@@ -49,6 +49,12 @@ class BatchToSpaceNdDescriptor:
 
 
 @dataclass(slots=True)
+class ChannelShuffleDescriptor:
+    m_NumGroups: int = 0
+    m_Axis: int = 0
+
+
+@dataclass(slots=True)
 class ComparisonDescriptor:
     m_Operation: int = 0
 
@@ -58,6 +64,15 @@ class Convolution2dDescriptor(Window):
     m_DilationX: int = 1
     m_DilationY: int = 1
     m_BiasEnabled: bool = False
+
+
+@dataclass(slots=True)
+class Convolution3dDescriptor(Convolution2dDescriptor):
+    m_DataLayout: int = CONSTANTS["DataLayout_NDHWC"]
+    m_PadFront: int = 0
+    m_PadBack: int = 0
+    m_StrideZ: int = 0
+    m_DilationZ: int = 1
 
 
 @dataclass(slots=True)
@@ -157,14 +172,32 @@ class NormalizationDescriptor:
 
 
 @dataclass(slots=True)
+class LogicalBinaryDescriptor:
+    m_Operation: int = 0
+
+
+@dataclass(slots=True)
 class PadDescriptor:
     m_PadList: Sequence[tuple[int, int]] = ()
     m_PadValue: float = 0.0
+    m_PaddingMode: int = 0
 
 
 @dataclass(slots=True)
 class PermuteDescriptor:
     m_DimMappings: Iterable[int] = ()
+
+
+@dataclass(slots=True)
+class TransposeDescriptor:
+    m_DimMappings: Iterable[int] = ()
+
+
+@dataclass(slots=True)
+class ReduceDescriptor:
+    m_KeepDims: bool = False
+    m_vAxis: Sequence[int] = ()
+    m_ReduceOperation: int = 0
 
 
 @dataclass(slots=True)

@@ -1,4 +1,4 @@
-"""PyArmNN's enumerations, with the numbers of its 20.08 release."""
+"""PyArmNN's enumerations, with Arm NN's numbers."""
 
 from armjit.compat.pyarmnn._errors import ArmnnError
 
@@ -8,14 +8,20 @@ _MEMBERS = {
     ),
     "ArgMinMaxFunction": "Min Max",
     "ComparisonOperation": "Equal Greater GreaterOrEqual Less LessOrEqual NotEqual",
-    "DataLayout": "- NCHW NHWC",
+    "DataLayout": "- NCHW NHWC NDHWC NCDHW",
     "DataType": "Float16 Float32 QAsymmU8 Signed32 Boolean QSymmS16 - QSymmS8 QAsymmS8 BFloat16 Signed64",
+    "LogicalBinaryOperation": "LogicalAnd LogicalOr",
+    "MemorySource": "Undefined Malloc DmaBuf - DmaBufProtected",
     "NormalizationAlgorithmChannel": "Across Within",
     "NormalizationAlgorithmMethod": "LocalBrightness LocalContrast",
     "OutputShapeRounding": "Floor Ceiling",
     "PaddingMethod": "IgnoreValue Exclude",
+    "PaddingMode": "Constant Reflect Symmetric",
     "PoolingAlgorithm": "Max Average L2",
+    "ProfilingDetailsMethod": "Undefined DetailsWithEvents DetailsOnly",
+    "ReduceOperation": "Sum Max Mean Min Prod",
     "ResizeMethod": "Bilinear NearestNeighbor",
+    "ShapeInferenceMethod": "ValidateOnly InferAndValidate",
     "UnaryOperation": "Abs Exp Sqrt Rsqrt Neg LogicalNot Log Sin",
 }
 

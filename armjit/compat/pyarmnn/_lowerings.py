@@ -61,10 +61,10 @@ def pooling(operation: Pooling2d, site: Site) -> list[Tensor]:
     return site.add(operation)
 
 
-def pad(padding: tuple[tuple[int, int], ...], value: float, site: Site) -> list[Tensor]:
+def pad(padding: tuple[tuple[int, int], ...], value: float, mode: str, site: Site) -> list[Tensor]:
     """Arm NN pads a quantized tensor with `value` as it is stored."""
     q = (site.declared[0] or site.inputs[0].info).quantization
-    return site.add(Pad(padding, (value - q.zero_point) * q.scale if q else value))
+    return site.add(Pad(padding, (value - q.zero_point) * q.scale if q else value, mode))
 
 
 def fill(value: float, site: Site) -> list[Tensor]:

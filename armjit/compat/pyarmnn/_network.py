@@ -182,6 +182,15 @@ class INetwork:
         d = batchToSpaceNdDescriptor
         return self._add(blocks.BatchToSpaceNd(tuple(d.m_BlockShape), _pairs(d.m_Crops), _layout(d)), name)
 
+    def AddCastLayer(self, name: Name = None) -> Added:
+        return self._add(conversion.Cast(), name)
+
+    def AddChannelShuffleLayer(
+        self, channelShuffleDescriptor: descriptors.ChannelShuffleDescriptor, name: Name = None
+    ) -> Added:
+        d = channelShuffleDescriptor
+        return self._add(blocks.ChannelShuffle(d.m_NumGroups, d.m_Axis), name)
+
     def AddComparisonLayer(
         self, comparisonDescriptor: descriptors.ComparisonDescriptor, name: Name = None
     ) -> Added:
@@ -203,6 +212,18 @@ class INetwork:
         d = convolution2dDescriptor
         operation = convolution.Convolution2d(dilation=(d.m_DilationY, d.m_DilationX), **_window(d))
         return self._weighted(operation, d.m_BiasEnabled, weights, biases, name)
+
+    def AddConvolution3dLayer(
+        self, convolution3dDescriptor: descriptors.Convolution3dDescriptor, name: Name = None
+    ) -> Added:
+        d, plane = convolution3dDescriptor, _window(convolution3dDescriptor)
+        operation = convolution.Convolution3d(
+            stride=(d.m_StrideZ or 1, *plane["stride"]),
+            dilation=(d.m_DilationZ, d.m_DilationY, d.m_DilationX),
+            padding=((d.m_PadFront, d.m_PadBack), *plane["padding"]),
+            layout=plane["layout"],
+        )
+        return self._weighted(operation, d.m_BiasEnabled, None, None, name)
 
     def AddDepthwiseConvolution2dLayer(
         self,
@@ -278,6 +299,12 @@ class INetwork:
     ) -> Added:
         return self._add(normalization.L2Normalization(desc.m_Eps, _layout(desc)), name)
 
+    def AddLogicalBinaryLayer(
+        self, logicalBinaryDescriptor: descriptors.LogicalBinaryDescriptor, name: Name = None
+    ) -> Added:
+        function = member("LogicalBinaryOperation", logicalBinaryDescriptor.m_Operation)
+        return self._add(arithmetic.LogicalBinary(function), name)
+
     def AddLogSoftmaxLayer(
         self, logSoftmaxDescriptor: descriptors.SoftmaxDescriptor, name: Name = None
     ) -> Added:
@@ -309,7 +336,8 @@ class INetwork:
 
     def AddPadLayer(self, padDescriptor: descriptors.PadDescriptor, name: Name = None) -> Added:
         d = padDescriptor
-        return self._lowered(partial(lowerings.pad, _pairs(d.m_PadList), d.m_PadValue), name)
+        mode = member("PaddingMode", d.m_PaddingMode)
+        return self._lowered(partial(lowerings.pad, _pairs(d.m_PadList), d.m_PadValue, mode), name)
 
     def AddPermuteLayer(self, permuteDescriptor: descriptors.PermuteDescriptor, name: Name = None) -> Added:
         return self._add(reshaping.Permute(tuple(permuteDescriptor.m_DimMappings)), name)
@@ -336,6 +364,11 @@ class INetwork:
     def AddRankLayer(self, name: Name = None) -> Added:
         return self._add(reshaping.Rank(), name)
 
+    def AddReduceLayer(self, reduceDescriptor: descriptors.ReduceDescriptor, name: Name = None) -> Added:
+        d = reduceDescriptor
+        function = member("ReduceOperation", d.m_ReduceOperation)
+        return self._add(reduction.Reduce(tuple(d.m_vAxis) or None, d.m_KeepDims, function), name)
+
     def AddReshapeLayer(self, reshapeDescriptor: descriptors.ReshapeDescriptor, name: Name = None) -> Added:
         return self._add(reshaping.Reshape(tuple(reshapeDescriptor.m_TargetShape)), name)
 
@@ -348,6 +381,9 @@ class INetwork:
         )
         size, rounding = (d.m_TargetHeight, d.m_TargetWidth), "HalfUp" if d.m_AlignCorners else "Floor"
         return self._add(Resize(size, method, coordinates, rounding, _layout(d)), name)
+
+    def AddShapeLayer(self, name: Name = None) -> Added:
+        return self._add(reshaping.Shape(), name)
 
     def AddSliceLayer(self, sliceDescriptor: descriptors.SliceDescriptor, name: Name = None) -> Added:
         d = sliceDescriptor
@@ -404,3 +440,8 @@ class INetwork:
         size = split_layout(d.m_OutputShape, _layout(d))[1] if d.m_OutputShapeEnabled else None
         operation = convolution.TransposeConvolution2d(output_size=size, **_window(d))
         return self._weighted(operation, d.m_BiasEnabled, weights, biases, name)
+
+    def AddTransposeLayer(
+        self, transposeDescriptor: descriptors.TransposeDescriptor, name: Name = None
+    ) -> Added:
+        return self._add(reshaping.Transpose(tuple(transposeDescriptor.m_DimMappings)), name)

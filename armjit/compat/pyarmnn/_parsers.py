@@ -98,3 +98,16 @@ class IOnnxParser(_Parser):
 
     def GetNetworkOutputBindingInfo(self, name: str) -> Binding:
         return self._binding(self._parsed().output_layers, name)
+
+
+class IDeserializer(_Parser):
+    """It reads armjit's saved networks in the place of Arm NN's."""
+
+    def CreateNetworkFromBinary(self, graphFile: str | os.PathLike[str]) -> INetwork:
+        return self.CreateNetworkFromBinaryFile(graphFile)
+
+    def GetNetworkInputBindingInfo(self, layerId: int, name: str) -> Binding:
+        return self._binding(self._parsed().input_layers, name)
+
+    def GetNetworkOutputBindingInfo(self, layerId: int, name: str) -> Binding:
+        return self._binding(self._parsed().output_layers, name)

@@ -4,7 +4,7 @@ import itertools
 import json
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
@@ -32,6 +32,39 @@ class BackendId(str):
         return self == "CpuRef"
 
 
+class BackendOption(NamedTuple):
+    name: str
+    value: bool | int | float | str
+
+    def GetName(self) -> str:
+        return self.name
+
+
+class BackendOptions:
+    """CpuAcc's `NumberOfThreads` takes effect. The options of Arm NN's backends otherwise only tune them."""
+
+    def __init__(self, backend: "str | BackendOptions") -> None:
+        self._id: BackendId = backend._id if isinstance(backend, BackendOptions) else BackendId(backend)
+        self._options: list[BackendOption] = list(backend) if isinstance(backend, BackendOptions) else []
+
+    def AddOption(self, option: BackendOption) -> None:
+        self._options.append(option)
+
+    def GetBackendId(self) -> BackendId:
+        return self._id
+
+    def GetOptionCount(self) -> int:
+        return len(self._options)
+
+    def GetOption(self, idx: int) -> BackendOption:
+        return self._options[idx]
+
+    def __iter__(self) -> Iterator[BackendOption]:
+        return iter(self._options)
+
+    __len__, __getitem__ = GetOptionCount, GetOption
+
+
 class IDeviceSpec:
     def __repr__(self) -> str:
         return f"IDeviceSpec {{ supportedBackends: [{', '.join(available())}]}}"
@@ -55,19 +88,32 @@ class OptimizerOptions:
     m_ReduceFp32ToFp16: bool = False
     m_Debug: bool = False
     m_ReduceFp32ToBf16: bool = False
-    m_ImportEnabled: bool = False
+    m_ImportEnabled: int = False
+    m_shapeInferenceMethod: int = 0
+    m_ModelOptions: Sequence[BackendOptions] = ()
+    m_ExportEnabled: bool = False
+
+    def __post_init__(self) -> None:
+        """Releases after 20.08 take the shape inference method fourth, and `m_ImportEnabled` fifth."""
+        if isinstance(self.m_shapeInferenceMethod, bool):
+            self.m_ImportEnabled, self.m_shapeInferenceMethod = (
+                self.m_shapeInferenceMethod,
+                self.m_ImportEnabled,
+            )
 
 
 class INetworkProperties:
-    """Accepted and without effect: inputs are imported whenever they can be."""
+    """Accepted in any release's form, and without effect: inputs are imported whenever they can be."""
 
-    def __init__(self, importEnabled: bool = False, exportEnabled: bool = False) -> None:
+    def __init__(self, importEnabled: bool = False, exportEnabled: bool = False, *later: Any) -> None:
         self.m_ImportEnabled, self.m_ExportEnabled = importEnabled, exportEnabled
 
 
 class IOptimizedNetwork:
-    def __init__(self, optimized: armjit.OptimizedNetwork, bound: Bound, debug: bool) -> None:
-        self._optimized, self._bound, self._debug = optimized, bound, debug
+    def __init__(self, optimized: armjit.OptimizedNetwork, bound: Bound, options: OptimizerOptions) -> None:
+        self._optimized, self._bound, self._debug = optimized, bound, options.m_Debug
+        chosen = dict(x for own in options.m_ModelOptions if own.GetBackendId() == "CpuAcc" for x in own)
+        self._threads = int(chosen.get("NumberOfThreads", 0)) or None
 
     def SerializeToDot(self, fileName: str | os.PathLike[str]) -> None:
         try:
@@ -88,7 +134,7 @@ def Optimize(
         raise ArmnnError("m_ReduceFp32ToBf16 is not supported, as in Arm NN's last releases")
     bound, backends = network._bound(), list(map(str, backendPreferences))
     optimized = armjit.optimize(bound.network, backends, float16=bool(options.m_ReduceFp32ToFp16))
-    return IOptimizedNetwork(optimized, bound, options.m_Debug), tuple(optimized.messages)
+    return IOptimizedNetwork(optimized, bound, options), tuple(optimized.messages)
 
 
 class _Loaded(NamedTuple):
@@ -134,7 +180,7 @@ class IRuntime:
     def LoadNetwork(
         self, network: IOptimizedNetwork, networkProperties: INetworkProperties | None = None
     ) -> tuple[int, str]:
-        model, id = armjit.compile(network._optimized), next(self._ids)
+        model, id = armjit.compile(network._optimized, threads=network._threads), next(self._ids)
         if network._debug:
             model.set_debug_callback(_print_tensor)
         self._networks[id] = _Loaded(model, network._bound, IProfiler())
