@@ -16,6 +16,16 @@ def shortened(text: str, most: int) -> str:
     return text if len(text) <= most else f"...{text[3 - most :]}"
 
 
+def own_name(name: str) -> str:
+    """TensorFlow's converter joins names with ";". Only the first is sure to be the layer's own."""
+    return name.partition(";")[0] or name
+
+
+def short_name(name: str, most: int) -> str:
+    """The name of a layer or a tensor, in at most so many characters."""
+    return name if len(name) <= most else shortened(own_name(name), most)
+
+
 def duration(seconds: float) -> str:
     scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
     return f"{seconds * scale:.4g} {unit}"

@@ -1,6 +1,7 @@
 """What a backend has generated for a model."""
 
-from armjit.backends.interface import Workload
+from armjit.backends.interface import KernelInfo, Workload
+from armjit.display.text import own_name
 from armjit.errors import IndexOutOfRangeError, InvalidArgumentError, UnknownNameError
 from armjit.runtime.model import Model
 from armjit.views.view import Code, Folded, View, require
@@ -23,12 +24,16 @@ def find_kernel(model: Model, which: int | str) -> tuple[Workload, int]:
     kernels = [(each, i) for each in compiled_workloads(model) for i in range(len(each.kernels))]
     if isinstance(which, str):
         infos = {(each, i): each.kernels[i] for each, i in kernels}
-        if named := [key for key, info in infos.items() if which == info.name or which in info.layers]:
+        if named := [key for key, info in infos.items() if which in _names(info)]:
             return max(named, key=lambda key: infos[key].macs)  # others may only pad or reorder for it
         raise UnknownNameError(f"no kernel has the name or the layer {which!r}; model.profile lists them")
     if which not in range(-len(kernels), len(kernels)):
         raise IndexOutOfRangeError(f"the model has the kernels 0 to {len(kernels) - 1}, not {which!r}")
     return kernels[which]
+
+
+def _names(kernel: KernelInfo) -> list[str]:
+    return [kernel.name, *kernel.layers, *map(own_name, kernel.layers)]
 
 
 def kernel(model: Model, which: int | str) -> View:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from armjit.display.text import Table, printable, shortened
+from armjit.display.text import Table, printable, short_name
 from armjit.graph import Network
 from armjit.quantizing.comparison import Agreement, TensorError, measure
 from armjit.quantizing.samples import Sample, as_network, checked_samples
@@ -31,7 +31,7 @@ class Comparison(View):
         if self.worst:
             rows = [(f"{row.added:.2e}", f"{row.snr:.1f}", row.type, row.layer) for row in self.worst]
             parts.append(Table([">added noise", ">SNR (dB)", "type", "layers that add the most"], rows))
-        rows = [(shortened(row.name, 56), row.type, f"{row.added:.2e}", f"{row.snr:.1f}") for row in tensors]
+        rows = [(short_name(row.name, 56), row.type, f"{row.added:.2e}", f"{row.snr:.1f}") for row in tensors]
         table = Table(["tensor", "type", ">added noise", ">SNR (dB)"], rows)
         parts += [Plot(partial(_draw, self.tensors, self.worst)), Folded("Each shared tensor", table)]
         super().__init__(f"{len(tensors)} shared tensor(s) on {samples} sample(s)", parts)
@@ -59,7 +59,7 @@ def _draw(tensors: Sequence[TensorError], worst: Sequence[TensorError], axes: "A
     axes.plot(list(shown), [row.snr for row in shown.values()], ".-", color="#3182bd", lw=1)
     places = {row: i for i, row in shown.items()}
     for row, marker in zip((row for row in worst if row in places), "osD^v", strict=False):
-        label = shortened(printable(row.layer or row.name), 40).replace("$", r"\$")
+        label = short_name(printable(row.layer or row.name), 40).replace("$", r"\$")
         axes.plot(places[row], row.snr, marker, color="#b2182b", label=f" {label}")
     if any(row in places for row in worst):
         axes.legend(title="adds the most error", frameon=False, fontsize=8)

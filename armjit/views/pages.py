@@ -1,36 +1,65 @@
 """How a network, an optimized network, a model, a profile and the optimizer's trace show themselves."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
+from itertools import count
 from typing import TypeAlias
 
-from armjit import Model, Network, OptimizedNetwork, Profile
-from armjit.display.text import duration
+from armjit.display.text import Table, duration
 from armjit.errors import IndexOutOfRangeError, InvalidArgumentError
+from armjit.graph import Network
+from armjit.optimizer.optimize import OptimizedNetwork
 from armjit.optimizer.passes import Trace
+from armjit.runtime.model import Model
 from armjit.runtime.placement import computing_layers, placement_of
+from armjit.runtime.profile import Profile
 from armjit.views import tables
-from armjit.views.drawing import Drawing, draw_change, draw_network, draw_optimized
+from armjit.views.drawing import draw_change
+from armjit.views.explorer import GraphPicture
+from armjit.views.folding import Kernel
+from armjit.views.graphviz import Drawing
 from armjit.views.plots import roofline_plot
 from armjit.views.view import Folded, Part, View, require, suffix_of
 
 Subject: TypeAlias = Network | OptimizedNetwork | Model | Profile
 
-_MOST_DRAWN_LAYERS = 1000
-"""Graphviz takes long over more, which a value at the end of a notebook's cell should not."""
-_MOST_DRAWN_STEPS = 40
+_MOST_DRAWN_LAYERS = 10_000
+"""More take seconds and megabytes, which a value at the end of a notebook's cell should not."""
+_DRAWN_STEPS = 3
+"""Of each pass."""
 
 
-def graph(subject: Network | OptimizedNetwork | Model) -> View:
-    """The layers. Once optimized, they show their backends, fused groups and edge strategies."""
+def graph(subject: Network | OptimizedNetwork | Model, profile: Profile | None = None) -> View:
+    """The layers, with fused kernels and repeated blocks folded. With a model's profile, coloured by time."""
     require(subject, Network, OptimizedNetwork, Model)
-    return View(*_graph_page(subject, always_drawn=True))
+    if profile is not None:
+        require(subject, Model)
+        require(profile, Profile)
+    return View(*_graph_page(subject, profile, always_drawn=True))
 
 
-def _graph_page(subject: Network | OptimizedNetwork | Model, always_drawn: bool) -> tuple[str, list[Part]]:
+def _kernels(model: Model, profile: Profile | None) -> list[Kernel]:
+    own = [(workload, kernel) for workload in model.workloads for kernel in workload.kernels]
+    if profile is None:
+        numbers = count()
+        return [
+            Kernel(next(numbers) if workload.has_code else None, x.name, x.layers, x.macs, x.bytes)
+            for workload, x in own
+        ]
+    if not {kernel.name for _, kernel in own} <= {row.name for row in profile.rows}:
+        raise InvalidArgumentError("this profile is not of the model's latest plan; call model.profile again")
+    return [
+        Kernel(number, row.name, row.layers, row.macs, row.bytes, row.seconds)
+        for row, number in zip(profile.rows, tables.kernel_numbers(profile), strict=True)
+    ]
+
+
+def _graph_page(
+    subject: Network | OptimizedNetwork | Model, profile: Profile | None, always_drawn: bool
+) -> tuple[str, list[Part]]:
     if isinstance(subject, Network):
         table = tables.layers_table(subject.layers)
-        title, drawing = f"Network of {len(table.rows)} layer(s)", draw_network(subject)
+        title, drawing = f"Network of {len(table.rows)} layer(s)", GraphPicture(subject)
     else:
         optimized = subject.optimized if isinstance(subject, Model) else subject
         placement = placement_of(optimized, computing_layers(optimized))
@@ -38,9 +67,9 @@ def _graph_page(subject: Network | OptimizedNetwork | Model, always_drawn: bool)
         title = (
             ", ".join(f"{count} layer(s) on {backend}" for backend, count in counts.items()) or "No layers"
         )
-        workloads = subject.workloads if isinstance(subject, Model) else []
-        kernels = [kernel.layers for workload in workloads for kernel in workload.kernels]
-        table, drawing = tables.placement_table(placement), draw_optimized(optimized, kernels)
+        title += f"; a run takes {duration(profile.seconds)}" if profile else ""
+        kernels = _kernels(subject, profile) if isinstance(subject, Model) else []
+        table, drawing = tables.placement_table(placement), GraphPicture(optimized, kernels)
     if always_drawn or len(table.rows) <= _MOST_DRAWN_LAYERS:
         return title, [drawing, Folded("Layers", table)]
     return title, ["A graph this large is drawn only by armjit.views.graph(...).", table]
@@ -53,7 +82,7 @@ def show(subject: Subject) -> View:
         title = f"{duration(subject.seconds)} in {len(subject.rows)} kernel(s), over {subject.runs} run(s)"
         kernels = [tables.kernel_kinds_table(subject), tables.profile_table(subject)]
         return View(title, [*kernels, roofline_plot(subject)])
-    title, parts = _graph_page(subject, always_drawn=False)
+    title, parts = _graph_page(subject, None, always_drawn=False)
     if isinstance(subject, Model):
         memory = f"; {subject.arena_bytes:,} bytes of working memory" if subject.workloads else ""
         return View(title + memory, [tables.ports_table(subject), *parts])
@@ -71,13 +100,17 @@ def save(subject: Subject, path: str | os.PathLike[str]) -> None:
 
 
 def rewrites(subject: OptimizedNetwork | Model) -> View:
-    """What each pass did or declined. With `snapshots=True`, each step opens to a picture of its change."""
+    """What each pass did or declined. With `snapshots=True`, its first steps open to pictures."""
     trace = _trace_of(subject)
-    parts: list[Part] = [tables.rewrites_table(trace.steps)]
-    if trace.snapshots:
-        drawn = trace.fired[:_MOST_DRAWN_STEPS]
-        parts += [Folded(f"{number}: {step}", _change(trace, number)) for number, step in enumerate(drawn)]
-        parts += ["armjit.views.rewrite(..., step) draws any later step."] * (len(trace.fired) > len(drawn))
+    parts: list[Part] = list(tables.rewrites_tables(trace.steps))
+    numbers = defaultdict[str, list[int]](list)
+    for number, step in enumerate(fired := trace.fired):
+        numbers[step.rewrite].append(number)
+    for name, own in numbers.items():
+        drawn = own[:_DRAWN_STEPS] if trace.snapshots else []
+        pictures = [Folded(f"{number}: {fired[number]}", _change(trace, number)) for number in drawn]
+        table = Table([">step", "at"], [(number, tables.place_of(fired[number])) for number in own])
+        parts.append(Folded(f"{name}: {len(own)} step(s)", [*pictures, table]))
     return View(f"{len(trace.fired)} rewrite(s) fired and {len(trace.declined)} declined", parts)
 
 

@@ -4,17 +4,17 @@ import base64
 import io
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from armjit.display.text import Table, printable, shortened
+from armjit.display.text import Table, printable, short_name
 from armjit.errors import MissingDependencyError
 from armjit.runtime.model import Model
 from armjit.runtime.profile import Profile
 from armjit.system.locks import uninterrupted
 from armjit.views.code import compiled_workloads
-from armjit.views.tables import kernel_kinds_table, kind_of
+from armjit.views.tables import kernel_kinds_table, kernel_numbers, kind_of, layers_of
 from armjit.views.view import Folded, Picture, View, require
 
 if TYPE_CHECKING:
@@ -22,10 +22,10 @@ if TYPE_CHECKING:
 
     from armjit.backends.interface import Block
 
-_INCHES, _DOTS_PER_INCH = (9, 4.8), 150
+_INCHES, _DOTS_PER_INCH = (9, 5.6), 110
 _COLOURS = ("#9ecae1", "#a1d99b", "#fdd0a2", "#dadaeb", "#fcbba1", "#c7e9c0", "#c6dbef")
-_LETTERS_ACROSS = 120
-"""How many letters of a block's label would fill the plot's width."""
+_LABELLED = 8
+"""How many of the largest blocks, or of the slowest kernels, are named."""
 
 
 class Plot(Picture):
@@ -61,7 +61,7 @@ def arena(model: Model) -> View:
             for name in [b.name or "".join(workload.kernels[b.first].layers[-1:])]
         ]
         steps, size = steps + len(workload.kernels), size + workload.arena_bytes
-    rows = [(shortened(b.name, 56), f"{b.offset:,}", f"{b.size:,}", b.first, b.last) for b in blocks]
+    rows = [(short_name(b.name, 56), f"{b.offset:,}", f"{b.size:,}", b.first, b.last) for b in blocks]
     table = Table(["tensor", ">offset", ">bytes", ">first kernel", ">last kernel"], rows)
     title = f"{len(blocks)} block(s) of {sum(b.size for b in blocks):,} bytes share an arena of {size:,}"
     return View(title, [Plot(partial(_draw_arena, blocks, steps, size)), Folded("Blocks", table)])
@@ -77,16 +77,71 @@ def _draw_arena(blocks: Sequence["Block"], steps: int, size: int, axes: "Axes") 
         axes.bar(
             block.first - 0.5, height, span, bottom, align="edge", color=colour, edgecolor="white", lw=0.5
         )
-        room = min(span * _LETTERS_ACROSS // steps, 40)
-        if room >= min(len(block.name), 10) and block.size > size / 25:
-            label, middle = shortened(printable(block.name), room), (block.first + block.last) / 2
-            axes.text(middle, bottom + height / 2, label, ha="center", va="center", size=7, parse_math=False)
     axes.stairs(live, np.arange(steps + 1) - 0.5, baseline=None, color="#333333", label="in use")
     axes.axhline(size / unit, color="#b2182b", linestyle="--", linewidth=1, label=f"arena: {size:,} bytes")
     axes.set(xlabel="kernel, in the order of a run", ylabel=f"offset in the arena ({unit_name})")
     axes.set(xlim=(-0.5, max(steps, 1) - 0.5), ylim=(0, max(size, 64) / unit * 1.15))
     axes.locator_params("x", integer=True)
     axes.legend(loc="upper right", ncols=2, frameon=False)
+    largest = sorted(sorted(blocks, key=lambda block: -block.size)[:_LABELLED], key=lambda block: block.first)
+    labels = [
+        _Label(
+            str(number),
+            ((block.first + block.last) / 2, (block.offset + block.size / 2) / unit),
+            f"{short_name(block.name, 44) or 'unnamed'}, {block.size / unit:,.1f} {unit_name}",
+        )
+        for number, block in enumerate(largest, 1)
+    ]
+    _label(axes, labels, "The largest blocks", distance=0)
+
+
+class _Label(NamedTuple):
+    mark: str
+    place: tuple[float, float]
+    text: str
+
+
+def _label(axes: "Axes", labels: Sequence[_Label], title: str, distance: float) -> None:
+    """Names are too long to stand in a plot. Each place gets a mark, which a key below the plot explains."""
+    from matplotlib.lines import Line2D
+
+    axes.autoscale_view()
+    taken: list[np.ndarray] = []
+    for label in labels:
+        centre = axes.transData.transform(label.place) * 72 / axes.figure.dpi  # in points, as offsets are
+        offsets = [
+            r * np.array([np.cos(a), np.sin(a)])
+            for r in (distance, 18, 32)
+            for a in np.arange(1, 9) * np.pi / 4
+        ]
+        offset = next(
+            (x for x in offsets if all(np.hypot(*(centre + x - y)) > 16 for y in taken)), offsets[-1]
+        )
+        taken.append(centre + offset)
+        axes.annotate(
+            label.mark,
+            label.place,
+            (offset[0], offset[1]),
+            textcoords="offset points",
+            ha="center",
+            va="center",
+            size=7,
+            bbox={"boxstyle": "round,pad=0.25", "facecolor": "white", "linewidth": 0.5},
+            arrowprops={"arrowstyle": "-", "linewidth": 0.5, "shrinkA": 0, "shrinkB": 0},
+        )
+    if labels:
+        key = axes.figure.legend(
+            [Line2D([], [], linestyle="")] * len(labels),
+            [f"{label.mark}:  {printable(label.text)}" for label in labels],
+            title=title,
+            loc="outside lower center",
+            ncols=2,
+            fontsize=8,
+            frameon=False,
+            handlelength=0,
+        )
+        for text in key.get_texts():
+            text.set_parse_math(False)
 
 
 def roofline(profile: Profile) -> View:
@@ -138,3 +193,13 @@ def _draw_roofline(profile: Profile, axes: "Axes") -> None:
     axes.grid(alpha=0.25)
     for handle in axes.legend(loc="lower right", frameon=False).legend_handles[2:]:
         handle.set(sizes=[40])  # type: ignore[union-attr]
+    numbered = [pair for pair in zip(profile.rows, kernel_numbers(profile), strict=True) if pair[0] in rows]
+    labels = [
+        _Label(
+            row.backend if number is None else str(number),
+            (row.macs / row.bytes, row.gmacs),
+            f"{layers_of(row, 44) or kind_of(row)}, {row.seconds / profile.seconds:.1%}",
+        )
+        for row, number in sorted(numbered, key=lambda pair: -pair[0].seconds)[:_LABELLED]
+    ]
+    _label(axes, labels, "The slowest kernels, by their numbers in the profile", distance=18)

@@ -1,11 +1,12 @@
 """The tables that the views and the command share."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import count
 from typing import TYPE_CHECKING
 
 from armjit.backends.interface import Placement
-from armjit.display.text import Table, shortened
+from armjit.display.text import Table, own_name, short_name
 from armjit.runtime.model import Model
 from armjit.runtime.profile import Profile, Row
 from armjit.tensors import Quantization
@@ -33,7 +34,7 @@ def _quantization(steps: Quantization | None) -> str:
 
 
 def placement_table(placement: Sequence[Placement]) -> Table:
-    rows = [(shortened(p.name, _NAME_WIDTH), p.type, p.backend, p.reason) for p in placement]
+    rows = [(short_name(p.name, _NAME_WIDTH), p.type, p.backend, p.reason) for p in placement]
     return Table(["layer", "type", "backend", "why not an earlier backend"], rows)
 
 
@@ -41,7 +42,7 @@ def layers_table(layers: Sequence["Layer"]) -> Table:
     rows = [
         (
             layer.guid,
-            shortened(layer.name, _NAME_WIDTH),
+            short_name(layer.name, _NAME_WIDTH),
             layer.type,
             ", ".join(str(t.producer.guid) for t in layer.inputs if t.value is None),
             ", ".join(str(t.info) for t in layer.outputs),
@@ -52,23 +53,45 @@ def layers_table(layers: Sequence["Layer"]) -> Table:
     return Table([">#", "layer", "type", "reads", "gives"], rows)
 
 
-def rewrites_table(steps: Sequence["Step"]) -> Table:
-    rows, fired = [], 0
-    for step in steps:
-        rows.append((fired if step.reason is None else "", step.rewrite, step.layer, step.reason or ""))
-        fired += step.reason is None
-    return Table([">step", "rewrite", "at", "declined because"], rows)
+def rewrites_tables(steps: Sequence["Step"]) -> list[Table]:
+    """A row for each pass that fired, and one for each reason why a pass declined."""
+    counts = Counter((step.rewrite, step.reason) for step in steps)
+    places = {(step.rewrite, step.reason): step for step in reversed(steps)}
+    rows = [(name, n, place_of(places[name, reason]), reason) for (name, reason), n in counts.items()]
+    fired = Table(["pass", ">fired", "first at"], [row[:3] for row in rows if row[3] is None])
+    declined = Table(
+        ["pass", ">declined", "first at", "because"], sorted(x for x in rows if x[3] is not None)
+    )
+    return [table for table in (fired, declined) if table.rows]
+
+
+def place_of(step: "Step") -> str:
+    """A step has its layer as text, with the name in quotes."""
+    kind, quote, name = step.layer.partition("'")
+    return f"{kind}'{short_name(name[:-1], _NAME_WIDTH)}'" if quote and name.endswith("'") else step.layer
+
+
+def kernel_numbers(profile: Profile) -> list[int | None]:
+    """For each row, the number that `views.kernel` takes. Only CpuAcc's have one."""
+    numbers = count()
+    return [next(numbers) if row.backend == "CpuAcc" else None for row in profile.rows]
+
+
+def layers_of(row: Row, most: int) -> str:
+    """The first layer's name, and how many more there are."""
+    names = list(dict.fromkeys(filter(None, row.layers)))
+    if len(joined := ", ".join(map(own_name, names))) <= most:
+        return joined
+    more = f" +{len(names) - 1}" * (len(names) > 1)
+    return short_name(names[0], most - len(more)) + more
 
 
 def profile_table(profile: Profile, slowest: int | None = None) -> Table:
-    """In the order of a run, or only the slowest. CpuAcc's kernels have the numbers that `kernel` takes."""
-    rows, number = [], 0
-    for row in profile.rows:
-        compiled = row.backend == "CpuAcc"
-        name = row.name if compiled else f"{row.name} ({row.backend})"
-        layers = shortened(", ".join(filter(None, row.layers)), 40)
-        rows.append((row.seconds, (number if compiled else "", name, layers, *_figures([row], profile))))
-        number += compiled
+    """In the order of a run, or only the slowest."""
+    rows = []
+    for row, number in zip(profile.rows, kernel_numbers(profile), strict=True):
+        cells = ("", f"{row.name} ({row.backend})") if number is None else (number, row.name)
+        rows.append((row.seconds, (*cells, layers_of(row, 44), *_figures([row], profile))))
     if slowest:
         rows = sorted(rows, key=lambda pair: -pair[0])[:slowest]
     return Table([">#", "kernel", "layers", *_FIGURES], [cells for _, cells in rows])

@@ -15,7 +15,7 @@ _PAGE = """<!doctype html>
 <meta charset="utf-8">
 <title>{title}</title>
 <style>
-body {{ font-family: sans-serif; margin: 2em }}
+body {{ font-family: sans-serif; margin: 1em 2em; --graph-height: 88vh }}
 div {{ max-height: none !important }}
 table {{ border-collapse: collapse }}
 th, td {{ padding: 0.15em 0.7em; text-align: left }}
@@ -49,9 +49,12 @@ class Folded(NamedTuple):
     """A part that opens on a click, or by itself if a picture beside it cannot be drawn."""
 
     summary: str
-    part: "Part"
+    part: "Part | list[Part]"
+    """A list is detail that the text form leaves out."""
 
     def __str__(self) -> str:
+        if isinstance(self.part, list):
+            return ""
         return printable(self.summary) + ("" if isinstance(self.part, Picture) else f"\n{self.part}")
 
 
@@ -65,9 +68,8 @@ class View:
         self._title, self._parts = title, parts
 
     def __repr__(self) -> str:
-        return "\n\n".join(
-            [printable(self._title), *(str(p) for p in self._parts if not isinstance(p, Picture))]
-        )
+        texts = (str(part) for part in self._parts if not isinstance(part, Picture))
+        return "\n\n".join([printable(self._title), *filter(None, texts)])
 
     def _repr_html_(self) -> str:
         problems: list[str] = []
@@ -120,7 +122,9 @@ def _as_html(part: Part, problems: list[str]) -> str:
             return f"<p><i>{_escaped(str(error))}</i></p>"
     if isinstance(part, Folded):
         state = " open" if problems and isinstance(part.part, Table) else ""
-        content = _as_html(part.part, problems)
+        content = "".join(
+            _as_html(x, problems) for x in (part.part if isinstance(part.part, list) else [part.part])
+        )
         return f"<details{state}><summary>{_escaped(part.summary)}</summary>{content}</details>"
     if isinstance(part, Table):
         return _SCROLLING.format(part.formatted("html"))

@@ -76,7 +76,7 @@ def test_the_graph_marks_backends_fused_groups_and_edges(model, tmp_path):
     )
 
 
-def test_the_graph_marks_boxes_that_one_kernel_computes(tmp_path):
+def test_the_layers_of_one_kernel_share_a_box(tmp_path):
     network = armjit.Network()
     x = network.convolution2d(
         network.input("x", (1, 56, 56, 16)), np.ones((96, 1, 1, 16), "f"), name="expand"
@@ -86,8 +86,8 @@ def test_the_graph_marks_boxes_that_one_kernel_computes(tmp_path):
     model = armjit.compile(network)
     number = next(i for i, k in enumerate(model.workloads[0].kernels) if {"expand", "filter"} <= {*k.layers})
     lines = saved(views.graph(model), tmp_path / "g.dot").splitlines()
-    marked = [line for line in lines if f"joined in kernel {number}<" in line]
-    assert len(marked) == 2 and "expand" in marked[0] and "filter" in marked[1]
+    (box,) = [line for line in lines if f"kernel {number}<" in line]
+    assert "<b>Convolution2d" in box and "<b>DepthwiseConvolution2d" in box and "Softmax" not in box
 
 
 def test_a_step_shows_only_what_it_changed(model, tmp_path):
