@@ -14,6 +14,7 @@ from armjit.display.text import printable
 COMMANDS = {
     "demo": "compile and time a built-in network; needs no file",
     "run": "run a model on arrays, images or generated inputs",
+    "python": "run a Python program with armjit in the place of ONNX Runtime, LiteRT or PyArmNN",
     "inspect": "show a model's inputs, outputs, placement and memory",
     "bench": "time models, alone or against other engines",
     "profile": "show the time and work of each kernel",
@@ -49,6 +50,8 @@ def _dispatch(arguments: list[str]) -> int:
     name = _overview().parse_args(arguments[:1] or ["--help"]).command
     # Only the chosen command is imported, so that `run` starts as quickly as the library does.
     command = importlib.import_module(f"{__name__}.{name}")
+    if name == "python":  # its arguments and its output are Python's
+        return int(command.run_python(arguments[1:]))
     parser = argparse.ArgumentParser(
         f"armjit {name}", description=command.__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

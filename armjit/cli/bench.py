@@ -19,7 +19,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from armjit import __version__
 from armjit.backends.cpu_acc import host
@@ -28,6 +27,7 @@ from armjit.cli.feed import Feed
 from armjit.cli.measuring import relative_error, time_in_turns
 from armjit.cli.peers import PEERS, Run
 from armjit.cli.report import Report
+from armjit.display.progress import progress
 from armjit.display.text import Table, duration, printable
 from armjit.operators import Operators
 from armjit.runtime.model import Model
@@ -64,7 +64,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> Report:
     sources = [Source(name) for name in arguments.models]  # a mistyped name is found before any timing
-    models = [_measure(source, arguments) for source in tqdm(sources, delay=1, leave=False, disable=None)]
+    models = [_measure(source, arguments) for source in progress(sources, "armjit: timing", "model")]
     isa = arguments.instruction_set or host.available()[0]
     machine = {"architecture": platform.machine(), "instruction_set": isa, "threads": models[0]["threads"]}
     speedups = [model["speedup"] for model in models if model["speedup"]]

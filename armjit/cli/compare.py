@@ -11,6 +11,7 @@ import armjit
 from armjit.cli import options
 from armjit.cli.report import Report
 from armjit.cli.samples import Samples
+from armjit.sources import Source
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -27,8 +28,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> Report:
-    a, b = (armjit.read(path, operators=arguments.operators) for path in (arguments.model, arguments.other))
-    samples = Samples(a, arguments)
+    source = Source(arguments.model)
+    a, b = (armjit.read(each, operators=arguments.operators) for each in (source, arguments.other))
+    samples = Samples(a, source, arguments)
     options.check_target(arguments.output, arguments.model, arguments.other, *samples.files)
     found = armjit.compare(a, b, samples)
     if arguments.output is not None:

@@ -6,7 +6,7 @@ examples:
   armjit export text.onnx -o build --name text --shape 1,128 --target aarch64-linux --instruction-set neon-dot
 """
 
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 
 import armjit
 from armjit.cli import options
@@ -25,23 +25,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--target", help=f"one of {', '.join(TARGETS)} (default: this machine)")
     add("--instruction-set", metavar="NAME", help="default: this CPU's best or, with a target, avx2 or neon")
     add("--shared", action="store_true", help="also link a library, with the compiler in CC or the system's")
-    add(
-        "--state",
-        type=_connection,
-        action="append",
-        default=[],
-        metavar="INPUT=OUTPUT",
-        help="feed that output back to that input, inside the arena (repeatable)",
-    )
+    options.add_state_option(add)
     options.add_shape_option(add)
     options.add_rewrite_options(add)
-
-
-def _connection(text: str) -> tuple[str, str]:
-    name, _, output = text.partition("=")
-    if not (name and output):
-        raise ArgumentTypeError(f"{text!r} is not like INPUT=OUTPUT")
-    return name, output
 
 
 def _shapes(network: Network, given: list[tuple[str | None, Dims]]) -> dict[str, Dims]:

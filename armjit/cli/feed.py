@@ -3,23 +3,29 @@
 import os
 import re
 from argparse import Namespace
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from armjit.cli.files import holds_arrays, parse_arrays, read_bytes
-from armjit.cli.images import image_input
+from armjit.cli.images import Picture, image_input
+from armjit.cli.metadata import input_metadata
+from armjit.cli.sounds import USUAL_RATE, Sound, holds_sound, sound_input
 from armjit.display.text import Table
 from armjit.errors import ArmjitError, DataTypeError, InvalidArgumentError, LimitError, UnknownNameError
-from armjit.runtime.model import Model
+from armjit.runtime.model import Model, source_of
 from armjit.runtime.signature import Port
+from armjit.sources import Source
 from armjit.system.limits import limits
 from armjit.tensors import Array, Dims, Shape, TensorInfo
 
 _GUESSED_EXTENT = 64
 """For an unknown extent other than the batch. Image models divide it by their strides, up to 32 or 64."""
 _NUMBER = re.compile(r"[-+]?([0-9]{1,18}|([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=e))(e[-+]?[0-9]+)?)")
+_RATE_INPUTS = ("sr", "sample_rate", "sampling_rate")
+"""What a model that takes a sound's rate calls that input."""
 
 
 class Loaded(NamedTuple):
@@ -28,25 +34,49 @@ class Loaded(NamedTuple):
 
 
 class Feed:
-    def __init__(self, model: Model, arguments: Namespace, sample: Loaded | None = None) -> None:
-        """`sample` has arrays that are read already, for the inputs that the arguments leave."""
-        self._model, self._arguments = model, arguments
+    def __init__(
+        self, model: Model, arguments: Namespace, sample: Loaded | None = None, source: Source | None = None
+    ) -> None:
+        """`sample` has arrays that are read already, for the inputs that the arguments leave.
+
+        `source` is the file with the metadata, if the model was not compiled from it.
+        """
+        self._model, self._arguments, self._source = model, arguments, source or source_of(model)
         self._ports = {port.name: port for port in model.inputs}
         self._shapes = self._chosen_shapes()
         self.generated: list[str] = []
         self._origins: dict[str, str] = {}
         self.files: list[str] = []
         self.arrays: dict[str, Array] = {}
-        given = [self._split(text) for text in [*getattr(arguments, "inputs", ()), *arguments.input]]
+        self.picture: Picture | None = None
+        """The first among the inputs."""
+        self._sounds: dict[str, Sound] = {}
+        self._given = given = [split_input(text, model) for text in input_texts(arguments)]
         for name, value in sorted(given, key=lambda pair: pair[0] is None):  # the others fill what is left
             self._take(name, value)
         if sample:
             self._take_arrays(None, *sample)
         random = np.random.default_rng(arguments.seed)
         for port in model.inputs:
-            if port.name not in self.arrays:
+            if port.name in self.arrays or port.name in dict(getattr(arguments, "state", ())):
+                continue
+            if self._sounds and port.name in _RATE_INPUTS:
+                self._take(port.name, str(self._sample_rate(self._ports[next(iter(self._sounds))])[0]))
+            else:
                 self._generate(port, random)
-        self.arrays = {name: self.arrays[name] for name in self._ports}
+        self.arrays = {name: self.arrays[name] for name in self._ports if name in self.arrays}
+
+    @property
+    def window_starts(self) -> list[float]:
+        """In seconds. A sound that is longer than its input is cut into windows."""
+        shortest = min(self._sounds.values(), key=lambda sound: len(sound.windows), default=None)
+        return [i * shortest.seconds for i in range(len(shortest.windows))] if shortest else [0.0]
+
+    def windows(self) -> Iterator["Feed"]:
+        """This feed, with each window in its arrays in turn. Without this call they have the first."""
+        for number in range(len(self.window_starts)):
+            self.arrays = self.arrays | {name: sound.windows[number] for name, sound in self._sounds.items()}
+            yield self
 
     def run(self) -> dict[str, Array]:
         """The model's outputs. This also gives it a plan for these shapes."""
@@ -91,14 +121,6 @@ class Feed:
             shapes |= {port.name: shape for port in fitting}
         return shapes
 
-    def _split(self, text: str) -> tuple[str | None, str]:
-        """Both a name and a path may contain the sign that stands between them."""
-        for name in sorted(self._ports, key=len, reverse=True):
-            if text.startswith(f"{name}="):
-                return name, text[len(name) + 1 :]
-        name, equals, value = text.partition("=")
-        return (name, value) if equals and not os.path.exists(text) else (None, text)
-
     def _take(self, name: str | None, value: str) -> None:
         if _NUMBER.fullmatch(value) and not os.path.exists(value):
             port, number = (
@@ -109,12 +131,31 @@ class Feed:
             return
         self.files.append(value)
         data = read_bytes(value, limits.tensor_bytes)
-        if not holds_arrays(data):
-            port = self._port(name, value)
-            array, steps = image_input(data, value, port, self._image_shape(port), self._arguments)
-            self._add(port, array, [value, *steps], may_quantize=False)
+        if holds_arrays(data):
+            self._take_arrays(name, value, parse_arrays(data, value))
             return
-        self._take_arrays(name, value, parse_arrays(data, value))
+        port = self._port(name, value)
+        shape = self._open_shape(port)
+        if holds_sound(data):
+            sound = self._sounds[port.name] = sound_input(data, value, port, shape, *self._sample_rate(port))
+            windows = [f"{len(sound.windows)} windows of {sound.seconds:.3g} s"] * (len(sound.windows) > 1)
+            self._add(port, sound.windows[0], [value, *sound.steps, *windows])
+        else:
+            metadata = input_metadata(self._source, self._model, port.name)
+            picture = image_input(data, value, port, shape, self._arguments, metadata)
+            self._add(port, picture.array, [value, *picture.steps], may_quantize=False)
+            self.picture = self.picture or picture
+
+    def _sample_rate(self, port: Port) -> tuple[int, str]:
+        """The rate at which the model takes a sound, and how that is known."""
+        if self._arguments.sample_rate:
+            return self._arguments.sample_rate, "as --sample-rate says"
+        for name, value in self._given:
+            if name in _RATE_INPUTS and re.fullmatch("[1-9][0-9]{0,6}", value):
+                return int(value), f"as {name} says"
+        if (metadata := input_metadata(self._source, self._model, port.name)) and metadata.sample_rate:
+            return metadata.sample_rate, "from the model's metadata"
+        return USUAL_RATE, "assumed; see --sample-rate"
 
     def _take_arrays(self, name: str | None, value: str, arrays: dict[str | None, Array]) -> None:
         if name is not None and len(arrays) > 1:
@@ -150,8 +191,8 @@ class Feed:
         self.arrays[port.name] = np.require(array, port.dtype, ["C", "A", "W"])
         self._origins[port.name] = ", ".join(steps)
 
-    def _image_shape(self, port: Port) -> Shape:
-        """A TFLite file declares ones for a free height and width, and those are left to the image."""
+    def _open_shape(self, port: Port) -> Shape:
+        """A TFLite file declares ones for its free extents, and those are left to the image or the sound."""
         if port.name in self._shapes or port.info.shape is None or port.shape is None:
             return self._shapes.get(port.name, port.shape)
         pairs = zip(port.info.shape, port.shape, strict=True)
@@ -198,6 +239,19 @@ class Feed:
             port, array.astype(dtype), [f"generated: {origin}", *["shape guessed (see --shape)"] * guessed]
         )
         self.generated.append(port.name)
+
+
+def input_texts(arguments: Namespace) -> list[str]:
+    return [*getattr(arguments, "inputs", ()), *arguments.input]
+
+
+def split_input(text: str, model: Model) -> tuple[str | None, str]:
+    """NAME=VALUE, or a value alone. Both a name and a path may contain the sign that stands between them."""
+    for name in sorted((port.name for port in model.inputs), key=len, reverse=True):
+        if text.startswith(f"{name}="):
+            return name, text[len(name) + 1 :]
+    name, equals, value = text.partition("=")
+    return (name, value) if equals and not os.path.exists(text) else (None, text)
 
 
 def _converted(array: Array, port: Port, origin: str) -> Array:

@@ -1,9 +1,7 @@
-"""Arrays and labels, from and to the user's files."""
+"""Arrays, from and to the user's files."""
 
 import io
-import json
 import os
-import unicodedata
 import zipfile
 from collections.abc import Mapping
 
@@ -14,7 +12,14 @@ from armjit.system.files import replacing
 from armjit.system.limits import limits
 from armjit.tensors import Array
 
-_LARGEST_LABEL_FILE = 64 << 20
+MEDIA_SUFFIXES = (
+    *(".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".avif", ".tif", ".tiff", ".ppm", ".pgm"),
+    *(".wav", ".flac", ".ogg", ".mp3"),
+)
+MASK_FORMATS = {".png": "PNG", ".tif": "TIFF", ".tiff": "TIFF"}
+"""Pillow's names. A lossy format would change a mask's classes."""
+DRAWING_FORMATS = MASK_FORMATS | {".jpg": "JPEG", ".jpeg": "JPEG", ".bmp": "BMP", ".webp": "WEBP"}
+_INPUT_SUFFIXES = (*MEDIA_SUFFIXES, ".npy", ".npz")
 _CHUNK_BYTES = 1 << 24
 
 
@@ -84,12 +89,17 @@ def as_native(array: Array) -> Array:
     return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
 
 
-def read_labels(path: str) -> list[str]:
-    """Line n names class n."""
-    data = read_bytes(path, _LARGEST_LABEL_FILE)
+def files_in(folder: str) -> list[str]:
+    """In the order of their names, without hidden files and without what lies in further folders."""
     try:
-        text = data.decode(json.detect_encoding(data))  # any of the UTFs, with or without its mark
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InvalidArgumentError(f"line {line} of {path} is not UTF-8; save the file as UTF-8") from None
-    return [line.strip() for line in unicodedata.normalize("NFC", text).rstrip().splitlines()]
+        with os.scandir(os.path.expanduser(folder)) as entries:
+            names = [x.name for x in entries if x.name.lower().endswith(_INPUT_SUFFIXES) and not x.is_dir()]
+    except OSError as error:
+        raise FileAccessError(f"{folder} cannot be read: {error.strerror}") from None
+    if not (paths := [os.path.join(folder, name) for name in sorted(names) if name[0] != "."]):
+        raise InvalidArgumentError(f"the folder {folder} has no images, sounds, .npy or .npz files")
+    return paths
+
+
+def is_folder(path: str) -> bool:
+    return os.path.isdir(os.path.expanduser(path))

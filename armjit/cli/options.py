@@ -5,11 +5,13 @@ import math
 import os
 import re
 import sys
+import warnings
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import armjit
+from armjit.backends.registry import available
 from armjit.errors import InvalidArgumentError
 from armjit.operators.definitions import Operator, check_operators
 from armjit.optimizer.options import DEFAULT_BACKENDS
@@ -18,8 +20,8 @@ if TYPE_CHECKING:
     from armjit import Model, Network
 
 MODEL_HELP = "a .tflite, .onnx or .armjit file, or hf://owner/repository/file"
-_SAMPLES_HELP = "images, .npy or .npz files, or folders of them; arrays may be stacks of samples"
-_INPUT_HELP = "an .npy or .npz file, an image or a number; NAME=... says for which input"
+_SAMPLES_HELP = "images, sounds, .npy or .npz files, or folders of them; arrays may be stacks of samples"
+_INPUT_HELP = "an .npy or .npz file, an image, a sound or a number; NAME=... says for which input"
 
 
 def whole_number(least: int) -> Callable[[str], int]:
@@ -102,9 +104,25 @@ def add_sample_options(parser: ArgumentParser) -> None:
 
 def _add_conversion_options(add: Callable[..., object]) -> None:
     add("-q", "--quantize", action="store_true", help="take the values for quantized inputs as real numbers")
-    add("--mean", type=numbers, metavar="M[,M,M]", help="an image's values are (pixel - mean) / std")
-    add("--std", type=numbers, metavar="S[,S,S]", help="with neither, a float input gets pixel / 255")
+    add(
+        "--mean",
+        type=numbers,
+        metavar="M[,M,M]",
+        help="an image's values are (pixel - mean) / std; pixels go to 1 if these are fractions, else to 255",
+    )
+    add(
+        "--std",
+        type=numbers,
+        metavar="S[,S,S]",
+        help="with neither, a float input gets what the model's metadata says, or pixel / 255",
+    )
     add("--bgr", action="store_true", help="give an image's channels as blue, green, red")
+    add(
+        "--sample-rate",
+        type=whole_number(1),
+        metavar="HZ",
+        help="at which the model takes a sound (default: what its metadata says, or 16000)",
+    )
 
 
 def add_shape_option(add: Callable[..., object]) -> None:
@@ -165,14 +183,45 @@ def add_compile_options(parser: ArgumentParser) -> None:
 
 
 def compile_model(source: "str | Network", arguments: Namespace) -> "Model":
-    return armjit.compile(
+    model = armjit.compile(
         source,
         arguments.backends,
         arguments.threads,
         instruction_set=arguments.instruction_set,
         cache=not arguments.no_cache,
+        state=dict(getattr(arguments, "state", ())),
         **rewrite_keywords(arguments),
     )
+    for problem in absent_backends(arguments).values():
+        warnings.warn(problem, stacklevel=1)
+    return model
+
+
+def absent_backends(arguments: Namespace) -> dict[str, str]:
+    """The library passes over a backend that is not there, as Arm NN does, but the command tells of it."""
+    others = [name for name in arguments.backends if name not in DEFAULT_BACKENDS]
+    present = available() if others else []
+    return {
+        name: f"there is no backend {name!r}; there are {present}" for name in others if name not in present
+    }
+
+
+def add_state_option(add: Callable[..., object]) -> None:
+    add(
+        "--state",
+        type=_connection,
+        action="append",
+        default=[],
+        metavar="INPUT=OUTPUT",
+        help="feed that output back to that input, from run to run (repeatable)",
+    )
+
+
+def _connection(text: str) -> tuple[str, str]:
+    source, equals, sink = text.partition("=")
+    if not (source and equals and sink):
+        raise ArgumentTypeError(f"expected INPUT=OUTPUT, not {text!r}")
+    return source, sink
 
 
 def check_target(target: str | None, *sources: str | None) -> None:

@@ -16,6 +16,7 @@ from armjit.cli.samples import Samples
 from armjit.errors import InvalidArgumentError
 from armjit.graph import Network
 from armjit.quantizing.calibration import RANGES
+from armjit.sources import Source
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -39,8 +40,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def execute(arguments: Namespace) -> Report:
     if not arguments.output.lower().endswith(".armjit"):
         raise InvalidArgumentError(f"{arguments.output} should end in .armjit, the format that is written")
-    network = armjit.read(arguments.model, operators=arguments.operators)
-    samples = Samples(network, arguments) if arguments.samples else None
+    network = armjit.read(source := Source(arguments.model), operators=arguments.operators)
+    samples = Samples(network, source, arguments) if arguments.samples else None
     options.check_target(arguments.output, arguments.model, *(samples.files if samples else ()))
     small = armjit.quantize(
         network,

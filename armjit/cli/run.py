@@ -1,13 +1,16 @@
-"""Run a model, and print or save its outputs.
+"""Run a model, and print or save what it finds.
 
 examples:
   armjit run net.tflite                                    generated inputs
   armjit run net.tflite photo.jpg --labels labels.txt      the top five classes
+  armjit run net.tflite photos/ --top 1                    each file of a folder
+  armjit run detector.tflite street.jpg --draw boxes.png   boxes with their labels
+  armjit run segmenter.tflite cat.jpg --mask mask.png
+  armjit run yamnet.tflite bark.wav
   armjit run net.tflite x.npy --quantize --dequantize      real numbers in and out
   armjit run net.onnx ids=ids.npy mask=mask.npy -o results.npz
 """
 
-import math
 import statistics
 import sys
 import time
@@ -17,17 +20,21 @@ from typing import Any
 import numpy as np
 
 from armjit.cli import files, options
+from armjit.cli.batches import Task, tasks_of
 from armjit.cli.feed import Feed
+from armjit.cli.jobs.boxes import BOX_FORMATS
+from armjit.cli.jobs.classes import classes_table
+from armjit.cli.jobs.reading import Findings, Reader
+from armjit.cli.labels import Labels
 from armjit.cli.measuring import rms_error
 from armjit.cli.report import Report
 from armjit.display.text import Table, duration, printable
-from armjit.errors import InvalidArgumentError
+from armjit.errors import ArmjitError, InvalidArgumentError, MissingDependencyError
 from armjit.runtime.model import Model
 from armjit.system.limits import limits
 from armjit.tensors import Array, Quantization
 
 _PRINTED_VALUES = 64
-_LABELLED_CLASSES = 5
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -36,12 +43,30 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("outputs").add_argument
     add("-o", "--output", metavar="FILE", help="save them as .npy (one array) or .npz")
     add("-d", "--dequantize", action="store_true", help="give quantized outputs as real numbers")
-    add("--labels", metavar="FILE", help="a class name a line; shows the top classes")
-    add("--top", type=count, metavar="K", help="show the K best classes (default with --labels: 5)")
+    add(
+        "--labels",
+        metavar="FILE",
+        help="the classes' names, as text, JSON or CSV (default: those in the model's metadata)",
+    )
+    add("--top", type=count, metavar="K", help="show the K best classes (default with labels: 5) or boxes")
     add("--tensor", action="append", metavar="NAME", help="only this output or inner tensor (repeatable)")
     add("--all-tensors", action="store_true", help="every tensor that the model computes")
     add("--full", action="store_true", help="print every value of a large output")
     add("--quiet", action="store_true", help="print no values")
+    options.add_state_option(add)
+    add = parser.add_argument_group(
+        "detectors and segmenters (with several images, FILE is a folder)"
+    ).add_argument
+    add("--draw", metavar="FILE", help="save the image with the boxes or the mask on it")
+    add("--mask", metavar="FILE", help="save each pixel's class, as .png")
+    add(
+        "--threshold",
+        type=options.amount,
+        default=0.5,
+        metavar="S",
+        help="a box's least score (default: 0.5)",
+    )
+    add("--boxes", choices=BOX_FORMATS, help="a box's four numbers, if they are guessed wrongly")
     add = parser.add_argument_group("checks (the exit status is 1 if one fails)").add_argument
     add(
         "-n", "--iterations", type=count, default=1, metavar="N", help="runs; state carries over (default: 1)"
@@ -52,32 +77,91 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> Report:
-    labels = None if arguments.labels is None else files.read_labels(arguments.labels)
+    labels = None if arguments.labels is None else Labels.read(arguments.labels)
     model = options.compile_model(arguments.model, arguments)
+    reader, tasks = Reader(model, arguments, labels), tasks_of(model, arguments)
+    if tasks[0].file is not None:
+        return _run_files(model, reader, tasks, arguments)
     feed = Feed(model, arguments)
-    options.check_target(arguments.output, arguments.model, arguments.compare, *feed.files)
+    for target in (arguments.output, arguments.draw, arguments.mask):
+        options.check_target(target, arguments.model, arguments.compare, arguments.labels, *feed.files)
     if arguments.output is not None:
         files.check_array_file(arguments.output, len(arguments.tensor or model.outputs))
-    results, seconds = _run(model, feed, arguments)
-    results = {name: files.as_native(array) for name, array in results.items()}
-    if arguments.dequantize:
-        steps = _quantizations(model, list(results))
-        results = {name: q.dequantize(y) if (q := steps[name]) else y for name, y in results.items()}
+    results, report = _run_task(model, reader, feed, tasks[0])
     if arguments.output is not None:
         files.write_arrays(arguments.output, results)
+    runs = arguments.iterations * len(feed.window_starts)
+    timing = f"The median of {runs} runs is" if runs > 1 else "The first run took"
+    ending = _ending(f"{timing} {duration(report.data['seconds'])}.", report.data["failures"], arguments)
+    return report._replace(paragraphs=[feed.table(), *report.paragraphs, ending])
 
-    top = _top_classes(results, labels, arguments)
-    errors = {} if arguments.compare is None else _errors(results, arguments.compare)
-    outputs: list[dict[str, Any]] = []
-    paragraphs: list[str | Table] = [feed.table()]
-    for name, array in results.items():
-        outputs.append(
-            {"name": name, "shape": array.shape, "dtype": array.dtype.name}
-            | ({} if arguments.quiet else {"values": array})
-            | ({"top": top[name]} if name in top else {})
-            | ({"rms_error": errors[name]} if name in errors else {})
+
+def _run_files(model: Model, reader: Reader, tasks: list[Task], arguments: Namespace) -> Report:
+    """A file that cannot be used is told of, and the others still run."""
+    from armjit.display.progress import progress
+
+    records: list[dict[str, Any]] = []
+    saved: dict[str, Array] = {}
+    failures: list[str] = []
+    errors: list[ArmjitError] = []
+    paragraphs: list[str | Table] = []
+    for task in progress(tasks, "armjit: running", "file"):
+        try:
+            feed = Feed(model, task.arguments)
+            model.reset()
+            results, report = _run_task(model, reader, feed, task)
+        except MissingDependencyError:
+            raise
+        except ArmjitError as error:
+            errors.append(error)
+            failures.append(str(error) if str(task.file) in str(error) else f"{task.file}: {error}")
+            continue
+        if arguments.output is not None:
+            saved |= {f"{task.name}/{name}": array for name, array in results.items()}
+        paragraphs += [] if records else [feed.table()]
+        paragraphs.append("\n".join([f"== {printable(task.file)}", *map(str, report.paragraphs)]))
+        failures += [f"{task.file}: {failure}" for failure in report.data["failures"]]
+        records.append(
+            {"file": task.file, **(report.data if arguments.json else {"seconds": report.data["seconds"]})}
         )
-        paragraphs.append(_described(outputs[-1], arguments.full))
+    if not records:
+        raise errors[0]
+    if arguments.output is not None:
+        files.write_arrays(arguments.output, saved)
+    seconds = statistics.median(record["seconds"] for record in records)
+    ending = _ending(
+        f"The median run of {len(records)} file(s) took {duration(seconds)}.", failures, arguments
+    )
+    return Report(
+        {"files": records, "seconds": seconds, "failures": failures}, [*paragraphs, ending], bool(failures)
+    )
+
+
+def _ending(timing: str, failures: list[str], arguments: Namespace) -> str:
+    saved = [f"Saved {path}." for path in (arguments.output, arguments.draw, arguments.mask) if path]
+    return "\n".join([timing, *(f"FAILED: {printable(failure)}." for failure in failures), *saved])
+
+
+def _run_task(model: Model, reader: Reader, feed: Feed, task: Task) -> tuple[dict[str, Array], Report]:
+    """The outputs for one set of inputs. With several windows of a sound, each has a first axis for them."""
+    arguments = task.arguments
+    runs = [_run(model, window, arguments) for window in feed.windows()]
+    windows, seconds = (
+        [_finished(model, y, arguments) for y, _ in runs],
+        statistics.median(t for _, t in runs),
+    )
+    if len(windows) == 1:
+        results, findings = windows[0], reader.read(windows[0], feed.picture, task.draw, task.mask)
+    else:
+        results, findings = _joined(reader, windows, feed.window_starts, task)
+    errors = {} if arguments.compare is None else _errors(results, arguments.compare)
+    outputs = [
+        {"name": name, "shape": array.shape, "dtype": array.dtype.name}
+        | ({} if arguments.quiet else {"values": array})
+        | ({"top": findings.top[name]} if name in findings.top else {})
+        | ({"rms_error": errors[name]} if name in errors else {})
+        for name, array in results.items()
+    ]
     failures = [
         f"{name!r} differs from {arguments.compare} by more than the --tolerance of {arguments.tolerance:g}"
         for name, error in errors.items()
@@ -85,13 +169,49 @@ def execute(arguments: Namespace) -> Report:
     ]
     if arguments.time_limit is not None and seconds * 1e3 > arguments.time_limit:
         failures.append(f"a run takes more than the --time-limit of {arguments.time_limit:g} ms")
-    timing = (
-        f"The median of {arguments.iterations} runs is" if arguments.iterations > 1 else "The first run took"
+    data = {
+        "inputs": feed.records(),
+        "outputs": outputs,
+        **findings.data,
+        "seconds": seconds,
+        "failures": failures,
+    }
+    # Boxes and masks stand in for the numbers that they are read from.
+    is_explained = findings.data and not (findings.top or errors or arguments.full or arguments.tensor)
+    described = [] if is_explained else [_described(output, arguments.full) for output in outputs]
+    return results, Report(data, [*described, *findings.paragraphs], bool(failures))
+
+
+def _joined(
+    reader: Reader, windows: list[dict[str, Array]], starts: list[float], task: Task
+) -> tuple[dict[str, Array], Findings]:
+    """The top classes are those of the windows' mean. Each window's best class is listed too."""
+    if any(y.shape != windows[0][name].shape for window in windows for name, y in window.items()):
+        raise InvalidArgumentError(
+            "the outputs' shapes differ between the sound's windows; give a shorter one"
+        )
+    results = {name: np.stack([window[name] for window in windows]) for name in windows[0]}
+    means = {name: y.mean(0) for name, y in results.items() if y.dtype.kind in "iuf"}
+    if not (top := reader.read(means, None, task.draw, task.mask).top):
+        return results, Findings()
+    name = next(iter(top))
+    best = [reader.read({name: window[name]}, None, None, None).top[name][0] for window in windows]
+    records = [{"start": start, **entry} for start, entry in zip(starts, best, strict=True)]
+    each = classes_table(best)
+    table = Table(
+        [">from (s)", *each.headers], [[f"{t:.2f}", *row] for t, row in zip(starts, each.rows, strict=True)]
     )
-    lines = [f"{timing} {duration(seconds)}.", *(f"FAILED: {failure}." for failure in failures)]
-    lines += [f"Saved {arguments.output}."] if arguments.output else []
-    data = {"inputs": feed.records(), "outputs": outputs, "seconds": seconds, "failures": failures}
-    return Report(data, [*paragraphs, "\n".join(lines)], bool(failures))
+    return results, Findings(
+        top, {"windows": records}, (f"Above is the mean of the windows. The best in each:\n{table}",)
+    )
+
+
+def _finished(model: Model, results: dict[str, Array], arguments: Namespace) -> dict[str, Array]:
+    results = {name: files.as_native(array) for name, array in results.items()}
+    if not arguments.dequantize:
+        return results
+    steps = _quantizations(model, list(results))
+    return {name: q.dequantize(y) if (q := steps[name]) else y for name, y in results.items()}
 
 
 def _run(model: Model, feed: Feed, arguments: Namespace) -> tuple[dict[str, Array], float]:
@@ -116,40 +236,6 @@ def _quantizations(model: Model, names: list[str]) -> dict[str, Quantization | N
     return found
 
 
-def _as_scores(array: Array) -> Array | None:
-    """A row of scores for each item of the batch, if the output has that form."""
-    long_axes = [extent for extent in array.shape[1:] if extent != 1]
-    if not array.size or len(long_axes) > 1 or array.dtype.kind not in "iuf":
-        return None
-    return array.reshape(-1, math.prod(long_axes) if array.ndim > 1 else array.size)
-
-
-def _top_classes(
-    results: dict[str, Array], labels: list[str] | None, arguments: Namespace
-) -> dict[str, list[dict[str, Any]]]:
-    if labels is None and arguments.top is None:
-        return {}
-    tables = {name: scores for name, y in results.items() if (scores := _as_scores(y)) is not None}
-    if not tables:
-        shapes = {name: list(array.shape) for name, array in results.items()}
-        raise InvalidArgumentError(f"top classes need an output of shape [batch, classes], not {shapes}")
-    counts = {name: scores.shape[1] for name, scores in tables.items()}
-    if labels is not None and len(labels) not in counts.values():
-        raise InvalidArgumentError(
-            f"{arguments.labels} has {len(labels)} lines, but the outputs' classes number {counts}; "
-            "it needs a line for each class, with one for the background only if the model has that"
-        )
-    return {
-        name: [
-            {"item": item, "class": int(i), "score": row[i], **({"label": labels[i]} if labels else {})}
-            for item, row in enumerate(scores)
-            for i in np.argsort(-row.astype(np.float64), kind="stable")[: arguments.top or _LABELLED_CLASSES]
-        ]
-        for name, scores in tables.items()
-        if labels is None or len(labels) == counts[name]
-    }
-
-
 def _errors(results: dict[str, Array], path: str) -> dict[str, float]:
     arrays = files.parse_arrays(files.read_bytes(path, limits.tensor_bytes), path)
     errors = {}
@@ -172,9 +258,7 @@ def _described(output: dict[str, Any], in_full: bool) -> str:
     if "rms_error" in output:
         lines[0] += f", RMS error {output['rms_error']:.3g}"
     if top := output.get("top"):
-        shown = [">item"] * bool(top[-1]["item"]) + [">class", ">score"] + ["label"] * ("label" in top[0])
-        rows = [{**entry, "score": f"{entry['score']:.6g}"} for entry in top]
-        lines.append(str(Table(shown, [[row[key.lstrip(">")] for key in shown] for row in rows])))
+        lines.append(str(classes_table(top)))
     elif (values := output.get("values")) is not None and (in_full or values.size <= _PRINTED_VALUES):
         lines.append(np.array2string(values, max_line_width=110, threshold=sys.maxsize))
     elif values is not None:  # flat, since NumPy would print the edges of every axis

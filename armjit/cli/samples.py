@@ -1,42 +1,29 @@
 """Samples for quantizing and comparing, from files and folders."""
 
-import os
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import armjit
 from armjit.cli.feed import Feed, Loaded
-from armjit.cli.files import holds_arrays, parse_arrays, read_bytes
+from armjit.cli.files import files_in, holds_arrays, is_folder, parse_arrays, read_bytes
 from armjit.display.text import Table
-from armjit.errors import FileAccessError, InvalidArgumentError
+from armjit.errors import InvalidArgumentError
 from armjit.graph import Network
+from armjit.sources import Source
 from armjit.system.limits import limits
 from armjit.tensors import Array
-
-_SUFFIXES = (
-    ".npy",
-    ".npz",
-    ".jpg",
-    ".jpeg",
-    ".png",
-    ".bmp",
-    ".gif",
-    ".webp",
-    ".tif",
-    ".tiff",
-    ".ppm",
-    ".pgm",
-)
-"""Of the files that are taken from a folder."""
 
 
 class Samples:
     """Each file is read when its turn comes."""
 
-    def __init__(self, network: Network, arguments: Namespace) -> None:
-        self._paths = [path for given in arguments.samples for path in _files_in(given)]
+    def __init__(self, network: Network, source: Source, arguments: Namespace) -> None:
+        """`source` is the network's file, whose metadata tells how to prepare a picture or a sound."""
+        self._paths = [
+            path for given in arguments.samples for path in (files_in(given) if is_folder(given) else [given])
+        ]
         self.files = [*self._paths, *(x for text in arguments.input for x in (text, text.partition("=")[2]))]
-        self._arguments = arguments
+        self._source, self._arguments = source, arguments
         self._model = armjit.compile(network, ["CpuRef"])  # it never runs: a Feed asks it for its inputs
         self.count = 0
         self.first: Table | str = ""
@@ -53,9 +40,10 @@ class Samples:
                 self.count, self.first = self.count + 1, self.first or feed.table()
                 yield feed.arrays
 
-    def _feeds(self, path: str) -> list[Feed]:
+    def _feeds(self, path: str) -> Iterable[Feed]:
         if not holds_arrays(data := read_bytes(path, limits.tensor_bytes)):
-            return [Feed(self._model, Namespace(**vars(self._arguments), inputs=[path]))]
+            arguments = Namespace(**vars(self._arguments), inputs=[path])
+            return Feed(self._model, arguments, source=self._source).windows()
         arrays = parse_arrays(data, path)
         try:
             return [Feed(self._model, self._arguments, Loaded(path, arrays))]
@@ -68,15 +56,3 @@ class Samples:
                 return [Feed(self._model, self._arguments, row) for row in rows]
             except InvalidArgumentError:
                 raise error from None  # it is no stack of samples either
-
-
-def _files_in(given: str) -> list[str]:
-    if not os.path.isdir(folder := os.path.expanduser(given)):
-        return [given]
-    try:
-        names = sorted(x for x in os.listdir(folder) if x.lower().endswith(_SUFFIXES) and x[0] != ".")
-    except OSError as error:
-        raise FileAccessError(f"{given} cannot be read: {error.strerror}") from None
-    if not names:
-        raise InvalidArgumentError(f"the folder {given} has no images, .npy or .npz files")
-    return [os.path.join(given, name) for name in names]

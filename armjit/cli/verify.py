@@ -9,9 +9,8 @@ examples:
 """
 
 from argparse import ArgumentParser, Namespace
+from collections import Counter
 from collections.abc import Mapping
-
-from tqdm import tqdm
 
 import armjit
 from armjit.backends.subgraph import extract
@@ -19,7 +18,9 @@ from armjit.cli import options
 from armjit.cli.feed import Feed
 from armjit.cli.measuring import relative_error
 from armjit.cli.report import Report
+from armjit.display.progress import progress
 from armjit.display.text import Table
+from armjit.errors import InvalidArgumentError, UnknownNameError
 from armjit.graph import Layer, Network, Tensor
 from armjit.graph.evaluate import evaluate_all
 from armjit.graph.flow import nested_networks
@@ -28,6 +29,8 @@ from armjit.optimizer.options import Options
 from armjit.tensors import Array, DataType
 from armjit.testing import Difference, compare_layer, compare_network
 
+_ARM_NN_BACKENDS = ("GpuAcc", "GpuFsa", "EthosNAcc", "TosaRef")
+"""A list of preferences that was written for Arm NN may have them, so they are no slip."""
 _FLOAT_TOLERANCE = 1e-3
 _PLAIN_FLOATS = (DataType.Float32, DataType.Float64)
 
@@ -38,14 +41,22 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> Report:
+    for name, problem in options.absent_backends(arguments).items():
+        if name not in _ARM_NN_BACKENDS:
+            raise UnknownNameError(f"{problem}. Correct its name, or install its package")
     model = options.compile_model(arguments.model, arguments)
     feed = Feed(model, arguments)
     results, inputs = list(feed.run().values()), list(feed.arrays.values())
     optimized = model.optimized
     graph, values = optimized.graph, evaluate_all(optimized.graph, inputs)
     layers = [layer for group in optimized.subgraphs for layer in group if layer.backend != "CpuRef"]
+    if not layers and (model.placement or set(arguments.backends) == {"CpuRef"}):
+        raise InvalidArgumentError(
+            "there is nothing to verify: every layer runs on CpuRef, which is the reference. "
+            "Name another of the --backends, or see `armjit inspect` for why it refuses them"
+        )
     checked, wrong = 0, []
-    for layer in tqdm(layers, "armjit: verifying", unit="layer", delay=1, leave=False, disable=None):
+    for layer in progress(layers, "armjit: verifying", "layer"):
         checked += 1
         if difference := _check_layer(layer, values, optimized.options):
             wrong.append((layer, difference))
@@ -56,6 +67,12 @@ def execute(arguments: Namespace) -> Report:
 
     lines = [f"DIFFERS: the {layer} on {layer.backend}: its {difference}." for layer, difference in wrong]
     lines.append(f"{checked - len(wrong)} of {checked} checked layer(s) agree with CpuRef.")
+    counts = Counter(str(layer.backend) for layer in layers[:checked])
+    lines.append(f"Checked: {', '.join(f'{n} on {backend}' for backend, n in counts.items()) or 'none'}.")
+    idle = [
+        name for name in arguments.backends if name != "CpuRef" and all(x.backend != name for x in layers)
+    ]
+    lines += [f"NOT CHECKED: {name}, which runs no layer of this model." for name in idle]
     lines.append(
         f"DIFFERS as a whole: {whole}." if whole else f"The outputs agree (relative error {error:.2g})."
     )
@@ -64,6 +81,7 @@ def execute(arguments: Namespace) -> Report:
     data = {
         "inputs": feed.records(),
         "checked": checked,
+        "checked_backends": counts,
         "differences": [
             {"name": layer.name, "type": layer.type, "backend": layer.backend, "problem": str(difference)}
             for layer, difference in wrong

@@ -34,7 +34,7 @@ _MANY_PLANS = 4
 class Compiler:
     def __init__(self, origin: "Source | Network", options: Options) -> None:
         self.options, self.backends = options, options.start_backends()
-        self._source = origin if isinstance(origin, Source) else None
+        self.source = origin if isinstance(origin, Source) else None
         self._network = None if isinstance(origin, Source) else origin
         self._planner: Planner | None = None
         self._store: PlanStore | None = None
@@ -43,8 +43,8 @@ class Compiler:
         """Whether more plans are known to come."""
         # Nothing tells when a user's rewrite has changed.
         may_cache = options.cache and not options.passes
-        if self._source and may_cache and all(backend.fingerprint() for backend in self.backends.preferred):
-            self._store = PlanStore(self._source, options, self.backends)
+        if self.source and may_cache and all(backend.fingerprint() for backend in self.backends.preferred):
+            self._store = PlanStore(self.source, options, self.backends)
         self.signature = (self._store and self._store.load_signature()) or self._describe()
         self._is_described = True
 
@@ -85,9 +85,9 @@ class Compiler:
 
     def _let_go(self) -> None:
         """The plan has the weights, packed. The file is read again if it comes to another plan."""
-        if not self._source or self.keeps_network or self._plans_made >= _MANY_PLANS:
+        if not self.source or self.keeps_network or self._plans_made >= _MANY_PLANS:
             return
-        size = sum(file.size for file in (self._source.file, *self._source.external_files.values()))
+        size = sum(file.size for file in (self.source.file, *self.source.external_files.values()))
         if size >= (_SMALL_BYTES if self.signature.is_static else _SMALL_VARYING_BYTES):
             self._network = self._planner = None
         if size >= _LARGE_BYTES:
@@ -108,12 +108,12 @@ class Compiler:
         with uninterrupted():
             from armjit.readers import read
 
-        assert self._source
+        assert self.source
         try:
-            network = read(self._source, operators=self.options.operators)
+            network = read(self.source, operators=self.options.operators)
         finally:
             if self._is_described:  # a change explains whatever the reader may complain of
-                self._source.require_unchanged()
+                self.source.require_unchanged()
         for tensor in (tensor for layer in network.layers for tensor in layer.outputs):
             if tensor.value is not None:
                 tensor.value = twin_of(tensor.value)

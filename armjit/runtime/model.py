@@ -397,5 +397,10 @@ def plan_ahead(model: Model, example: Mapping[str, Any] | None) -> int:
     return len(size_classes.plan_ahead(model._selector, model._signature.inputs, arrays))
 
 
+def source_of(model: Model) -> Source | None:
+    """The file that the model was compiled from, which may no longer be where it was."""
+    return model._compiler.source
+
+
 def _unpickle(data: bytes, options: dict[str, Any]) -> Model:
     return _new_model(Source(data), Options(**options))

@@ -1,8 +1,10 @@
 """Fetch tensors from inside a network, with a plan of their own."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
+from armjit.display.text import own_name
 from armjit.errors import DataTypeError, UnknownNameError
 from armjit.graph import Network, Tensor
 from armjit.layers.boundary import Output
@@ -18,6 +20,8 @@ def find_tensors(network: Network, names: Iterable[str] | None) -> dict[str, Ten
     known |= {layer.name: layer.outputs[0] for layer in network.input_layers}
     if names is None:
         return {name: tensor for name, tensor in known.items() if tensor.producer.inputs}
+    owners = Counter(map(own_name, known))
+    known = {own_name(name): tensor for name, tensor in known.items() if owners[own_name(name)] == 1} | known
     found = {}
     for name in names if isinstance(names, Iterable) and not isinstance(names, str) else [names]:
         if not isinstance(name, str):

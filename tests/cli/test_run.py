@@ -133,7 +133,6 @@ def test_json_spells_out_what_it_has_no_number_for(command, echo):
         ("--shape 5", "does not fit"),
         ("--shape a", "expected a shape"),
         ("--labels two.txt", "has 2 lines"),
-        ("--labels latin.txt", "line 2"),
         ("--tensor w", "no tensor 'w'"),
         ("--backends Nothing", "Nothing"),
         ("-o y.csv", ".npy"),
@@ -151,7 +150,6 @@ def test_a_mistake_gets_a_message(command, echo, arguments, said):
         "empty": b"",
         "cut.npy": Path("x.npy").read_bytes()[:-1],
         "two.txt": b"a\nb",
-        "latin.txt": b"a\nth\xe9\nc",
     }
     for name, data in texts.items():
         Path(name).write_bytes(data)

@@ -10,7 +10,6 @@ symbolic extents, the last part of binding happens in each call: `program` makes
 """
 
 import logging
-import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -56,11 +55,9 @@ def compile_calls(calls: Sequence[Call[Any]], isa: InstructionSet) -> None:
     missing = [(symbol, call) for symbol, call in reversed(distinct.items()) if loader.find(symbol) is None]
     if missing:
         with uninterrupted():
-            from tqdm import tqdm
+            from armjit.display.progress import progress
 
-            # tqdm shows itself on a terminal. A notebook's stream is none, but draws the same bar.
-            hidden = False if "ipykernel" in sys.modules else None
-            bar = tqdm(missing, "armjit: compiling", unit="kernel", delay=1, leave=False, disable=hidden)
+            bar = progress(missing, "armjit: compiling", "kernel")
         loader.build_modules(((symbol, _lowered(symbol, call, isa)) for symbol, call in bar), isa)
 
 

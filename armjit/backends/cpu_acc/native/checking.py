@@ -8,7 +8,8 @@ import numpy as np
 from armjit.backends.cpu_acc.native.arena import Arena
 from armjit.backends.cpu_acc.native.executable import Executable
 from armjit.backends.cpu_acc.native.memory import aligned, guarded, guarded_copy
-from armjit.backends.cpu_acc.native.workload import NativeWorkload, new_seed
+from armjit.backends.cpu_acc.native.workload import NativeWorkload
+from armjit.system.randomness import new_seed
 from armjit.tensors import Array
 
 

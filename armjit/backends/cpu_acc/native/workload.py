@@ -1,7 +1,6 @@
 """A compiled subgraph, ready to run."""
 
 import contextlib
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,11 +17,8 @@ from armjit.errors import IndexOutOfRangeError, LimitError
 from armjit.extents.assembler import evaluate
 from armjit.system.limits import limits
 from armjit.system.locks import uninterrupted
+from armjit.system.randomness import new_seed
 from armjit.tensors import Array, Dims
-
-
-def new_seed() -> int:
-    return int.from_bytes(os.urandom(8), "little", signed=True)
 
 
 class NativeWorkload(Workload):

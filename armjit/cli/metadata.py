@@ -1,0 +1,38 @@
+"""The metadata of the model that the command line names."""
+
+import warnings
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from armjit.errors import ModelFormatError
+from armjit.runtime.model import Model
+from armjit.sources import Source
+
+if TYPE_CHECKING:
+    from armjit.readers.tflite.metadata import InputMetadata, Metadata
+
+
+def metadata_of(source: Source | None) -> "Metadata | None":
+    return _read(source) if source else None
+
+
+@lru_cache(maxsize=1)
+def _read(source: Source) -> "Metadata | None":
+    # Most files have none, and for those the reader is not worth its import.
+    if source.file.read_array(0, min(8, source.file.size)).tobytes()[4:] != b"TFL3":
+        return None
+    if b"TFLITE_METADATA" not in (data := source.read()):
+        return None
+    from armjit.readers.tflite.metadata import read_metadata
+
+    try:
+        return read_metadata(data, source.name)
+    except ModelFormatError as error:
+        warnings.warn(f"{error}; going on without its labels, mean and deviation", stacklevel=1)
+        return None
+
+
+def input_metadata(source: Source | None, model: Model, name: str) -> "InputMetadata | None":
+    found = metadata_of(source)
+    names = [port.name for port in model.inputs]
+    return found.inputs[names.index(name)] if found and len(found.inputs) == len(names) else None
