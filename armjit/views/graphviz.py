@@ -17,6 +17,10 @@ _PREAMBLE = (
     'node [margin="0.1,0.04" height=0.25]',
     'edge [fontname="Arial" fontsize=9 color="#666666" fontcolor="#555555" arrowsize=0.6]',
 )
+_NEEDLESS = re.compile(
+    r'<!--.*?-->\n|<title>.*?</title>\n| font-family="[^"]*"'
+    r'| id="(?:page[0-9,]+_)?(?:edge|graph|node|clust)[0-9]+"'
+)
 _LAYOUT_SECONDS = 60
 
 
@@ -36,11 +40,7 @@ class Drawing(Picture):
 def as_svgs(drawings: Sequence[Drawing]) -> list[str]:
     """In one run of the program, and without what only repeats its names for the nodes."""
     text = _run_dot("".join(drawing.source for drawing in drawings), "svg").decode()
-    text = re.sub(
-        r'<!--.*?-->\n|<title>.*?</title>\n| id="(?:page[0-9,]+_)?(?:edge|graph|node|clust)[0-9]+"| font-family="[^"]*"',
-        "",
-        text,
-    )
+    text = _NEEDLESS.sub("", text)
     return [
         svg.replace("<svg ", '<svg font-family="Arial,Helvetica,sans-serif" ', 1)
         for svg in re.findall("<svg .*?</svg>", text, re.DOTALL)
