@@ -13,7 +13,7 @@ from armjit.backends.cpu_acc.native.memory import guarded_copy
 from armjit.backends.interface import BackendOptions
 from armjit.errors import FallbackWarning
 from armjit.testing import BackendError, Case, check_case, compare_network, random_case
-from armjit.testing.checking import same_bits, smallest_failure
+from armjit.testing.checking import check_in_models, same_bits, smallest_failure
 from tests.isolation import campaign_parser, run_campaign
 
 FOLDS_INTO_WEIGHTS = [
@@ -60,6 +60,11 @@ def check_model(case, instruction_set):
     assert all(map(same_bits, *results)), f"the results depend on the thread count\n{case}"
 
 
+def check_nested(case, instruction_set):
+    """With state, as the body of a loop, in a branch, and with unknown extents."""
+    check_in_models(cpu_acc(instruction_set), case)
+
+
 def split(case, generator):
     """The case with about a third of its layers sent to CpuRef."""
     case = Case(case.network.copy(), case.inputs)
@@ -82,8 +87,9 @@ def trial(seed, instruction_sets):
     """The check, the case and the instruction set for a seed."""
     generator = random.Random(seed)
     instruction_set = instruction_sets[seed % len(instruction_sets)]
-    if generator.random() < 0.5:
-        return check_workload, random_case(seed, backend=cpu_acc(instruction_set)), instruction_set
+    if (draw := generator.random()) < 0.6:
+        check = check_nested if draw < 0.2 else check_workload
+        return check, random_case(seed, backend=cpu_acc(instruction_set)), instruction_set
     case = random_case(seed)
     return check_model, split(case, generator) if generator.random() < 0.5 else case, instruction_set
 
