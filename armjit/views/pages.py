@@ -67,12 +67,19 @@ def _graph_page(
         title = (
             ", ".join(f"{count} layer(s) on {backend}" for backend, count in counts.items()) or "No layers"
         )
-        title += f"; a run takes {duration(profile.seconds)}" if profile else ""
+        title += _timing(profile) if profile else ""
         kernels = _kernels(subject, profile) if isinstance(subject, Model) else []
         table, drawing = tables.placement_table(placement), GraphPicture(optimized, kernels)
     if always_drawn or len(table.rows) <= _MOST_DRAWN_LAYERS:
         return title, [drawing, Folded("Layers", table)]
     return title, ["A graph this large is drawn only by armjit.views.graph(...).", table]
+
+
+def _timing(profile: Profile) -> str:
+    """A kernel tells its layers by name, so the time of layers without names has no box."""
+    unnamed = sum(row.seconds for row in profile.rows if not any(row.layers)) / (profile.seconds or 1)
+    note = f", and {unnamed:.0%} of that is not shown, since its layers have no names" * (unnamed > 0.02)
+    return f"; a run takes {duration(profile.seconds)}{note}"
 
 
 def show(subject: Subject) -> View:

@@ -147,3 +147,17 @@ def test_a_decoder_s_generated_past_is_empty(command):
     network.save("decoder.armjit")
     command("run decoder.armjit --backends CpuRef -o y.npy")
     assert np.load("y.npy").shape == (1, 64, 4)
+
+
+@pytest.mark.parametrize("backends", ["CpuAc,CpuRef", "CpuAcc,CpuRf"])
+def test_verify_does_not_pass_with_a_misspelled_backend(command, small, backends):
+    assert "there is no backend" in command(f"verify s.armjit --backends {backends}", 2)
+
+
+def test_a_joined_name_is_shortened_to_the_layer_s_own(command):
+    network = armjit.Network()
+    name = "model/own/Relu6;" + "model/shared/BiasAdd;" * 5 + "model/another/Conv2D"
+    network.output(network.softmax(network.input("x", (1, 4)), name=name), "y")
+    network.save("m.armjit")
+    for text in (command("inspect m.armjit"), command("profile m.armjit --runs 1")):
+        assert "model/own/Relu6" in text and "another" not in text

@@ -83,3 +83,11 @@ def test_a_table_that_turns_out_empty_is_not_read():
     network.output(network.gather(network.input("table", (None, 4)), network.input("ids", (2,), np.int64)))
     with pytest.raises(armjit.ArmjitError):
         armjit.compile(network)(np.empty((0, 4), np.float32), np.array([0, 1]))
+
+
+def test_a_pool_takes_an_empty_image_that_its_window_would_not_fit():
+    network = armjit.Network()
+    network.output(
+        network.pooling2d(network.input("x", (1, 0, 12, 2)), "Max", size=(3, 3), stride=(1, 1)), "y"
+    )
+    assert armjit.compile(network)(np.zeros((1, 0, 12, 2), np.float32)).shape == (1, 0, 10, 2)

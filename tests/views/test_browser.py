@@ -31,7 +31,9 @@ def test_a_page_opens_blocks_searches_and_zooms(page, tmp_path):
     x = network.input("x", (4, 32))
     for number in range(20):
         weights = np.full((32, 32), number, np.float32)
-        x = network.softmax(network.fully_connected(x, weights, name=f"dense{number}{MARKUP}"))
+        x = network.softmax(
+            network.fully_connected(x, weights, name=f"{MARKUP}dense{number}"), name=f"soft{number}"
+        )
     network.output(x, "y")
     model = armjit.compile(network)
     views.graph(model, model.profile({"x": np.ones((4, 32), np.float32)}, 1)).save(
@@ -52,7 +54,7 @@ def test_a_page_opens_blocks_searches_and_zooms(page, tmp_path):
     page.locator("input").fill("dense13")
     page.locator(".side button").click()
     assert page.locator(".tabs .current").text_content() == "14"
-    assert f"dense13{MARKUP}" in page.locator(".side").text_content()
+    assert f"{MARKUP}dense13" in page.locator(".side").text_content()
 
     width = page.locator(".chosen").bounding_box()["width"]
     page.get_by_title("Zoom in").click()

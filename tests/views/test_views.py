@@ -134,3 +134,32 @@ def test_a_profile_saves_in_the_form_of_the_suffix(model, tmp_path):
 def test_a_mistake_gets_a_message(model, mistake, said):
     with pytest.raises(armjit.ArmjitError, match=said):
         mistake(model)
+
+
+def test_rewrites_are_counted_by_pass():
+    network = armjit.Network()
+    x = network.input("x", (4,))
+    network.output(network.concat([network.activation(x, "TanH") for _ in range(30)], 0), "y")
+    lines = [line for line in repr(views.rewrites(armjit.optimize(network))).splitlines() if "Common" in line]
+    assert len(lines) == 1 and " 29 " in lines[0]
+
+
+def test_the_graph_tells_of_time_that_it_cannot_place():
+    network = armjit.Network()
+    network.output(network.softmax(network.input("x", (1, 4, 4, 8))), "y")
+    model = armjit.compile(network)
+    assert "100% of that is not shown" in repr(views.graph(model, model.profile(INPUTS, 1)))
+
+
+def test_the_roofline_names_its_slowest_kernels(model, tmp_path):
+    assert NAME in html.unescape(saved(views.roofline(model.profile(INPUTS, 1)), tmp_path / "r.svg"))
+
+
+def test_a_profile_colours_the_graph_by_time(model, tmp_path):
+    profile = model.profile(INPUTS, 1)
+    boxes = re.findall(
+        r'fillcolor="#(\w+)".*, ([\d.]+)%', saved(views.graph(model, profile), tmp_path / "g.dot")
+    )
+    blues = [colour[4:] for colour, _ in sorted(boxes, key=lambda box: float(box[1]))]
+    assert blues[0] > blues[-1]
+    assert sum(float(share) for _, share in boxes) == pytest.approx(100, abs=1)

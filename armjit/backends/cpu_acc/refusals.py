@@ -4,6 +4,7 @@ Each check gives the reason, or None. While shapes are unknown, it goes by types
 """
 
 import math
+from typing import cast
 
 import numpy as np
 
@@ -25,7 +26,7 @@ from armjit.layers.resize import Resize
 from armjit.layers.slicing import Pad
 from armjit.layers.spectral import Rfft
 from armjit.layers.window import pad_pair, split_layout
-from armjit.tensors import TensorInfo
+from armjit.tensors import Dims, TensorInfo
 
 FROM_NOTHING = "it makes something of an empty tensor"
 _MOST_PHASES = 1024
@@ -101,14 +102,13 @@ def window(layer: Layer, operation: Convolution | Pooling2d) -> str | None:
 def _is_mostly_padding(layer: Layer, operation: Convolution | Pooling2d) -> bool:
     """An extent that is not known yet counts as 1, and so does a symbolic one."""
     axes, shape = operation.spatial_axes, layer.inputs[0].shape
-    sizes = (
-        [1 if is_symbolic(n) else n or 1 for n in split_layout(shape, operation.layout)[1]]
-        if shape
-        else [1] * axes
-    )
+    extents = split_layout(shape, operation.layout)[1] if shape else (1,) * axes
+    sizes = [1 if is_symbolic(n) else n or 1 for n in extents]
     if isinstance(operation, Pooling2d):
         is_known = shape is not None and all(type(n) is int for n in shape)
-        kernel = tuple(s.kernel for s in operation.slides(tuple(sizes))) if is_known else operation.size
+        kernel = (
+            tuple(s.kernel for s in operation.slides(cast("Dims", extents))) if is_known else operation.size
+        )
         overhangs = operation.ceiling or operation.overhang
     else:
         kernel = tuple(layer.inputs[1].info.dims[axis] for axis in operation.weight_axes()[1:-1])
