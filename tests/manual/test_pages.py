@@ -47,6 +47,22 @@ def test_links_lead_somewhere():
     assert [f"{page.name}: {link}" for page, link in links if not (page.parent / link).exists()] == []
 
 
+def anchors(text):
+    """Those that GitHub gives the headings."""
+    headings = re.findall(r"^#+ (.*)", re.sub(r"(?ms)^```.*?^```", "", text), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_to_sections_lead_to_headings():
+    broken = [
+        f"{page.name}: {name}#{anchor}"
+        for page, text in PAGES.items()
+        for name, anchor in re.findall(r"\]\(([\w./-]*)#([^)]+)\)", text)
+        if anchor not in anchors((page.parent / name).read_text("utf-8") if name else text)
+    ]
+    assert broken == []
+
+
 def test_the_first_page_lists_all_others():
     unlisted = [p.name for p in DOCS.glob("*.md") if f"({p.name})" not in PAGES[DOCS / "index.md"]]
     assert unlisted == ["index.md"]
@@ -56,7 +72,7 @@ def test_the_reference_has_every_public_name():
     names = {
         name for name, value in vars(errors).items() if getattr(value, "__module__", "") == errors.__name__
     }
-    for module in ("armjit", "armjit.backends", "armjit.testing", "armjit.views"):
+    for module in ("armjit", "armjit.backends", "armjit.compat", "armjit.testing", "armjit.views"):
         names |= set(importlib.import_module(module).__all__)
     kinds = (
         armjit.Model,
@@ -73,7 +89,11 @@ def test_the_reference_has_every_public_name():
     assert names - documented == set()
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+def test_the_command_page_has_every_command():
+    assert [name for name in COMMANDS if f"`{name}`" not in PAGES[DOCS / "command.md"]] == []
+
+
+@pytest.mark.parametrize("command", [name for name in COMMANDS if name != "python"])  # it has none
 def test_the_command_page_has_every_option(command, capsys):
     with pytest.raises(SystemExit):
         main([command, "--help"])
