@@ -10,7 +10,8 @@ from armjit.errors import ArmjitError, UnsupportedError
 
 def also(error: ArmjitError, *kinds: type[Exception]) -> Exception:
     """`error` as an instance of these types as well as of its own."""
-    return _joined_error(type(error), kinds, error.args, vars(error))
+    own, earlier = getattr(error, "_joined_from", (type(error), ()))
+    return _joined_error(own, tuple(dict.fromkeys(earlier + kinds)), error.args, vars(error))
 
 
 def _joined_error(
@@ -26,6 +27,7 @@ def _joined_type(own: type[Exception], kinds: tuple[type[Exception], ...]) -> ty
     # Pickle cannot find the new class by name, so it is told how to make it.
     members = {
         "__module__": own.__module__,
+        "_joined_from": (own, kinds),
         "__reduce__": lambda error: (_joined_error, (own, kinds, error.args, vars(error))),
     }
     return type(own.__name__, (own, *(kind for kind in kinds if not issubclass(own, kind))), members)

@@ -41,7 +41,9 @@ _LITERT_OPTIONS = (
     "environment",
     "gpu_options",
     "hardware_accelerator",
+    "intel_openvino_options",
     "options",
+    "qualcomm_options",
 )
 PACKAGES = {
     "onnxruntime": Package(
@@ -57,8 +59,12 @@ PACKAGES = {
         "ai-edge-litert",
         "2.4.1",
         {"": "litert", "interpreter": "litert"}
-        | dict.fromkeys(("compiled_model", "tensor_buffer", *_LITERT_OPTIONS), "litert.compiled_model"),
-        tools=("aot", "metrics_interface", "metrics_portable", "schema_py_generated", "tools"),
+        | dict.fromkeys(("compiled_model", "tensor_buffer"), "litert.compiled_model")
+        | dict.fromkeys(_LITERT_OPTIONS, "litert._compiled_options"),
+        tools=(
+            *("aot", "metrics_interface", "metrics_portable", "schema_py_generated", "tools"),
+            *("model_runtime_info_pb2", "profiling_info_pb2"),
+        ),
     ),
     "tflite_runtime": Package(
         "tflite-runtime",
@@ -81,11 +87,15 @@ class StandInFinder:
             return None
         real = PathFinder.find_spec(name, path)
         if inner in package.modules:
-            return _spec(name, _StandIn(package.modules[inner], package), real)
+            # A bare folder of that name, such as an uninstall leaves behind, is not the real package.
+            is_real = real and (real.origin or inner)
+            return _spec(name, _StandIn(package.modules[inner], package), real if is_real else None)
         if real and isinstance(real.loader, ExtensionFileLoader):
             reason = f"it is native code of the real {root}, which armjit.compat.install() has replaced"
             raise also(lacking(name, reason), ImportError)
-        if real or inner.partition(".")[0] not in package.tools:
+        # There is a path only where the real package is installed. What that lacks must stay missing,
+        # since libraries try the names of several releases in turn.
+        if path or inner.partition(".")[0] not in package.tools:
             return real
         if name in _TOOLS_FOR_RUNNING:
             return _spec(name, _StandIn(_TOOLS_FOR_RUNNING[name], package))

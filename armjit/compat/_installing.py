@@ -17,15 +17,23 @@ def install() -> None:
     That holds in child processes too. Call it before anything imports one of them.
     """
     if not is_installed():
-        if real := [name for name in PACKAGES if sys.modules.get(name) is not None]:
+        if real := [name for name in PACKAGES if _is_foreign(sys.modules.get(name))]:
             problem = (
                 f"the real {' and '.join(real)} is already imported, and its users would keep it; call "
                 "armjit.compat.install() before the other imports, or run `armjit python script.py`. "
                 "In a notebook, restart the kernel first"
             )
             raise also(InvalidArgumentError(problem), RuntimeError)
+        # A script may have put armjit's modules under these names itself. Those are no whole packages.
+        for name in list(sys.modules):
+            if name.partition(".")[0] in PACKAGES:
+                del sys.modules[name]
         sys.meta_path.insert(0, StandInFinder())
     os.environ.update(variables_for_children(os.environ))
+
+
+def _is_foreign(module: object) -> bool:
+    return module is not None and not getattr(module, "__name__", "").startswith("armjit.")
 
 
 def is_installed() -> bool:

@@ -4,6 +4,7 @@ The real one runs under the system's Python, so this needs only NumPy.
 """
 
 import importlib
+import itertools
 import json
 import sys
 
@@ -196,6 +197,15 @@ def model_results(ann, path):
     return {"texts": [*map(str, names), *texts], "outputs": run(ann, network, inputs, arrays, outputs)}
 
 
+def slice_bounds(ann):
+    masks, shape = ("BeginMask", "EndMask", "ShrinkAxisMask", "NewAxisMask"), ann.TensorShape((2, 5))
+    for mask, stride, at in itertools.product(masks, (1, -2), range(-7, 8)):
+        d = ann.StridedSliceDescriptor([0, at], [2, at], [1, stride])
+        setattr(d, f"m_{mask}", 2)
+        start = d.GetStartForAxis(shape, 1)
+        yield [start, d.GetStopForAxis(shape, 1, start)]
+
+
 def surface(ann):
     """The constants, each class's methods, the descriptors' numbers, and what quantizing gives."""
     public = {name: getattr(ann, name) for name in dir(ann) if not name.startswith("_")}
@@ -209,6 +219,7 @@ def surface(ann):
         "numbers": {
             k: float(np.float32(v)) for k, v in (public | members).items() if isinstance(v, int | float)
         },
+        "bounds": list(slice_bounds(ann)),
         "quantized": [ann.quantize(x / 4, 0.5, 3, "int8") for x in (*range(-9, 9), 999, -999)],
         "dequantized": [ann.dequantize(q, 0.1, 3, "uint8") for q in (0, 7, 255)],
     }

@@ -97,6 +97,21 @@ def test_it_says_so_if_a_real_one_is_imported(python):
     assert "the real onnxruntime is already imported" in python(f"import onnxruntime\n{INSTALL}", status=1)
 
 
+def test_what_the_real_package_lacks_stays_missing(python):
+    script = "import onnxruntime.quantization.of_another_release"
+    assert "ModuleNotFoundError" in python(INSTALL + script, status=1)
+
+
+def test_a_script_may_have_put_armjits_module_in_place_itself(python):
+    script = """
+        import sys, armjit.compat.onnxruntime
+        sys.modules["onnxruntime"] = armjit.compat.onnxruntime
+        armjit.compat.install()
+        from onnxruntime.capi.onnxruntime_pybind11_state import Fail
+    """
+    assert python(textwrap.dedent(script) + WHOSE) == "armjit\n"
+
+
 def test_children_use_armjit_too(python):
     script = f"""
         import multiprocessing, subprocess, sys

@@ -174,3 +174,41 @@ def test_a_seed_repeats_random_numbers(ort, monkeypatch):
 
     first, second = draws(1)
     assert [first, second] == draws(1) != draws(2) and first != second
+
+
+def test_a_bound_output_is_the_same_memory_until_it_is_bound_again(ort):
+    session = ort.InferenceSession(MODEL)
+    binding = session.io_binding()
+    binding.bind_cpu_input("x", X)
+
+    def run(row):
+        binding.bind_cpu_input("i", np.array([row]))
+        session.run_with_iobinding(binding)
+        return binding.get_outputs()[0]
+
+    binding.bind_output("y")
+    first = run(0)
+    run(1)
+    binding.bind_output("y")
+    assert (run(0).numpy().tolist(), first.numpy().tolist()) == ([[0, 1, 2]], [[3, 4, 5]])
+
+
+def test_a_script_may_edit_a_shape_and_use_descriptions_as_keys(ort):
+    options = ort.SessionOptions()
+    session = ort.InferenceSession(MODEL, options)
+    x = session.get_inputs()[0]
+    x.shape[0] = 1
+    assert x.shape == ["n", 3]
+    assert len({x, options, ort.SessionOptions(), ort.RunOptions(), session.get_modelmeta()}) == 5
+
+
+def test_the_names_of_outputs_may_come_from_a_generator(ort):
+    session = ort.InferenceSession(MODEL)
+    assert len(session.run((y.name for y in session.get_outputs()), FEED)) == 2
+
+
+def test_scripts_may_go_around_the_wrappers(ort):
+    session, native = ort.InferenceSession(MODEL), ort.capi._pybind_state
+    assert session._sess.run(["y"], FEED, None)[0].tolist() == [[3, 4, 5]]
+    assert ort.OrtValue.ortvalue_from_numpy(X)._ortvalue.shape() == [2, 3]
+    assert native.OrtDevice(native.OrtDevice.cpu(), native.OrtDevice.default_memory(), 0).device_id() == 0

@@ -47,8 +47,8 @@ def test_layers_and_surface_against_the_real_one(real):
             np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-5, err_msg=name, strict=True)
     assert (ours["quantized"], ours["dequantized"]) == (expected["quantized"], expected["dequantized"])
     assert expected["numbers"].items() <= ours["numbers"].items()
-    missing = set(expected["methods"]) - set(ours["methods"])
-    assert missing == {"StridedSliceDescriptor.GetStartForAxis", "StridedSliceDescriptor.GetStopForAxis"}
+    assert set(expected["methods"]) <= set(ours["methods"])
+    assert ours["bounds"] == expected["bounds"]
 
 
 def test_a_model_against_the_real_one(real, shared_model, monkeypatch):

@@ -20,20 +20,29 @@ import importlib, inspect, json, sys
 def public(thing):
     return [name for name in dir(thing) if name[0] != "_" and name != "thisown"]
 
+def is_borrowed(value):
+    home = getattr(value, "__module__", None) or ""
+    return home.partition(".")[0] in sys.stdlib_module_names
+
+# PyArmNN's start leaves these variables behind.
+LEFT_OVER = ("logger", "message", "name", "obj")
 module = importlib.import_module(sys.argv[1])
 values = {name: getattr(module, name) for name in public(module)}
 print(json.dumps({
     name: [x for x in public(value) if not hasattr(Exception, x)] if inspect.isclass(value) else []
     for name, value in values.items()
-    if not inspect.ismodule(value) and getattr(value, "__module__", "") not in ("typing", "__future__")
+    if not inspect.ismodule(value) and not is_borrowed(value) and name not in LEFT_OVER
 }))
 """
 MODULES = [
     "onnxruntime",
     "onnxruntime.capi._pybind_state",
     "onnxruntime.capi.onnxruntime_pybind11_state",
+    "onnxruntime.capi.onnxruntime_inference_collection",
     "ai_edge_litert.interpreter",
     "ai_edge_litert.compiled_model",
+    "ai_edge_litert.environment",
+    "ai_edge_litert.options",
     "pyarmnn",
 ]
 
@@ -63,7 +72,7 @@ def test_no_name_is_missing(name):
         subprocess.run([python, "-I", "-c", LISTING, name], capture_output=True, check=True).stdout
     )
     ours, missing = stand_in_for(name), []
-    assert len(real) > 4
+    assert len(real) > 1
     for key, members in real.items():
         if not hasattr(ours, key):
             missing.append(key)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, Self
 
-from armjit.compat._errors import refused_class, refused_function
+from armjit.compat._errors import refused_function, refused_names
 
 
 class HardwareAccelerator(enum.IntFlag):
@@ -42,9 +42,19 @@ class _Unused(SimpleNamespace):
             raise AttributeError(name)
 
 
-GpuOptions = EnvironmentOptions = _Unused
-QualcommOptions = refused_class("QualcommOptions", "it runs on the CPU alone")
-IntelOpenVinoOptions = refused_class("IntelOpenVinoOptions", "it runs on the CPU alone")
+GpuOptions = EnvironmentOptions = QualcommOptions = IntelOpenVinoOptions = _Unused
+globals().update(
+    refused_names(
+        {
+            "it runs on the CPU alone": (
+                "IntelOpenVinoGraphBackend IntelOpenVinoPerformanceMode QualcommBackend "
+                "QualcommDspPerformanceMode QualcommGraphIOTensorMemType QualcommGraphPriority "
+                "QualcommHtpPerformanceMode QualcommLogLevel QualcommOptimizationLevel QualcommProfiling"
+            )
+        }
+    )
+)
+NATIVE_HANDLE = property(refused_function("capsule", "it is a handle of LiteRT's native code"))
 
 
 class Options:
@@ -73,10 +83,12 @@ class Environment:
         self.options = options or _Unused()
 
     @classmethod
-    def create(cls, *, options: object = None, **settings: Any) -> Self:
-        return cls(options)
+    def create(cls, options: object = None, **settings: Any) -> Self:
+        return cls(
+            _Unused(runtime_path=options) if isinstance(options, str) else options or _Unused(**settings)
+        )
 
-    capsule = property(refused_function("Environment.capsule", "it is a handle of LiteRT's native code"))
+    capsule = NATIVE_HANDLE
 
     def close(self) -> None:
         pass

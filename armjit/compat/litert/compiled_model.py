@@ -8,6 +8,7 @@ import numpy as np
 
 from armjit.compat._errors import also, raising
 from armjit.compat.litert._compiled_options import (
+    NATIVE_HANDLE,
     CpuKernelMode,
     CpuOptions,
     Environment,
@@ -20,7 +21,7 @@ from armjit.compat.litert._compiled_options import (
 )
 from armjit.compat.litert._interpreter import Interpreter, OpResolverType
 from armjit.compat.litert._subgraph import LoadedSubgraph
-from armjit.errors import InvalidArgumentError, UnsupportedError
+from armjit.errors import DataTypeError, InvalidArgumentError, UnsupportedError
 from armjit.tensors import Array
 
 __all__ = [
@@ -56,8 +57,9 @@ class TensorBuffer:
         return cls(data_array.reshape(-1))
 
     def write(self, data_array: Array) -> None:
-        data = np.ascontiguousarray(data_array).reshape(-1)
-        self._start(data.size, data.dtype)[:] = data
+        if not isinstance(data_array, np.ndarray):
+            raise DataTypeError(f"a buffer is written from a NumPy array, not {type(data_array).__name__}")
+        self._start(data_array.size, data_array.dtype)[:] = data_array.reshape(-1)
 
     def read(self, num_elements: int, output_dtype: Any) -> Array:
         return self._start(num_elements, np.dtype(output_dtype)).copy()
@@ -68,7 +70,12 @@ class TensorBuffer:
     def destroy(self) -> None:
         self._array = np.empty(0, self._array.dtype)
 
+    capsule = NATIVE_HANDLE
+
     def _start(self, count: int, dtype: np.dtype[Any]) -> Array:
+        # NumPy's default type comes by mistake, and its bytes would be taken for other numbers.
+        if dtype == np.float64 != self._array.dtype:
+            raise DataTypeError(f"the buffer holds {self._array.dtype}, not float64; use astype")
         if not 0 <= (size := int(count) * dtype.itemsize) <= self._array.nbytes:
             problem = f"{count} values of {dtype} do not fit a buffer of {self._array.nbytes} bytes"
             raise also(InvalidArgumentError(problem), RuntimeError)
@@ -86,8 +93,12 @@ class _Signature:
 
     def details(self, tensors: Mapping[str, int]) -> dict[str, Any]:
         return {
-            name: {"name": name, "index": place, **self.buffer(tensors, name).get_tensor_details()}
-            for place, name in enumerate(tensors)
+            name: {
+                "name": self.subgraph.record.tensors[index].name,
+                "index": index,
+                **TensorBuffer(self.subgraph.get(index)).get_tensor_details(),
+            }
+            for name, index in tensors.items()
         }
 
     def buffer(self, tensors: Mapping[str, int], which: str | int) -> TensorBuffer:
@@ -121,6 +132,8 @@ class CompiledModel:
         options: Options | None,
     ) -> None:
         """Use `from_file` or `from_buffer`."""
+        if options is not None and hardware_accel is not None:
+            raise InvalidArgumentError("give either options or hardware_accel")
         options = options or Options(hardware_accel or HardwareAccelerator.CPU)
         self.environment, cpu = environment or Environment(), options.cpu_options
         is_reference = cpu.kernel_mode == CpuKernelMode.REFERENCE

@@ -1,7 +1,7 @@
 """I/O binding: the inputs and outputs of a run, named beforehand."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from armjit.compat._errors import raising
 from armjit.compat.onnxruntime._devices import require_cpu
@@ -53,10 +53,11 @@ class IOBinding:
         shape: Sequence[int] | None = None,
         buffer_ptr: int | None = None,
     ) -> None:
-        """Without `buffer_ptr`, each run makes a new array."""
+        """Without `buffer_ptr`, the first run makes the array, and later ones write to it if they fit."""
         require_cpu(device_type)
         if buffer_ptr is None:
             self._buffers[name] = None
+            self._results.pop(name, None)
         elif element_type is None or shape is None:
             raise InvalidArgumentError(f"the buffer for {name!r} needs an element_type and a shape")
         else:
@@ -92,10 +93,22 @@ class IOBinding:
                 raise InvalidArgumentError("no output is bound; call bind_output")
             buffers = {name: value.numpy() for name, value in self._buffers.items() if value is not None}
             results = self._session._run(list(self._buffers), self._inputs, options, buffers or None)
-        self._results = {
-            name: given or OrtValue(result)
-            for (name, given), result in zip(self._buffers.items(), results, strict=True)
-        }
+        for (name, given), result in zip(self._buffers.items(), results, strict=True):
+            if given is None:
+                self._keep(name, OrtValue(result))
+
+    def _keep(self, name: str, value: OrtValue) -> None:
+        """A script may fetch an output's OrtValue once, and read it after each run."""
+        earlier = self._results.get(name)
+        if earlier and value.is_tensor() and earlier.shape() == value.shape():
+            earlier.update_inplace(value)
+        else:
+            self._results[name] = value
+
+    @property
+    def _iobinding(self) -> Self:
+        """The original's native binding, which its native session takes."""
+        return self
 
 
 SessionIOBinding = IOBinding

@@ -41,6 +41,19 @@ def require_cpu(device_type: str) -> None:
 class OrtDevice:
     """The CPU, for which each of these numbers is 0."""
 
+    def __init__(self, device_type: int = 0, *memory_and_ids: int) -> None:
+        require_cpu("cpu" if device_type == self.cpu() else f"device type {device_type}")
+
+    @staticmethod
+    def cpu() -> int:
+        return 0
+
+    default_memory = cpu
+    cann, cuda, dml, fpga, gpu, npu, webgpu = (
+        staticmethod(refused_function(f"OrtDevice.{name}", ONLY_THE_CPU))
+        for name in ("cann", "cuda", "dml", "fpga", "gpu", "npu", "webgpu")
+    )
+
     @classmethod
     def make(cls, ort_device_name: str, device_id: int, vendor_id: int = -1) -> Self:
         require_cpu(ort_device_name)
@@ -49,7 +62,12 @@ class OrtDevice:
     def device_id(self) -> int:
         return 0
 
-    device_type = device_vendor_id = device_mem_type = device_id
+    device_type = device_vendor_id = device_mem_type = vendor_id = mem_type = device_id
+
+
+def get_ort_device_type(device_type: str) -> int:
+    require_cpu(device_type)
+    return OrtDevice.cpu()
 
 
 @dataclass(frozen=True)

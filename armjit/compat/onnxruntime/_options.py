@@ -32,9 +32,9 @@ class ExecutionOrder(IntEnum):
 
 
 class _Options:
-    """Entries by key are kept, and have no effect."""
+    """Entries by key are kept, and have no effect. Options compare by identity, so caches can take them."""
 
-    __slots__ = ("_entries",)
+    __slots__ = ("__weakref__", "_entries")
 
     def __post_init__(self) -> None:
         self._entries: dict[str, str] = {}
@@ -48,7 +48,7 @@ class _Options:
         return self._entries[key]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class SessionOptions(_Options):
     """`intra_op_num_threads` sets the threads. The options that only tune ONNX Runtime have no effect."""
 
@@ -112,7 +112,7 @@ class SessionOptions(_Options):
     clear_ep_context_data_read_func = refused_function("clear_ep_context_data_read_func", ONLY_THE_CPU)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class RunOptions(_Options):
     """`terminate` stops the runs that have not begun. The others have no effect."""
 

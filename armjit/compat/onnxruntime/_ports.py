@@ -1,7 +1,7 @@
 """A model's inputs and outputs as ONNX Runtime has them, where a sequence is one of them and not two."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -19,13 +19,24 @@ _LISTING = re.compile(r" \(listing \d+\)\Z")
 """How the reader marks an output that is listed again."""
 
 
-@dataclass(frozen=True)
+@dataclass(init=False, repr=False, unsafe_hash=True)
 class NodeArg:
     """An input or an output. An extent is a number, a symbol's name or None."""
 
     name: str
     type: str
-    shape: list[int | str | None]
+    _shape: tuple[int | str | None, ...]
+
+    def __init__(self, name: str, type: str, shape: Iterable[int | str | None]) -> None:
+        self.name, self.type, self._shape = name, type, tuple(shape)
+
+    def __repr__(self) -> str:
+        return f"NodeArg(name={self.name!r}, type={self.type!r}, shape={self.shape})"
+
+    @property
+    def shape(self) -> list[int | str | None]:
+        """A new list each time, since scripts write their own sizes into it."""
+        return list(self._shape)
 
 
 class Ports:
@@ -94,7 +105,7 @@ class Ports:
             n if symbol is None else symbol for n, symbol in zip(port.shape or (), names, strict=True)
         ]
         if inferred is None or len(inferred) != len(declared):
-            return NodeArg(name, type_name(port.dtype), list(declared or inferred or ()))
+            return NodeArg(name, type_name(port.dtype), declared or inferred or ())
         shape = [m if n is None else n for m, n in zip(declared, inferred, strict=True)]
         return NodeArg(name, type_name(port.dtype), shape)
 

@@ -5,8 +5,9 @@ import time
 import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from armjit.compat._errors import also, refused_function
@@ -43,7 +44,7 @@ class ModelMetadata:
     domain: str
     description: str
     version: int
-    custom_metadata_map: dict[str, str]
+    custom_metadata_map: dict[str, str] = field(hash=False)
 
 
 class InferenceSession:
@@ -60,6 +61,8 @@ class InferenceSession:
     ) -> None:
         """`operators` is armjit's. Further keywords, such as `disabled_optimizers`, have no effect."""
         # Libraries read the original's private attributes, so those that have one keep its name.
+        self._sess_options_initial, self._overridable_initializers = sess_options, list[NodeArg]()
+        self._enable_fallback, self._fallback_providers = True, [CPU_PROVIDER]
         self._sess_options = options = sess_options or SessionOptions()
         if not isinstance(options, SessionOptions):
             raise DataTypeError(f"sess_options is a SessionOptions, not {sess_options!r}; name `providers=`")
@@ -107,6 +110,7 @@ class InferenceSession:
         if options is not None and options.terminate:
             raise _Terminated("the run's options have `terminate` set")
         if names:
+            names = list(names)  # they may come from a generator, and are gone through twice
             self._ports.check_outputs(names)
         feed, start = self._ports.feed(inputs), time.perf_counter()
         results = self._compiled.run(feed, buffers)
@@ -165,6 +169,18 @@ class InferenceSession:
         return list(self._ports.described_outputs)
 
     _inputs_meta, _outputs_meta = cached_property(get_inputs), cached_property(get_outputs)
+
+    @cached_property
+    def _sess(self) -> SimpleNamespace:
+        """The original's native session, which scripts call to save the time that its wrapper takes."""
+        return SimpleNamespace(
+            run=self.run,
+            run_with_iobinding=self.run_with_iobinding,
+            get_providers=self.get_providers,
+            inputs_meta=self.get_inputs(),
+            outputs_meta=self.get_outputs(),
+            session_options=self._sess_options,
+        )
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """None: weights are constants here, even if the file lists them as inputs."""

@@ -81,6 +81,11 @@ class OrtValue:
         holder: Any = SimpleNamespace(__dlpack__=lambda **_: data)
         return cls.ortvalue_from_numpy(np.from_dlpack(data if hasattr(data, "__dlpack__") else holder))
 
+    @property
+    def _ortvalue(self) -> Self:
+        """The original's native value, which has the same methods."""
+        return self
+
     def numpy(self) -> Array:
         if isinstance(self._content, list):
             raise also(DataTypeError("this OrtValue is a sequence, not a tensor"), RuntimeError)

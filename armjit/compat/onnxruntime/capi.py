@@ -3,7 +3,7 @@
 # ruff: noqa: F401 - all that is imported here is public
 
 from armjit.compat._errors import refused_names as _refused_names
-from armjit.compat.onnxruntime._devices import ONLY_THE_CPU, ArenaExtendStrategy
+from armjit.compat.onnxruntime._devices import ONLY_THE_CPU, ArenaExtendStrategy, get_ort_device_type
 from armjit.compat.onnxruntime._errors import (
     DeviceReset,
     EngineError,
@@ -41,11 +41,13 @@ globals().update(
             ONLY_THE_CPU: (
                 "OrtCompiledModelCompatibility OrtDeviceEpIncompatibilityReason get_hardware_devices "
                 "get_compatibility_info_from_model get_compatibility_info_from_model_bytes "
-                "get_hardware_device_ep_incompatibility_details get_model_compatibility_for_ep_devices"
+                "get_hardware_device_ep_incompatibility_details get_model_compatibility_for_ep_devices "
+                "get_vendor_id_for_device_type"
             ),
             "tensors are dense": "SparseBlockSparseView SparseCooView SparseCsrView",
             "it is internal to ONNX Runtime; use InferenceSession, and lists of OrtValues": (
-                "OrtValueVector SessionObjectInitializer get_session_initializer"
+                "OrtValueVector SessionObjectInitializer get_session_initializer "
+                "check_and_normalize_provider_args make_get_initializer_location_func_wrapper"
             ),
         }
     )

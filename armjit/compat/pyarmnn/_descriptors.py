@@ -273,6 +273,22 @@ class StridedSliceDescriptor:
     m_NewAxisMask: int = 0
     m_DataLayout: int = _NCHW
 
+    def GetStartForAxis(self, inputShape: TensorShape, axis: int) -> int:
+        """The first index along this axis. As in Arm NN, it is inside the axis even if the slice is empty."""
+        start, _ = self._bounds(inputShape[axis], axis)
+        return max(0, min(start, inputShape[axis] - 1))
+
+    def GetStopForAxis(self, inputShape: TensorShape, axis: int, startForAxis: int) -> int:
+        """The index that ends the slice, which is -1 if it runs backwards through the first element."""
+        if self.m_ShrinkAxisMask >> axis & 1:
+            return startForAxis + 1
+        return self._bounds(inputShape[axis], axis)[1]
+
+    def _bounds(self, extent: int, axis: int) -> tuple[int, int]:
+        begin = None if self.m_BeginMask >> axis & 1 else self.m_Begin[axis]
+        end = None if self.m_EndMask >> axis & 1 else self.m_End[axis]
+        return slice(begin, end, 1 if self.m_Stride[axis] > 0 else -1).indices(extent)[:2]
+
 
 @dataclass(slots=True)
 class TransposeConvolution2dDescriptor(Window):

@@ -95,11 +95,9 @@ class OptimizerOptions:
 
     def __post_init__(self) -> None:
         """Releases after 20.08 take the shape inference method fourth, and `m_ImportEnabled` fifth."""
-        if isinstance(self.m_shapeInferenceMethod, bool):
-            self.m_ImportEnabled, self.m_shapeInferenceMethod = (
-                self.m_shapeInferenceMethod,
-                self.m_ImportEnabled,
-            )
+        fourth, fifth = self.m_ImportEnabled, self.m_shapeInferenceMethod
+        if not isinstance(fourth, bool):
+            self.m_shapeInferenceMethod, self.m_ImportEnabled = fourth, bool(fifth)
 
 
 class INetworkProperties:
