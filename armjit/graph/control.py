@@ -7,13 +7,13 @@ import numpy as np
 
 from armjit.errors import LimitError
 from armjit.graph.evaluate import evaluate
-from armjit.graph.layer import check_size, compatible
+from armjit.graph.layer import compatible
 from armjit.graph.network import Network
 from armjit.layers.operation import MANY, Element, Infos, Operation, require
 from armjit.layers.parameters import parameters
 from armjit.layers.special import truth
 from armjit.system.limits import limits
-from armjit.tensors import Array, Dims, Shape, TensorInfo
+from armjit.tensors import Array, Dims, Shape, TensorInfo, check_size
 
 Runner = Callable[[Network, Sequence[Array]], list[Array]]
 

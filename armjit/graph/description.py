@@ -8,7 +8,7 @@ import numpy as np
 
 from armjit.errors import ArmjitError, LimitError, ModelFormatError, UnsupportedError
 from armjit.graph.control import Control
-from armjit.graph.layer import Layer, Tensor, check_size
+from armjit.graph.layer import Layer, Tensor
 from armjit.graph.network import Network
 from armjit.layers.activation import Activation
 from armjit.layers.boundary import Constant, Source, Variable
@@ -19,7 +19,7 @@ from armjit.layers.runtime_parameters import RuntimeParameters
 from armjit.operators import Operator, Operators
 from armjit.operators.mediapipe import BUILT_IN
 from armjit.system.limits import limits
-from armjit.tensors import Array, DataType, Quantization, TensorInfo
+from armjit.tensors import Array, DataType, Quantization, TensorInfo, check_size
 
 ALIGNMENT = 64
 _ENDS = {

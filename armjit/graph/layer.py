@@ -6,12 +6,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from armjit.errors import ArmjitError, LayerValidationError, LimitError
-from armjit.extents import is_symbolic, maximum, ordered
+from armjit.extents import is_symbolic
 from armjit.layers.activation import Activation
 from armjit.layers.operation import Infos, Operation, require
 from armjit.layers.runtime_parameters import RuntimeParameters
-from armjit.system.limits import limits
-from armjit.tensors import Array, Shape, TensorInfo
+from armjit.tensors import Array, Shape, TensorInfo, check_size
 
 # What a parameter of the wrong type or length raises inside a shape rule.
 _BAD_PARAMETERS = (TypeError, ValueError, IndexError, OverflowError, AttributeError)
@@ -146,16 +145,3 @@ def compatible(a: Shape, b: Shape) -> bool:
     if a is None or b is None:
         return True
     return len(a) == len(b) and all(m is None or n is None or m == n for m, n in zip(a, b, strict=True))
-
-
-def check_size(info: TensorInfo) -> TensorInfo:
-    """Refuse a tensor that is too large. An empty one counts by its other extents, which loops run over."""
-    size = info.dtype.itemsize
-    for extent in info.shape or ():
-        size *= maximum(extent or 1, 1)
-    if not ordered(size, limits.tensor_bytes):
-        raise LimitError(
-            f"a tensor {info} takes {int(size):,} bytes; raise armjit.limits.tensor_bytes "
-            f"({limits.tensor_bytes:,}) if that is meant"
-        )
-    return info

@@ -11,7 +11,7 @@ from armjit.errors import ArmjitError, DataTypeError, InvalidArgumentError, Laye
 from armjit.extents.scope import Scope
 from armjit.graph.builders import BuilderMethods, build
 from armjit.graph.graph import Graph
-from armjit.graph.layer import Layer, Tensor, check_size, compatible
+from armjit.graph.layer import Layer, Tensor, compatible
 from armjit.layers.boundary import Assign, Constant, Input, Output, Source, Variable
 from armjit.layers.calls import Call
 from armjit.layers.gathering import Gathering
@@ -20,7 +20,7 @@ from armjit.layers.parameters import conformed, parameters
 from armjit.layers.runtime_parameters import RuntimeParameters
 from armjit.operators import Operator
 from armjit.system.locks import uninterrupted
-from armjit.tensors import Array, DataType, Quantization, TensorInfo
+from armjit.tensors import Array, DataType, Quantization, TensorInfo, check_size
 
 
 class Network(Graph, BuilderMethods, Displayed):

@@ -5,13 +5,13 @@ from typing import TypeAlias
 
 from armjit.extents import is_symbolic
 from armjit.graph.control import If
-from armjit.graph.layer import Layer, Tensor, check_size
+from armjit.graph.layer import Layer, Tensor
 from armjit.graph.network import Network, check_assignments
 from armjit.layers.boundary import Input, Sink, Source
 from armjit.layers.operation import Operation
 from armjit.layers.reshaping import Shape
 from armjit.layers.runtime_parameters import RuntimeParameters
-from armjit.tensors import Array, Dims
+from armjit.tensors import Array, Dims, check_size
 from armjit.tensors import Shape as PartialShape
 
 Path: TypeAlias = tuple[object, ...]

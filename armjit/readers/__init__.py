@@ -1,10 +1,16 @@
 """From a model file to a Network. Every quirk of a format ends in its reader."""
 
+from typing import TYPE_CHECKING
+
 from armjit.errors import InvalidArgumentError, ModelFormatError
-from armjit.graph import Network, storage
 from armjit.operators.definitions import Operators, check_operators
 from armjit.sources import ModelSource, Source
-from armjit.system.locks import uninterrupted
+from armjit.system.locks import LateModule, uninterrupted
+
+if TYPE_CHECKING:
+    from armjit.graph import Network, storage
+else:  # telling a file's format needs no layers
+    storage = LateModule("armjit.graph.storage")
 
 __all__ = ["read"]
 
@@ -24,7 +30,7 @@ _MISTAKES = {
 
 def read(
     source: ModelSource | Source, signature: str | None = None, operators: Operators | None = None
-) -> Network:
+) -> "Network":
     """The network in a .tflite, .onnx or .armjit model: a path, bytes or hf://owner/repository/file.
 
     The content tells the format. `signature` picks one of a TFLite model's entry points. `operators` supplies
@@ -34,7 +40,7 @@ def read(
     name, data, operators = source.name, source.read(), check_operators(operators or {})
     if is_tflite(data):
         with uninterrupted():
-            from armjit.readers.tflite import read_tflite
+            from armjit.readers.tflite.reader import read_tflite
 
         return read_tflite(data, name, signature, operators)
     if not data:

@@ -1,7 +1,7 @@
 """Data types, tensor descriptions, quantization and permutations."""
 
 from armjit.tensors.data_type import Array, DataType
-from armjit.tensors.info import MAX_RANK, Dims, Shape, TensorInfo, swizzle
+from armjit.tensors.info import MAX_RANK, Dims, Shape, TensorInfo, check_size, swizzle
 from armjit.tensors.permutation import check_permutation, inverse
 from armjit.tensors.quantization import Quantization
 
@@ -14,6 +14,7 @@ __all__ = [
     "Shape",
     "TensorInfo",
     "check_permutation",
+    "check_size",
     "inverse",
     "swizzle",
 ]

@@ -8,9 +8,10 @@ from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from armjit.errors import DataTypeError, InvalidArgumentError
-from armjit.extents import Extent, ordered
+from armjit.errors import DataTypeError, InvalidArgumentError, LimitError
+from armjit.extents import Extent, maximum, ordered
 from armjit.extents.guarded import Guarded, unguarded
+from armjit.system.limits import limits
 from armjit.tensors.data_type import Array, DataType
 from armjit.tensors.permutation import check_permutation, inverse
 from armjit.tensors.quantization import Quantization
@@ -159,3 +160,16 @@ def _fit_quantization(quantization: Quantization, shape: Shape, data_type: DataT
     if count > 1 and shape[axis] not in (None, count):
         raise InvalidArgumentError(f"{count} scales do not fit axis {axis} of shape {shape}")
     return quantization if axis >= 0 else quantization.along(axis + len(shape))
+
+
+def check_size(info: TensorInfo) -> TensorInfo:
+    """Refuse a tensor that is too large. An empty one counts by its other extents, which loops run over."""
+    size = info.dtype.itemsize
+    for extent in info.shape or ():
+        size *= maximum(extent or 1, 1)
+    if not ordered(size, limits.tensor_bytes):
+        raise LimitError(
+            f"a tensor {info} takes {int(size):,} bytes; raise armjit.limits.tensor_bytes "
+            f"({limits.tensor_bytes:,}) if that is meant"
+        )
+    return info

@@ -82,7 +82,7 @@ def test_pad(mode):
 def test_the_deserializer_reads_a_saved_network_and_explains_arm_nns_own(tmp_path):
     saved = armjit.Network()
     x = saved.input("x", armjit.TensorInfo((2,)))
-    saved.output(saved.add(armjit.layers.Addition(), x, x), "y")
+    saved.output(saved.concat(x, x, axis=0), "y")
     saved.save(tmp_path / "net.armjit")
     parser = ann.IDeserializer()
     network = parser.CreateNetworkFromBinary(str(tmp_path / "net.armjit"))
@@ -90,7 +90,7 @@ def test_the_deserializer_reads_a_saved_network_and_explains_arm_nns_own(tmp_pat
         [parser.GetNetworkInputBindingInfo(0, "x")],
         [parser.GetNetworkOutputBindingInfo(0, "y")],
     )
-    assert script.run(ann, network, inputs, [np.float32([1, 2])], outputs) == [[2, 4]]
+    assert script.run(ann, network, inputs, [np.float32([1, 2])], outputs) == [[1, 2, 1, 2]]
     (tmp_path / "net.armnn").write_bytes(b"\x10\0\0\0ARMN" + bytes(32))
     with pytest.raises(RuntimeError, match="Arm NN's own format"):
         parser.CreateNetworkFromBinary(str(tmp_path / "net.armnn"))

@@ -1,5 +1,9 @@
 """The same scripts give the same results on LiteRT's Interpreter and on armjit's."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter as RealInterpreter
@@ -237,3 +241,26 @@ def test_a_real_model_has_the_same_details(shared_model):
     engines = [make(model_path=shared_model("kws_int8")) for make in (Interpreter, RealInterpreter)]
     ours, theirs = (repr([e.get_input_details(), e.get_output_details()]) for e in engines)
     assert ours == theirs
+
+
+WARM_START = """
+import sys
+from armjit.compat.litert import Interpreter
+engine = Interpreter(sys.argv[1], num_threads=1)
+engine.resize_tensor_input(0, [int(sys.argv[2]), 3])
+engine.allocate_tensors()
+print(engine.get_output_details()[0]["shape"], end=" ")
+engine.tensor(0)()[...] = 1
+engine.invoke()
+print(engine.get_tensor(engine.get_output_details()[0]["index"])[-1], "armjit.graph" in sys.modules)
+"""
+
+
+def test_a_warm_start_tells_new_shapes_without_the_network(tmp_path):
+    (path := tmp_path / "m.tflite").write_bytes(two_signatures())
+    environment = os.environ | {"ARMJIT_CACHE_DIR": str(tmp_path / "cache")}
+    cold, warm = (
+        subprocess.check_output([sys.executable, "-c", WARM_START, path, rows], env=environment, text=True)
+        for rows in "57"
+    )
+    assert (cold, warm) == ("[5 2] [-13   7] True\n", "[7 2] [-13   7] False\n")

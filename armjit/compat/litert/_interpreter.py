@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import armjit
+from armjit.cache.entries import source_digest
 from armjit.compat._errors import lacking, raising
 from armjit.compat.litert._delegates import Delegate
 from armjit.compat.litert._details import Details, operator_details
@@ -18,6 +19,7 @@ from armjit.readers import is_tflite, refuse_bundle
 from armjit.readers.tflite.file import decode
 from armjit.readers.tflite.state import Handle
 from armjit.sources import Source
+from armjit.system.limits import limits
 from armjit.tensors import Array
 
 
@@ -89,6 +91,7 @@ class Interpreter:
                 refuse_bundle(self._data, held)
                 raise ModelFormatError(f"{name} is no TFLite model; armjit.compile reads other formats")
             self._file = decode(self._data, name)
+            self._cache_key = repr(("outline", held.digest, source_digest(), limits))
         reference = getattr(experimental_op_resolver_type, "name", None) == "BUILTIN_REF"
         self._backends = ["CpuRef"] if reference else ["CpuAcc", "CpuRef"]
         self._threads, self._keep_all = num_threads, experimental_preserve_all_tensors
@@ -108,7 +111,7 @@ class Interpreter:
             data, backends, threads, operators = self._data, self._backends, self._threads, self._operators
             float16 = self._float16
 
-            def compile(network: armjit.Network | None) -> armjit.Model:
+            def compile(network: "armjit.Network | None") -> armjit.Model:
                 return armjit.compile(
                     data if network is None else network,
                     backends,
@@ -118,7 +121,13 @@ class Interpreter:
                 )
 
             self._subgraphs[index] = LoadedSubgraph(
-                self._file, index, self._resources, compile, self._keep_all, operators
+                self._file,
+                index,
+                self._resources,
+                compile,
+                self._keep_all,
+                operators,
+                None if index else self._cache_key,
             )
         return self._subgraphs[index]
 

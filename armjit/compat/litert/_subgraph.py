@@ -1,24 +1,28 @@
 """A subgraph's tensors by their indices, and the model that computes them."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 import armjit
 from armjit.compat._errors import also, raising
 from armjit.compat.litert._details import Details, tensor_details
-from armjit.compat.litert._shapes import OutputShapes
+from armjit.compat.litert._outline import Outline
 from armjit.errors import DataTypeError, InvalidArgumentError
-from armjit.graph.layer import check_size
 from armjit.operators import Operators
 from armjit.readers.tflite.file import ModelFile, TensorRecord
-from armjit.readers.tflite.state import Handle, zero_of
-from armjit.readers.tflite.stateless import Slot, Stateless, to_stateless
+from armjit.readers.tflite.state import Handle, Slot, zero_of
 from armjit.readers.tflite.tensors import admitted_shape, stored_shape, tensor_info, tensor_value
-from armjit.tensors import Array, Dims, Shape, TensorInfo
+from armjit.system.locks import LateModule
+from armjit.tensors import Array, Dims, Shape, TensorInfo, check_size
 
-Compile = Callable[[armjit.Network | None], armjit.Model]
+if TYPE_CHECKING:
+    from armjit.readers.tflite import stateless
+else:  # a model that starts from the cache needs no converter
+    stateless = LateModule("armjit.readers.tflite.stateless")
+
+Compile = Callable[["armjit.Network | None"], armjit.Model]
 """None stands for the file itself, whose plan may be in the cache."""
 
 
@@ -26,6 +30,7 @@ class LoadedSubgraph:
     """Its models have no state. The variables are kept here, so they outlast a model that a resize replaces.
 
     `resources` has the resource variables, which all the subgraphs of an interpreter share.
+    `cache_key` stands for the file's content, and is None if this is not its main subgraph.
     """
 
     def __init__(
@@ -36,17 +41,19 @@ class LoadedSubgraph:
         compile: Compile,
         keep_all: bool,
         operators: Operators,
+        cache_key: str | None,
     ) -> None:
         self.file, self._index, self.record = file, index, file.subgraphs[index]
         self._resources, self._compile, self._keep_all = resources, compile, keep_all
-        self._operators = operators
+        self._operators, self._cache_key = operators, cache_key
         self._variables = [i for i, tensor in enumerate(self.record.tensors) if tensor.is_variable]
         self._arrays: dict[int, Array] = {}
         self._shapes: dict[int, Dims] = {}
         """Those that a resize or a run has settled. The others are the file's."""
         self._widened: dict[Slot, Shape] = {}
         """What the model must admit, where that is more than the file says."""
-        self._loaded: tuple[Stateless, armjit.Model] | None = None
+        self._infos: dict[int, TensorInfo] = {}
+        self._loaded: tuple[Outline, armjit.Model] | None = None
         self._allocated = self._has_inner_shapes = False
 
     def _tensor(self, index: int) -> TensorRecord:
@@ -55,15 +62,17 @@ class LoadedSubgraph:
         return self.record.tensors[index]
 
     def _info(self, index: int) -> TensorInfo:
-        info = tensor_info(self._tensor(index))
-        return check_size(info.with_shape(self._shapes.get(index, info.shape)))
+        info = self._infos.get(index) or tensor_info(self._tensor(index))
+        shape = self._shapes.get(index, info.shape)
+        if index not in self._infos or shape != info.shape:
+            info = self._infos[index] = check_size(info.with_shape(shape))
+        return info
 
     def details(self, index: int) -> Details:
         record = self._tensor(index)
         is_end = index in self.record.inputs or index in self.record.outputs
         if self._allocated and not self._has_inner_shapes and not is_end:
-            found = self._convert(keep_all=True)
-            self._infer_shapes(found, OutputShapes(found.network))
+            self._infer_shapes(self._outline(keep_all=True))
             self._has_inner_shapes = True
         return tensor_details(record, int(index), self._shapes.get(index, stored_shape(record)))
 
@@ -72,9 +81,9 @@ class LoadedSubgraph:
         if index not in inputs and not record.is_variable:
             raise InvalidArgumentError(f"tensor {index} is no input and no variable; the inputs are {inputs}")
         info = self._info(index)
-        dims = check_size(info.with_shape(shape)).dims
-        if dims == info.dims:
+        if (resized := info.with_shape(shape)).dims == info.dims:
             return
+        dims = check_size(resized).dims
         admitted = info.with_shape(info.shape if record.is_variable else admitted_shape(record))
         if strict and not admitted.admits(dims):
             problem = f"input {record.name!r} has the signature {record.signature}: only a -1 can be resized"
@@ -89,28 +98,26 @@ class LoadedSubgraph:
             self._widened[slot] = tuple(n if n == m else None for n, m in zip(dims, old, strict=True))
             self._loaded = None
 
-    def _convert(self, keep_all: bool) -> Stateless:
+    def _outline(self, keep_all: bool) -> Outline:
         shapes = dict[Slot, Shape]((handle, value.shape) for handle, value in self._resources.items())
-        return to_stateless(self.file, self._index, shapes | self._widened, keep_all, self._operators)
+        arguments = self.file, self._index, shapes | self._widened, keep_all, self._operators
+        is_plain = not (shapes or self._widened or keep_all or self._operators)
+        return Outline(lambda: stateless.to_stateless(*arguments), self._cache_key if is_plain else None)
 
-    def _load(self) -> tuple[Stateless, armjit.Model]:
+    def _load(self) -> tuple[Outline, armjit.Model]:
         if self._loaded is None:
-            found = self._convert(self._keep_all)
-            self._output_shapes = OutputShapes(found.network)
-            ends = len(self.record.inputs), len(self.record.outputs)
-            as_in_the_file = not (self._index or self._widened) and ends == (
-                len(found.inputs),
-                len(found.outputs),
+            found = self._outline(self._keep_all)
+            has_own_ends = (len(found.inputs), len(found.outputs)) == (
+                len(self.record.inputs),
+                len(self.record.outputs),
             )
-            self._loaded = (
-                found,
-                self._compile(None if as_in_the_file and not found.initial else found.network),
-            )
+            as_in_the_file = has_own_ends and not (self._index or self._widened or found.initial)
+            self._loaded = found, self._compile(None if as_in_the_file else found.network)
         return self._loaded
 
-    def _infer_shapes(self, found: Stateless, outputs: OutputShapes) -> None:
+    def _infer_shapes(self, found: Outline) -> None:
         shapes = {name: self._info(slot).dims for name, slot in found.inputs.items() if isinstance(slot, int)}
-        for name, shape in outputs.infer(shapes).items():
+        for name, shape in found.output_shapes(shapes).items():
             if isinstance(slot := found.outputs[name], int):
                 self._shapes[slot] = shape
 
@@ -119,7 +126,7 @@ class LoadedSubgraph:
         if self._allocated:
             return
         with raising(RuntimeError):
-            self._infer_shapes(self._load()[0], self._output_shapes)
+            self._infer_shapes(self._load()[0])
             for index in (*self.record.inputs, *self.record.outputs):
                 info = self._info(index)
                 if index not in self._arrays or self._arrays[index].shape != info.shape:
@@ -175,7 +182,7 @@ class LoadedSubgraph:
             elif slot not in self.record.inputs or slot in self._variables:
                 self._arrays[slot], self._shapes[slot] = array, array.shape
 
-    def _load_for_resources(self) -> tuple[Stateless, armjit.Model]:
+    def _load_for_resources(self) -> tuple[Outline, armjit.Model]:
         """A resource variable takes the shape of whatever is assigned to it."""
         found, model = self._load()
         for slot, value in found.initial.items():

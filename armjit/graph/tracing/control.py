@@ -7,14 +7,14 @@ from armjit.extents import Extent, UnknownExtentError, ordered
 from armjit.extents.real import Real
 from armjit.graph.control import If, While
 from armjit.graph.flow import Block, Branch, Loop
-from armjit.graph.layer import Layer, Tensor, check_size
+from armjit.graph.layer import Layer, Tensor
 from armjit.graph.network import Network
 from armjit.graph.specialize import Path
 from armjit.graph.tracing import arithmetic
 from armjit.layers.boundary import Input, Output
 from armjit.layers.reshaping import ExpandDims
 from armjit.layers.symbolic import ExtentValues
-from armjit.tensors import Dims, TensorInfo
+from armjit.tensors import Dims, TensorInfo, check_size
 
 if TYPE_CHECKING:
     from armjit.graph.tracing.tracer import Tracer

@@ -7,9 +7,8 @@ import numpy as np
 from onnx import SparseTensorProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from armjit.errors import FileAccessError, ModelFormatError, UnsupportedError
-from armjit.graph.layer import check_size
 from armjit.sources import Source
-from armjit.tensors import Array, DataType, Shape, TensorInfo
+from armjit.tensors import Array, DataType, Shape, TensorInfo, check_size
 
 _TYPES: dict[int, DataType] = {
     TensorProto.FLOAT: DataType.Float32,

@@ -1,13 +1,17 @@
 """Variables. The file changes them in place; a Network reads each once and assigns to it once."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from armjit.errors import UnsupportedError
-from armjit.graph import Network, Tensor
-from armjit.graph.layer import check_size
-from armjit.tensors import Array, Quantization, TensorInfo
+from armjit.tensors import Array, Quantization, TensorInfo, check_size
+
+if TYPE_CHECKING:
+    from armjit.graph import Network, Tensor
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,10 @@ class Handle:
     name: str
     owner: str | tuple[int, int]
     """A container's name, or the indices of a subgraph and of its tensor."""
+
+
+Slot: TypeAlias = int | Handle
+"""Where a value is kept: in a tensor of the subgraph, by its index, or else in a variable of the model."""
 
 
 class State:

@@ -1,18 +1,15 @@
 """A subgraph as a network whose variables are inputs and outputs, for a caller that keeps them itself."""
 
 from collections.abc import Mapping
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from armjit.graph import Network, Tensor
 from armjit.operators import Operators
 from armjit.readers.tflite.entry import end_names, explained, walk
 from armjit.readers.tflite.file import ModelFile
 from armjit.readers.tflite.scope import Reading, Scope
-from armjit.readers.tflite.state import Handle, State, unique_name
+from armjit.readers.tflite.state import Handle, Slot, State, unique_name
 from armjit.tensors import Array, Shape, TensorInfo
-
-Slot: TypeAlias = int | Handle
-"""Where a value is kept: in a tensor of the subgraph, by its index, or else in a variable of the model."""
 
 
 class Stateless(NamedTuple):

@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from armjit.errors import InvalidArgumentError, ModelFormatError, UnsupportedError
-from armjit.graph.layer import check_size
 from armjit.readers.tflite.file import Sparsity, TensorRecord
-from armjit.tensors import Array, DataType, Dims, Quantization, Shape, TensorInfo
+from armjit.tensors import Array, DataType, Dims, Quantization, Shape, TensorInfo, check_size
 
 DATA_TYPES = {
     "BOOL": DataType.Boolean,
