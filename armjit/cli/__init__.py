@@ -13,7 +13,7 @@ from armjit.display.text import printable
 
 COMMANDS = {
     "demo": "compile and time a built-in network; needs no file",
-    "run": "run a model on arrays, images or generated inputs",
+    "run": "run a model on images, sounds, arrays or generated inputs",
     "python": "run a Python program with armjit in the place of ONNX Runtime, LiteRT or PyArmNN",
     "inspect": "show a model's inputs, outputs, placement and memory",
     "bench": "time models, alone or against other engines",

@@ -15,7 +15,7 @@ from armjit.views.graphviz import Drawing, as_label, as_svgs
 from armjit.views.view import Picture
 
 _MOST_STILL_BOXES = 150
-_PAGES_ACROSS = 5
+_BLOCKS_ACROSS = 4
 
 
 class GraphPicture(Picture):
@@ -77,10 +77,14 @@ def _still(first: list[Box], painter: Painter, most_boxes: int) -> Drawing:
                 shown.append(
                     (f"{letter}: {'the first of ' * (len(box.pages) > 1)}{title_of(box)}", box.pages[0])
                 )
-    statements = [painter.legend(), f'pack=12 packmode="array_tu{_PAGES_ACROSS}"']
+    statements = [painter.legend()]
     for number, (title, page) in enumerate(shown):
-        heading = f'label=<{as_label(title) or " "}> color="{"#bbbbbb" if title else "white"}" sortv={number}'
+        heading = f'label=<{as_label(title) or " "}> color="{"#bbbbbb" if title else "white"}"'
         statements += [f"subgraph cluster_{number} {{ {heading}", *painter.page(page), "}"]
+        if number > _BLOCKS_ACROSS:
+            # This puts the page under an earlier one. Graphviz's `pack` would drop the edges' labels.
+            above = shown[number - _BLOCKS_ACROSS][1][-1]
+            statements.append(f"{painter.ids[above]} -> {painter.ids[page[0]]} [style=invis minlen=3]")
     painter.letters.clear()
     return Drawing(statements)
 
