@@ -74,12 +74,16 @@ def _fitted(names: Names, classes: int | None) -> dict[int, str] | None:
 
 
 def _decoded(data: bytes, origin: str) -> str:
-    from charset_normalizer import from_bytes
+    """Valid Unicode is never left to a guess: a few short names are too little to guess from."""
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError:
+        from charset_normalizer import from_bytes
 
-    encodings = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
-    if (text := from_bytes(data, cp_isolation=encodings).best()) is None:
-        raise InvalidArgumentError(f"{origin} is no text in a known encoding; save it as UTF-8")
-    return unicodedata.normalize("NFC", str(text).removeprefix("\ufeff"))
+        if (match := from_bytes(data, cp_isolation=["cp1252"], threshold=1).best()) is None:
+            raise InvalidArgumentError(f"{origin} is no text in a known encoding; save it as UTF-8") from None
+        text = str(match)
+    return unicodedata.normalize("NFC", text)
 
 
 def _from_text(text: str) -> Iterator[Names | None]:

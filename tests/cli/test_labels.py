@@ -84,3 +84,16 @@ def test_a_file_that_does_not_fit_is_refused(command, echo, name, text, said):
     Path(name).write_text(text)
     message = command(f"run m.armjit --labels {name}", 2)
     assert name in message and said in message
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("text", ["Tür maçã thé à", "été à café thé", "pão à año niño", "Käse maçã à Bär"])
+def test_a_few_short_names_with_accents_are_decoded_rightly(labels_from, text, encoding):
+    for end in ("", "\n"):
+        assert labels_from("labels.txt", (text.replace(" ", "\n") + end).encode(encoding)) == text.split()
+
+
+def test_another_legacy_encoding_is_refused(command, echo):
+    echo((1, 3))
+    Path("l.txt").write_bytes("ねこ\nいぬ\nとり".encode("shift_jis"))
+    assert "save it as UTF-8" in command("run m.armjit --labels l.txt", 2)
