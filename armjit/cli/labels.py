@@ -21,6 +21,7 @@ _LARGEST_LITERAL = 1 << 20
 _INDEX = re.compile("[0-9]{1,9}")
 _NUMBERED = re.compile(r"([0-9]{1,9})(?:\s*[:=,;|]\s*|[.)]?\s+(?:-\s+)?)(\S.*)")
 _BACKGROUND = re.compile(r"[_<\[]*(\?+|background|bg|n/?a|none|unlabell?ed|dummy)[_>\]]*", re.IGNORECASE)
+_PLACEHOLDERS = ("unknown", "unused", "other", "-")
 _NAME_KEYS = ("displayname", "name", "classname", "labelname", "label", "class", "category", "description")
 _INDEX_KEYS = ("index", "idx", "classindex", "classid", "labelid", "id")
 _LIST_KEYS = ("id2label", "names", "labels", "classes", "classnames", "categories", "label2id")
@@ -91,7 +92,8 @@ def _from_text(text: str) -> Iterator[Names | None]:
     lines = [line.strip() for line in re.split("\r\n|\r|\n", text.rstrip())]
     filled = [line for line in lines if line.strip(",;") and not line.startswith("# ")]
     yield from (_from_table("\n".join(filled), delimiter) for delimiter in ",;\t|")
-    yield _numbered(filled) or _numbered(filled[1:])
+    has_title = bool(filled) and not _NUMBERED.fullmatch(filled[0])
+    yield _numbered(filled[1:] if has_title else filled)
     if len(filled) > 1 and _key(filled[0]) in (*_NAME_KEYS, *_LIST_KEYS):  # the header of a single column
         yield list(map(_unquoted, filled[1:]))
     yield list(map(_unquoted, lines)) if filled else None
@@ -102,8 +104,9 @@ def _from_text(text: str) -> Iterator[Names | None]:
 
 def _numbered(lines: Sequence[str]) -> dict[int, str] | None:
     names = {int(match[1]): _unquoted(match[2]) for line in lines if (match := _NUMBERED.fullmatch(line))}
-    # In "1 star", "2 stars", "3 stars", the numbers are part of the names.
-    return names if len(names) == len(lines) and len(set(names.values())) >= 0.75 * len(names) else None
+    # In "1 star", "2 stars", "3 stars", the numbers are part of the names. Only placeholders may repeat.
+    real = [name for name in names.values() if not is_background(name) and name.lower() not in _PLACEHOLDERS]
+    return names if len(names) == len(lines) and len(set(real)) >= 0.75 * len(real) else None
 
 
 def _from_table(text: str, delimiter: str) -> Names | None:
@@ -129,9 +132,13 @@ def _from_table(text: str, delimiter: str) -> Names | None:
     names = columns[named[0]] if named else [_text_of(row, numbers) for row in body]
     places = [header.index(key) for key in _INDEX_KEYS if key in header and header.index(key) in indices]
     if not places and named:  # any other column of numbers may be a count or a colour
-        places = [i for i in indices if i == 0 or header[i] in _NAME_KEYS]
+        places = [i for i in indices if i == 0 or header[i] in _NAME_KEYS or _counts_from_zero(columns[i])]
     places = places if named else [*places, *indices]
     return dict(zip(map(int, columns[places[0]]), names, strict=True)) if places else names
+
+
+def _counts_from_zero(column: Sequence[str]) -> bool:
+    return sorted(map(int, column)) == list(range(len(column)))
 
 
 def _text_of(row: Sequence[str], numbers: Sequence[int]) -> str:

@@ -27,6 +27,7 @@ FORMS = {
     "audio_set.csv": "index,mid,display_name\n"
     + "".join(f'{i},/m/{i}x,"{x}"\n' for i, x in enumerate(NAMES)),
     "excel.csv": "Id;Name;Count\n" + "".join(f"{i};{name};{9 - i}\n" for i, name in enumerate(NAMES)),
+    "sorted.csv": "name,target\n" + "".join(f"{name},{NAMES.index(name)}\n" for name in sorted(NAMES)),
     "headless.tsv": "".join(f"{name}\t{i}\n" for i, name in enumerate(NAMES)),
     "column.csv": "\n".join(["label", *NAMES]),
 }
@@ -97,3 +98,8 @@ def test_another_legacy_encoding_is_refused(command, echo):
     echo((1, 3))
     Path("l.txt").write_bytes("ねこ\nいぬ\nとり".encode("shift_jis"))
     assert "save it as UTF-8" in command("run m.armjit --labels l.txt", 2)
+
+
+@pytest.mark.parametrize("names", [["n/a", "dog", "cat", "n/a"], ["unknown", "unknown", "cat", "unknown"]])
+def test_placeholders_may_repeat_after_their_indices(labels_from, names):
+    assert labels_from("l.txt", "".join(f"{i} {name}\n" for i, name in enumerate(names)).encode()) == names
