@@ -40,6 +40,11 @@ class Labels:
 
     @classmethod
     def read(cls, path: str) -> "Labels":
+        # Taken as text, their lines would pass for names with a detector that does not tell its classes.
+        if path.lower().endswith((".yaml", ".yml", ".pbtxt", ".xml", ".jsonl")):
+            raise InvalidArgumentError(
+                f"{path} is in a format that --labels does not read; save the names as text, CSV or JSON"
+            )
         return cls(read_bytes(path, _LARGEST_FILE), path)
 
     def fitted(self, classes: int | None) -> dict[int, str] | None:

@@ -77,6 +77,8 @@ def test_names_that_look_like_a_format_stay_as_they_are(labels_from, names):
         ("far.txt", "0 a\n1 b\n9 d", "the indices 0 to 9"),
         ("cut.json", '["a", "b"', "no valid JSON"),
         ("other.json", '{"size": [224, 224]}', "no labels in a known form"),
+        ("map.pbtxt", "item {\n  id: 1\n  name: 'cat'\n}", "text, CSV or JSON"),
+        ("data.yaml", "path: pets\nnames:\n  0: cat\n  1: dog", "text, CSV or JSON"),
         ("blank.txt", " \n\n", "has no labels"),
     ],
 )
