@@ -14,7 +14,7 @@ from armjit.tensors import Array
 
 MEDIA_SUFFIXES = (
     *(".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".avif", ".tif", ".tiff", ".ppm", ".pgm"),
-    *(".wav", ".flac", ".ogg", ".mp3"),
+    *(".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff"),
 )
 MASK_FORMATS = {".png": "PNG", ".tif": "TIFF", ".tiff": "TIFF"}
 """Pillow's names. A lossy format would change a mask's classes."""

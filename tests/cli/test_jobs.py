@@ -181,6 +181,16 @@ def test_a_sound_becomes_one_channel_at_the_model_s_rate(command, echo, name, su
     np.testing.assert_allclose(np.load("y.npy")[0, 200:-200], tone(16000)[200:-200], atol=1e-3)
 
 
+def test_a_folder_s_sounds_run_in_every_format(command, echo):
+    echo((1, None))
+    os.mkdir("sounds")
+    formats = {"a.aif": "AIFF", "b.aiff": "AIFF", "c.flac": "FLAC", "d.opus": "OGG", "e.wav": "WAV"}
+    for name, kind in formats.items():
+        soundfile.write(f"sounds/{name}", tone(16000), 16000, "OPUS" if kind == "OGG" else None, format=kind)
+    report = command("run m.armjit sounds --quiet --json")
+    assert [Path(record["file"]).name for record in report["files"]] == list(formats)
+
+
 def test_a_long_sound_goes_through_in_windows(command, echo):
     echo((1, 4000))
     soundfile.write("s.wav", samples := tone(8000, 1.25), 8000, "FLOAT")
