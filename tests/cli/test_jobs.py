@@ -87,6 +87,13 @@ def test_offsets_from_anchors_are_not_passed_off_as_boxes(command, answering):
     assert "offsets from anchors" in command("run m.armjit p.png --draw out.png", 2)
 
 
+def test_offsets_from_a_grid_are_not_passed_off_as_boxes(command, answering):
+    table = yolo_candidates(True)
+    table[:, :4] = np.random.default_rng(0).normal([0.5, 0.5, 1.2, 1.2], 0.55, (200, 4))  # as YOLOX gives
+    answering(y=[table])
+    assert "offsets from anchors" in command("run m.armjit p.png --draw out.png", 2)
+
+
 def test_a_real_detector_finds_the_cat_with_the_labels_in_its_file(command, link):
     link("ssd_mobilenet_v1_uint8", "cat")
     best = command("run m p --json")["detections"][0]

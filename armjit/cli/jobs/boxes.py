@@ -119,6 +119,9 @@ def _from_one_table(table: Array, labels: Labels | None) -> Candidates | None:
     # The centres of the candidates cover the image, which the probabilities of a sequence's symbols do not.
     if not _are_fractions(scores) or not (np.median(boxes[:, :2], 0) > 0.2).all():
         return None
+    # YOLOX's own export has this form too, but with offsets from its grid, of which many are negative.
+    if np.mean((boxes < 0).any(1)) > 0.1:
+        return None
     if (
         has_objectness
         and scores.shape[1] > 1
