@@ -94,6 +94,15 @@ def test_offsets_from_a_grid_are_not_passed_off_as_boxes(command, answering):
     assert "offsets from anchors" in command("run m.armjit p.png --draw out.png", 2)
 
 
+@pytest.mark.parametrize(
+    "scores", [[0.1, 0, 0, 0.9, 0, 0], [0, 0, 0.1, 0.9, 0, 0, 0], [-3.5, -2.5, 1.5, 7.5, 0.5, 0]]
+)
+def test_a_classifier_of_six_or_seven_classes_is_no_detector(command, answering, scores):
+    answering(y=[scores])
+    report = command("run m.armjit p.png --top 1 --json")
+    assert "detections" not in report and report["outputs"][0]["top"][0]["class"] == 3
+
+
 def test_a_real_detector_finds_the_cat_with_the_labels_in_its_file(command, link):
     link("ssd_mobilenet_v1_uint8", "cat")
     best = command("run m p --json")["detections"][0]

@@ -95,11 +95,21 @@ class Reader:
                 return [names[tensor] for tensor in layer.outputs], vars(layer.operation)["num_classes"]
         return None
 
+    def _is_one_row_of_scores(self, results: Mapping[str, Array]) -> bool:
+        """Six or seven scores can look like one box. But a detector's rows are many, or vary in number."""
+        (name, y), *others = results.items()
+        if others or (scores := classes.as_scores(y)) is None or len(scores) > 1:
+            return False
+        shape = next((port.shape for port in self._model.outputs if port.name == name), y.shape)
+        return (shape is not None and None not in shape) or bool(((y >= 0) & (y <= 1)).all())
+
     def _boxes(self, results: Mapping[str, Array], picture: Picture, draw: str | None) -> Findings | None:
         arguments, layer = self._arguments, self._post_processing
         found: boxes.Candidates | None
         if layer and results.keys() >= set(layer[0]):
             found = boxes.from_post_processing([results[name] for name in layer[0]], layer[1])
+        elif not arguments.boxes and self._is_one_row_of_scores(results):
+            return None
         else:
             found = boxes.find_candidates(results, next(iter(self._labels), None))
         box_format = found and (arguments.boxes or found.box_format or boxes.guess_format(found.boxes))
