@@ -9,6 +9,7 @@ import soundfile
 from PIL import Image
 
 import armjit
+from armjit.readers.tflite.metadata import Metadata
 
 
 @pytest.fixture
@@ -101,6 +102,14 @@ def test_a_classifier_of_six_or_seven_classes_is_no_detector(command, answering,
     answering(y=[scores])
     report = command("run m.armjit p.png --top 1 --json")
     assert "detections" not in report and report["outputs"][0]["top"][0]["class"] == 3
+
+
+def test_each_output_gets_its_own_labels_from_the_metadata(command, answering, monkeypatch):
+    answering(features=[[0, 1]], animal=[[0, 1]], age=[[0, 1]])
+    files = {1: ("animals.txt", b"cat\ndog"), 2: ("ages.txt", b"young\nold")}
+    monkeypatch.setattr("armjit.cli.jobs.reading.metadata_of", lambda source: Metadata([], files))
+    outputs = command("run m.armjit p.png --json")["outputs"]
+    assert {y["name"]: y["top"][0]["label"] for y in outputs if "top" in y} == {"animal": "dog", "age": "old"}
 
 
 def test_a_real_detector_finds_the_cat_with_the_labels_in_its_file(command, link):

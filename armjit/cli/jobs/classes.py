@@ -24,9 +24,9 @@ def as_scores(array: Array) -> Array | None:
 
 
 def top_classes(
-    results: Mapping[str, Array], labels: Sequence[Labels], count: int | None, is_demanded: bool
+    results: Mapping[str, Array], labels: Mapping[str, Labels], count: int | None, is_demanded: bool
 ) -> dict[str, list[Entry]]:
-    """For the outputs that one of the label files fits, or without files for all that have scores."""
+    """For the outputs that their label files fit, or without files for all that have scores."""
     tables = {name: scores for name, y in results.items() if (scores := as_scores(y)) is not None}
     if not tables and is_demanded:
         shapes = {name: list(array.shape) for name, array in results.items()}
@@ -37,10 +37,10 @@ def top_classes(
     names = {
         name: found
         for name, scores in tables.items()
-        if (found := next(filter(None, (file.fitted(scores.shape[1]) for file in labels)), None))
+        if name in labels and (found := labels[name].fitted(scores.shape[1]))
     }
     if labels and not names and is_demanded:
-        raise labels[0].misfit({name: scores.shape[1] for name, scores in tables.items()})
+        raise labels[next(iter(tables))].misfit({name: scores.shape[1] for name, scores in tables.items()})
     return {
         name: [
             {

@@ -31,8 +31,10 @@ class Reader:
     def __init__(self, model: Model, arguments: Namespace, labels: Labels | None) -> None:
         self._model, self._arguments, self._has_own_labels = model, arguments, labels is not None
         metadata = None if labels else metadata_of(source_of(model))
-        files = metadata.label_files if metadata else []
-        self._labels = [labels] if labels else [Labels(data, name) for name, data in files if data.strip()]
+        files = metadata.label_files if metadata else {}
+        packed = {number: Labels(data, name) for number, (name, data) in files.items() if data.strip()}
+        self._labels = [labels] if labels else list(packed.values())
+        self._packed = {port.name: packed[i] for i, port in enumerate(model.outputs) if i in packed}
 
     def read(
         self, results: Mapping[str, Array], picture: Picture | None, draw: str | None, mask: str | None
@@ -61,9 +63,10 @@ class Reader:
         if not wants_classes and (not self._labels or arguments.full):
             return Findings()
         # A model's own labels are no reason to refuse a run whose outputs they do not fit.
-        top = classes.top_classes(results, self._labels, arguments.top, self._has_own_labels)
+        by_output = dict.fromkeys(results, self._labels[0]) if self._has_own_labels else self._packed
+        top = classes.top_classes(results, by_output, arguments.top, self._has_own_labels)
         if wants_classes and not top:
-            top = classes.top_classes(results, [], arguments.top, is_demanded=True)
+            top = classes.top_classes(results, {}, arguments.top, is_demanded=True)
         return Findings(top)
 
     def _real(self, results: Mapping[str, Array]) -> dict[str, Array]:

@@ -32,8 +32,8 @@ class InputMetadata(NamedTuple):
 class Metadata(NamedTuple):
     inputs: list[InputMetadata]
     """In the order of the model's inputs."""
-    label_files: list[tuple[str, bytes]]
-    """The name and the content of each output's."""
+    label_files: dict[int, tuple[str, bytes]]
+    """The name and the content of each, by the number of its output."""
 
 
 def read_metadata(data: bytes, name: str) -> Metadata | None:
@@ -45,9 +45,10 @@ def read_metadata(data: bytes, name: str) -> Metadata | None:
                 subgraph = next(_Table(content, int.from_bytes(content[:4], "little")).tables(3), None)
                 if subgraph is None:
                     return None
+                files = enumerate(map(_labels, subgraph.tables(3)))
                 return Metadata(
                     [_input(tensor) for tensor in subgraph.tables(2)],
-                    [(file, extract(data, name, file)) for x in subgraph.tables(3) if (file := _labels(x))],
+                    {number: (file, extract(data, name, file)) for number, file in files if file},
                 )
     except (ArmjitError, AttributeError, IndexError, TypeError, ValueError, struct.error) as error:
         raise ModelFormatError(f"the metadata of {name} is damaged ({error})") from None
