@@ -67,8 +67,11 @@ for (const root of document.querySelectorAll(".armjit-graph:not(.ready)")) {
     }
   }
 
+  // After a ";", TensorFlow lists the names of other layers, so a layer's type and own name come first.
   function matchIn(id) {
-    return boxes[id].details.find((lines) => lines.join(" ").toLowerCase().includes(search.value.toLowerCase()));
+    const matches = (lines) => lines.join(" ").toLowerCase().includes(search.value.toLowerCase());
+    const { details } = boxes[id];
+    return details.find(([heading, name = ""]) => matches([heading, name.split(";")[0]])) ?? details.find(matches);
   }
 
   function find() {

@@ -61,3 +61,14 @@ def test_a_page_opens_blocks_searches_and_zooms(page, tmp_path):
     assert page.locator(".chosen").bounding_box()["width"] > 1.2 * width
     assert not problems
     assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
+
+
+def test_a_search_names_the_layer_whose_own_name_matches(page, tmp_path):
+    network = armjit.Network()
+    weights = np.ones((32, 32), np.float32)
+    x = network.fully_connected(network.input("x", (4, 32)), weights, name="dense;skip/constant")
+    network.output(network.addition(x, network.input("z", (4, 32)), name="skip"), "y")
+    views.graph(armjit.compile(network)).save(path := tmp_path / "g.html")
+    page.goto(path.as_uri())
+    page.locator("input").fill("skip")
+    assert page.locator(".side button").all_text_contents() == ["Addition on CpuAcc: skip"]
