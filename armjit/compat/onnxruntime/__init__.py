@@ -54,6 +54,7 @@ from armjit.compat.onnxruntime._values import OrtValue, copy_tensors
 __version__ = version
 
 globals().update(_REFUSED)
+__all__ = [name for name in globals() if name[0] != "_"]
 # The real `capi` has the package's names too, and is a package whose modules have them again.
 vars(capi).update({name: value for name, value in globals().items() if name[0] != "_" and value is not capi})
 vars(capi).update(_pybind_state=capi, onnxruntime_pybind11_state=capi, onnxruntime_inference_collection=capi)
