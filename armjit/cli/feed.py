@@ -23,6 +23,8 @@ from armjit.tensors import Array, Dims, Shape, TensorInfo
 
 _GUESSED_EXTENT = 64
 """For an unknown extent other than the batch. Image models divide it by their strides, up to 32 or 64."""
+_SHORT_WINDOW_SECONDS = 0.25
+"""An input that holds less of a sound may well be a flattened spectrogram."""
 _NUMBER = re.compile(r"[-+]?([0-9]{1,18}|([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=e))(e[-+]?[0-9]+)?)")
 _RATE_INPUTS = ("sr", "sample_rate", "sampling_rate")
 """What a model that takes a sound's rate calls that input."""
@@ -83,10 +85,33 @@ class Feed:
         try:
             return self._model.run(self.arrays)
         except ArmjitError as error:
+            if not self.generated and self.picture and not self._shapes and self._has_open_sizes():
+                advice = "Many models need sides that are multiples of 32. --shape resizes the image."
+                raise InvalidArgumentError(f"{error}\n{advice}") from error
             if not self.generated:
                 raise
             advice = f"The input(s) {self.generated} were generated: choose their --shape, or give them"
             raise InvalidArgumentError(f"{error}\n{advice} as NAME=FILE or NAME=NUMBER.") from error
+
+    def _has_open_sizes(self) -> bool:
+        return any(port.info.shape is None or None in port.info.shape[1:] for port in self._model.inputs)
+
+    def cautions(self) -> str:
+        """Why the results for an image or a sound may mean nothing."""
+        lines = []
+        if self.generated and (self.picture or self._sounds):
+            lines.append(
+                f"Caution: the results depend on the generated input(s) {self.generated}. "
+                "Give them as NAME=FILE or NAME=NUMBER, or carry a state with --state INPUT=OUTPUT."
+            )
+        if not self._arguments.sample_rate and not self._arguments.state:
+            lines += [
+                f"Caution: {name!r} holds only {sound.seconds:.3g} s of a waveform. "
+                "If the model takes a spectrogram, compute that and give it as an .npy file."
+                for name, sound in self._sounds.items()
+                if sound.seconds < _SHORT_WINDOW_SECONDS and len(sound.windows) > 1
+            ]
+        return "\n".join(lines)
 
     def records(self) -> list[dict[str, Any]]:
         return [

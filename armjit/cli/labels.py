@@ -99,6 +99,7 @@ def _from_text(text: str) -> Iterator[Names | None]:
     yield from (_from_table("\n".join(filled), delimiter) for delimiter in ",;\t|")
     has_title = bool(filled) and not _NUMBERED.fullmatch(filled[0])
     yield _numbered(filled[1:] if has_title else filled)
+    yield _numbered_behind(filled)
     if len(filled) > 1 and _key(filled[0]) in (*_NAME_KEYS, *_LIST_KEYS):  # the header of a single column
         yield list(map(_unquoted, filled[1:]))
     yield list(map(_unquoted, lines)) if filled else None
@@ -112,6 +113,14 @@ def _numbered(lines: Sequence[str]) -> dict[int, str] | None:
     # In "1 star", "2 stars", "3 stars", the numbers are part of the names. Only placeholders may repeat.
     real = [name for name in names.values() if not is_background(name) and name.lower() not in _PLACEHOLDERS]
     return names if len(names) == len(lines) and len(set(real)) >= 0.75 * len(real) else None
+
+
+def _numbered_behind(lines: Sequence[str]) -> dict[int, str] | None:
+    """Lines like "cat 0". The numbers must count the lines, which those of "Boeing 747" do not."""
+    names = _numbered([" ".join(reversed(line.rsplit(maxsplit=1))) for line in lines if line[-1].isdigit()])
+    if not names or len(names) != len(lines) or min(names) > 1 or max(names) - min(names) != len(names) - 1:
+        return None
+    return {index: name.rstrip(":= ") for index, name in names.items()}
 
 
 def _from_table(text: str, delimiter: str) -> Names | None:

@@ -93,7 +93,7 @@ def execute(arguments: Namespace) -> Report:
     runs = arguments.iterations * len(feed.window_starts)
     timing = f"The median of {runs} runs is" if runs > 1 else "The first run took"
     ending = _ending(f"{timing} {duration(report.data['seconds'])}.", report.data["failures"], arguments)
-    return report._replace(paragraphs=[feed.table(), *report.paragraphs, ending])
+    return report._replace(paragraphs=[feed.table(), feed.cautions(), *report.paragraphs, ending])
 
 
 def _run_files(model: Model, reader: Reader, tasks: list[Task], arguments: Namespace) -> Report:
@@ -118,7 +118,7 @@ def _run_files(model: Model, reader: Reader, tasks: list[Task], arguments: Names
             continue
         if arguments.output is not None:
             saved |= {f"{task.name}/{name}": array for name, array in results.items()}
-        paragraphs += [] if records else [feed.table()]
+        paragraphs += [] if records else [feed.table(), feed.cautions()]
         paragraphs.append("\n".join([f"== {printable(task.file)}", *map(str, report.paragraphs)]))
         failures += [f"{task.file}: {failure}" for failure in report.data["failures"]]
         records.append(

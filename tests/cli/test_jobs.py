@@ -223,6 +223,29 @@ def test_a_long_sound_goes_through_in_windows(command, echo):
     np.testing.assert_allclose(np.load("y.npy").ravel(), np.pad(samples, (0, 2000)), atol=1e-7)
 
 
+def test_doubtful_results_come_with_a_caution(command, echo):
+    soundfile.write("s.wav", tone(16000), 16000)
+    echo((1, 8000))
+    assert "Caution" not in command("run m.armjit s.wav")
+    echo((1, 1960))
+    assert "If the model takes a spectrogram" in command("run m.armjit s.wav")
+    network = armjit.Network()
+    network.output(network.addition(network.input("sound", (1, 8000)), network.input("state", (1, 1))))
+    network.save("m.armjit")
+    assert "the generated input(s) ['state']" in command("run m.armjit s.wav")
+    assert "Caution" not in command("run m.armjit s.wav state=0")
+
+
+def test_an_image_whose_size_does_not_suit_the_model_gets_advice(command):
+    network = armjit.Network()
+    image = network.input("image", (1, None, None, 3))
+    network.output(network.addition(image, network.transpose(image, (0, 2, 1, 3))))
+    network.save("m.armjit")
+    Image.new("RGB", (6, 4)).save("p.png")
+    assert "--shape resizes the image" in command("run m.armjit p.png", 2)
+    assert "float32[1, 8, 8, 3]" in command("run m.armjit p.png --shape 1,8,8,3")
+
+
 def test_a_model_of_spectrograms_refuses_a_sound(command, echo):
     echo((1, 49, 10, 1))
     soundfile.write("s.wav", tone(16000), 16000)

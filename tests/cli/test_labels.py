@@ -14,6 +14,7 @@ FORMS = {
     "colons.txt": "".join(f"{i}:{name}\n" for i, name in enumerate(NAMES)),
     "from_one.txt": "".join(f"{i}. {name}\n" for i, name in enumerate(NAMES, 1)),
     "shuffled.txt": "".join(f"{i} {NAMES[i]}\n" for i in (2, 0, 3, 1)),
+    "behind.txt": "".join(f"{NAMES[i]} {i}\n" for i in (2, 0, 3, 1)),
     "background.txt": "\n".join(["background", *NAMES]),
     "commented.txt": "\n".join(["# The classes", *NAMES]),
     "printed.txt": repr(dict(enumerate(NAMES))),
@@ -59,6 +60,8 @@ def test_each_form_gives_the_same_names(labels_from, name, encoding, newline):
     [
         ["1 star", "2 stars", "3 stars", "4 stars"],
         ["0", "1", "2", "3"],
+        ["class 0", "class 1", "class 2", "class 3"],
+        ["Boeing 747", "Fiat 500", "Saab 9", "Mazda 3"],
         ["[PAD]", "[UNK]", "a", "b"],
         ["tench, Tinca tinca", "goldfish, Carassius auratus", "cock", "hen"],
         ["猫", "犬", "鳥", "魚"],
