@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from armjit.extents import ordered
 from armjit.layers.operation import (
     Element,
     Infos,
@@ -116,7 +117,7 @@ class ArgMinMax(Operation):
 
     def shape(self, *inputs: Dims) -> Shape:
         result = self.outline(*inputs)
-        require(inputs[0][self.axis] or 0 in (result or ()), f"axis {self.axis} is empty")
+        require(ordered(1, inputs[0][self.axis]) or 0 in (result or ()), f"axis {self.axis} is empty")
         return result
 
     def outline(self, *inputs: Shape) -> Shape:

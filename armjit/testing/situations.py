@@ -98,7 +98,7 @@ def with_other_values(case: Case, compiled: Compiler) -> Iterator[Observation]:
     """The caller fills the same arrays again, so nothing that a workload kept of an input still holds."""
     if (other := _rebuilt(case, [_flipped(x) for x in case.inputs])) is None:
         return
-    arrays = [x.copy() for x in case.inputs]
+    arrays = [np.array(x) for x in case.inputs]
     with compiled(case.network.copy()) as model:
         for each in (case, other):
             for array, x in zip(arrays, each.inputs, strict=True):

@@ -11,6 +11,7 @@ from armjit.backends.cpu_acc.ir.views import View
 from armjit.layers.convolution import Convolution2d, DepthwiseConvolution2d, TransposeConvolution2d
 from armjit.layers.pooling import Pooling2d
 from armjit.layers.reduction import ArgMinMax
+from armjit.layers.slicing import Pad
 
 IMAGE = np.arange(256, dtype=np.float32).reshape(1, 8, 8, 4)
 FAR = 10_000
@@ -91,3 +92,30 @@ def test_a_pool_takes_an_empty_image_that_its_window_would_not_fit():
         network.pooling2d(network.input("x", (1, 0, 12, 2)), "Max", size=(3, 3), stride=(1, 1)), "y"
     )
     assert armjit.compile(network)(np.zeros((1, 0, 12, 2), np.float32)).shape == (1, 0, 10, 2)
+
+
+def test_an_open_axis_that_turns_out_empty_has_no_best_index():
+    model = armjit.compile(network_of(ArgMinMax("Max"), shape=(None, None)))
+    assert model(np.float32([[1, 3, 2]])).tolist() == [1]
+    assert model(np.zeros((0, 0), np.float32)).shape == (0,)
+    with pytest.raises(armjit.ArmjitError, match="axis -1 is empty"):
+        model(np.zeros((3, 0), np.float32))
+
+
+@pytest.mark.parametrize("mode", ["Symmetric", "Reflect", "Wrap", "Edge"])
+def test_a_pad_may_crop_all_that_it_would_repeat_if_its_result_is_empty(mode):
+    model = armjit.compile(network_of(Pad(((-1, 3), (0, -1)), mode=mode), shape=(None, None)))
+    assert model(np.ones((1, 1), np.float32)).shape == (3, 0)
+
+
+def test_a_product_whose_open_rows_turn_out_to_be_none():
+    steps, network = armjit.Quantization(0.5, 1), armjit.Network()
+    x = network.input("x", (None, 6, None, 7), np.int8, steps)
+    cropped = network.batch_to_space_nd(x, block=(1, 1), crops=((1, 0), (1, 0)))
+    for data, planes in ((x, 6), (cropped, 5)):
+        weights = network.constant(np.ones((1, planes, 17, 7), np.int8), armjit.Quantization(0.5))
+        network.output(product := network.batch_mat_mul(data, weights, transpose_y=True, quantization=steps))
+    # Whether this has anything to add up is what settles the rows.
+    network.output(network.reduce(product, axes=(0, 1, 2, 3), function="Sum"))
+    full, empty, total = armjit.compile(network)(np.full((1, 6, 1, 7), 3, np.int8))
+    assert (full == 8).all() and empty.shape == (1, 5, 0, 17) and total == 1

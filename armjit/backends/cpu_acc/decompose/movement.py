@@ -81,6 +81,8 @@ def _margin(parts: Parts, mode: str, x: Tensor, axis: int, width: int, after: bo
 
 
 def pad(parts: Parts, operation: Pad, x: Tensor) -> Tensor:
+    if not all(ordered(1, extent) for extent in parts.result.dims):  # there may be no element to repeat
+        return fill(parts, Fill(parts.result.dims))
     x = _bordered(parts, operation, x)
     for axis, (before, after) in enumerate(operation.pairs(len(x.info.dims))):
         head = [_margin(parts, operation.mode, x, axis, before, after=False)] if before > 0 else []

@@ -23,8 +23,8 @@ from armjit.backends.cpu_acc.lay_out.builder import Builder, Rules
 from armjit.backends.cpu_acc.lay_out.convolutions import wanted_padding
 from armjit.backends.cpu_acc.settings import Settings
 from armjit.backends.cpu_acc.staging.dot import for_bytes
-from armjit.extents import data_symbols
-from armjit.graph import Network
+from armjit.extents import data_symbols, known_equal
+from armjit.graph import Network, Tensor
 from armjit.graph.flow import nested_networks
 from armjit.layers.contraction import Contraction, MatMulInteger
 from armjit.layers.symbolic import GrowCache
@@ -41,7 +41,7 @@ def lay_out(schedule: Schedule, settings: Settings) -> Layout:
 
 def _lay_out_group(builder: Builder, group: Group) -> None:
     results = group.members[-1].outputs
-    if results and not any(tensor.info.size for tensor in results) and not group.blocks:
+    if results and all(map(_is_empty, results)) and not group.blocks:
         builder.views.update((empty, builder.allocate(empty)) for empty in results)
         return
     start = len(builder.steps)
@@ -50,6 +50,11 @@ def _lay_out_group(builder: Builder, group: Group) -> None:
     for dispatch in added:
         dispatch.layers = dispatch.layers or group.layers
     _offer_overwriting(builder, group, [dispatch for dispatch in added if isinstance(dispatch, Dispatch)])
+
+
+def _is_empty(tensor: Tensor) -> bool:
+    """Guards may leave 0 as an extent's only value, as they do for n - 1 once n <= 1."""
+    return any(known_equal(extent, 0) for extent in tensor.info.dims)
 
 
 def _place_ends(builder: Builder, network: Network) -> list[Result]:
