@@ -214,6 +214,9 @@ class Concat(Movement):
         if any(shape is None or None in shape for shape in inputs) or not _agree(filled, axis):
             filled = [shape for shape in filled if not equal(shape[axis] or 0, 0)]
             require(_agree(filled, axis), f"shapes {inputs} differ outside axis {axis}")
+        elif filled and not known[0][axis]:  # the very first decides, if the others turn out empty too
+            is_alike = all(known[0][i] == n for i, n in enumerate(filled[0]) if i != axis)
+            filled = filled if is_alike or ordered(1, sum(shape[axis] or 0 for shape in filled)) else []
         undecided = [shape for shape in inputs if shape is None or shape[axis] is None]
         for i in range(len(known[0])):
             if i == axis:

@@ -119,3 +119,11 @@ def test_a_product_whose_open_rows_turn_out_to_be_none():
     network.output(network.reduce(product, axes=(0, 1, 2, 3), function="Sum"))
     full, empty, total = armjit.compile(network)(np.full((1, 6, 1, 7), 3, np.int8))
     assert (full == 8).all() and empty.shape == (1, 5, 0, 17) and total == 1
+
+
+def test_a_concat_of_empty_parts_has_the_first_one_s_shape():
+    network = armjit.Network()
+    network.output(network.concat([network.input("a", (0, 3)), network.input("b", (None, None))], axis=0))
+    model, nothing = armjit.compile(network), np.zeros((0, 3), np.float32)
+    assert model(nothing, np.ones((2, 5), np.float32)).shape == (2, 5)
+    assert model(nothing, np.ones((0, 5), np.float32)).shape == (0, 3)
