@@ -41,7 +41,11 @@ def _missing_extent(x: Dims, target: Sequence[int], kept: set[int]) -> int:
     old = math.prod(n for i, n in enumerate(x) if i not in kept)
     new = math.prod(n for i, n in enumerate(target) if i not in kept and n != -1)
     exact = exact_quotient(old, new)
-    if exact is not None and isinstance(new, Extent) and (new.data or not isinstance(exact, Extent)):
+    if (
+        exact is not None
+        and isinstance(new, Extent)
+        and (new.data or (not isinstance(exact, Extent) and exact))
+    ):
         return exact
     if ordered(1, new):
         return old // new if exact is None else exact

@@ -95,7 +95,7 @@ def attempt(seed, instruction_sets):
 if __name__ == "__main__":
     parser = campaign_parser(__doc__, cases=1_000)
     parser.add_argument("--instruction-sets", nargs="+", default=available())
-    good = [f"agreed, with {plans} plan(s)" for plans in range(CALLS + 1)]
+    good = [f"agreed, with {plans} plan(s)" for plans in range(2 * CALLS + 1)]  # a miss adds a cautious one
     options = vars(parser.parse_args())
     run_campaign(
         __spec__.name, good, lambda seed: ("py", case_for(seed).example.script().encode()), **options

@@ -8,7 +8,12 @@ import pytest
 import armjit
 from armjit.backends.cpu_acc import CpuAcc
 from armjit.backends.cpu_acc.ir.views import View
-from armjit.layers.convolution import Convolution2d, DepthwiseConvolution2d, TransposeConvolution2d
+from armjit.layers.convolution import (
+    Convolution2d,
+    Convolution3d,
+    DepthwiseConvolution2d,
+    TransposeConvolution2d,
+)
 from armjit.layers.pooling import Pooling2d
 from armjit.layers.reduction import ArgMinMax
 from armjit.layers.slicing import Pad
@@ -127,3 +132,23 @@ def test_a_concat_of_empty_parts_has_the_first_one_s_shape():
     model, nothing = armjit.compile(network), np.zeros((0, 3), np.float32)
     assert model(nothing, np.ones((2, 5), np.float32)).shape == (2, 5)
     assert model(nothing, np.ones((0, 5), np.float32)).shape == (0, 3)
+
+
+def test_a_missing_extent_beside_an_empty_one_is_the_same_in_every_plan():
+    network = armjit.Network()
+    x, like = network.input("x", (0, None)), network.input("like", (None, None))
+    target = network.concat([np.int32([-1]), network.gather(network.shape(like), np.int32([1]))])
+    network.output(network.reshape(x, target))
+    for backends in (["CpuAcc", "CpuRef"], ["CpuRef"]):
+        model = armjit.compile(network, backends)
+        assert model(np.zeros((0, 0), np.float32), np.zeros((1, 0), np.float32)).shape == (1, 0)
+
+
+def test_a_3d_convolution_keeps_to_the_direct_method_if_told():
+    def kernels(method):
+        operation = Convolution3d(padding="Same", method=method)
+        network = network_of(operation, (3, 3, 3, 32, 32), shape=(1, 2, 16, 16, 32))
+        (workload,) = armjit.compile(network, instruction_set="portable").workloads
+        return " ".join(kernel.name for kernel in workload.kernels)
+
+    assert "winograd" in kernels("Default") and "winograd" not in kernels("Direct")

@@ -16,7 +16,8 @@ import armjit
 from armjit.backends.cpu_acc.native import services
 from armjit.cache import entries
 from armjit.cli import main
-from armjit.compat.litert import Interpreter, _shapes
+from armjit.compat.litert import Interpreter
+from armjit.compat.litert._outline import Outline
 from armjit.errors import LayerValidationError, LimitError
 from armjit.runtime.planner import Planner
 from armjit.views.tables import ports_table
@@ -306,8 +307,8 @@ def test_resizing_an_interpreters_input_needs_no_new_plan(planned, monkeypatch):
     x = g.input([1, 4, 3], shapeSignature=[1, -1, 3])
     y = g.tensor([1, 4, 2], shapeSignature=[1, -1, 2])
     g.output(g.operator("FULLY_CONNECTED", [x, weights], y, options("FullyConnected", keepNumDims=True)))
-    interpreter, traces, trace = Interpreter(model_content=g.model.bytes()), [], _shapes.trace_network
-    monkeypatch.setattr(_shapes, "trace_network", lambda *x, **named: traces.append(1) or trace(*x, **named))
+    interpreter, traces, trace = Interpreter(model_content=g.model.bytes()), [], Outline._trace
+    monkeypatch.setattr(Outline, "_trace", lambda *arguments: traces.append(1) or trace(*arguments))
     given, result = interpreter.get_input_details()[0]["index"], interpreter.get_output_details()[0]["index"]
     for length in (4, 50, 1, 17):
         interpreter.resize_tensor_input(given, [1, length, 3])

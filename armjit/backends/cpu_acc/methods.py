@@ -27,7 +27,7 @@ from armjit.backends.cpu_acc.staging.vectors import converts_halves
 from armjit.extents import is_symbolic, typical
 from armjit.graph import Layer, Tensor
 from armjit.layers.contraction import FullyConnected
-from armjit.layers.convolution import Convolution2d
+from armjit.layers.convolution import Convolution2d, Convolution3d
 from armjit.layers.window import Slide
 from armjit.tensors import DataType, TensorInfo
 
@@ -160,6 +160,8 @@ def runs_method(settings: Settings, layer: Layer) -> bool:
 
 def choose_method(settings: Settings, layer: Layer) -> str:
     """Winograd or Direct, for a convolution that leaves the choice to its backend."""
+    if isinstance(layer.operation, Convolution3d):
+        return "Default"  # the choice is made for the 2-D convolution that it becomes
     x = layer.inputs[0].info
     if not (x.is_static and x.size and suits_winograd(layer) and (settings.winograd or x.quantization)):
         return "Direct"

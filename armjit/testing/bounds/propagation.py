@@ -14,7 +14,7 @@ from armjit.layers.boundary import Sink, Source
 from armjit.layers.calls import ScalarCall
 from armjit.layers.composite import Composite
 from armjit.layers.contraction import Contraction
-from armjit.layers.convolution import Convolution2d
+from armjit.layers.convolution import Convolution2d, Convolution3d
 from armjit.layers.operation import Movement, Operation
 from armjit.layers.pooling import Pooling2d
 from armjit.layers.reduction import ArgMinMax, Reduce
@@ -125,7 +125,11 @@ def _error(
         return np.array(np.inf)
     # Quantized arithmetic is defined to the bit, so only the inputs' errors count.
     error = rule(operation, inputs, 0 if y.info.quantization else unit)
-    if winograd and isinstance(operation, Convolution2d) and sums.may_use_winograd(operation, inputs):
+    if (
+        winograd
+        and isinstance(operation, Convolution2d | Convolution3d)
+        and sums.may_use_winograd(operation, inputs)
+    ):
         error = error + sums.winograd(operation, inputs, unit)
     if bfloat16 and isinstance(operation, Contraction) and inputs[0].info.data_type.is_float:
         error = error + sums.in_bfloat16(operation, inputs, unit)
@@ -172,7 +176,14 @@ def _selected(layer: Layer, inputs: Sequence[Estimate], y: Estimate, index: int)
     if not all(x.is_exact for x in inputs[getattr(layer.operation, "data_inputs", 1) :]):
         return np.array(np.inf)
     low, high = (y.distance(layer.compute([x.end(side) for x in inputs])[index]) for side in (-1, 1))
-    return np.maximum(low, high) + (_FLOOR if y.info.data_type.is_float and not moves else 0)
+    if moves or not y.info.data_type.is_float:
+        return np.asarray(np.maximum(low, high))
+    # An element that may be anything may be NaN, which wins even against an infinity.
+    x = inputs[0]
+    may_be_nan = np.isnan(
+        layer.compute([np.where(np.isinf(x.error), np.nan, 0).astype(x.value.dtype)])[index]
+    )
+    return np.where(may_be_nan, np.inf, np.maximum(low, high) + _FLOOR)
 
 
 def _contested(operation: ArgMinMax, x: Estimate) -> Array:

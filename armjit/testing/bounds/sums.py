@@ -12,7 +12,7 @@ import numpy as np
 
 from armjit.layers import normalization
 from armjit.layers.contraction import Contraction
-from armjit.layers.convolution import Convolution, Convolution2d
+from armjit.layers.convolution import Convolution, Convolution2d, Convolution3d
 from armjit.layers.counting import CumSum
 from armjit.layers.operation import Operation
 from armjit.layers.pooling import Pooling2d
@@ -64,26 +64,27 @@ def _depth(operation: Contraction, weights: Estimate) -> int:
 
 def may_use_winograd(operation: Operation, inputs: Inputs) -> bool:
     if (
-        not isinstance(operation, Convolution2d)
+        not isinstance(operation, Convolution2d | Convolution3d)
         or operation.method == "Direct"
         or inputs[0].info.quantization
     ):
         return False
-    short, long = sorted(inputs[1].value.transpose(operation.weight_axes()).shape[1:3])
-    return operation.stride == (1, 1) and (short == long in (3, 5) or (short == 1 and 3 <= long <= 16))
+    short, long = sorted(inputs[1].value.transpose(operation.weight_axes()).shape[-3:-1])
+    return operation.stride[-2:] == (1, 1) and (short == long in (3, 5) or (short == 1 and 3 <= long <= 16))
 
 
-def winograd(operation: Convolution2d, inputs: Inputs, unit: float) -> Array:
+def winograd(operation: Convolution2d | Convolution3d, inputs: Inputs, unit: float) -> Array:
     """Any pixel of the tile may meet any weight of the window, and a non-finite one spoils the tile."""
     x = channels_last(np.where(np.isfinite(inputs[0].real), inputs[0].size, np.inf), operation.layout)
     x = np.where(channels_last(np.isinf(inputs[0].error), operation.layout), np.inf, x)
-    slides = operation.slides(x.shape[1:3], inputs[1].value.transpose(operation.weight_axes()).shape[1:3])
+    slides = operation.slides(x.shape[1:-1], inputs[1].value.transpose(operation.weight_axes()).shape[1:-1])
     for axis, slide in enumerate(slides, 1):
-        pads, reach = [(0, 0)] * 4, _WINOGRAD_REACH * slide.dilation * (slide.kernel > 1)
+        is_tiled = slide.kernel > 1 and axis >= x.ndim - 3  # the depth is summed directly
+        pads, reach = [(0, 0)] * x.ndim, _WINOGRAD_REACH * slide.dilation * is_tiled
         pads[axis] = (slide.before + reach, slide.after + reach + slide.span)
         windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, pads), slide.span + 2 * reach, axis)
-        x = windows[..., :: slide.dilation].max(-1).take(range(slide.count), axis)
-    weights = inputs[1].size.transpose(operation.weight_axes()).sum((1, 2))
+        x = windows[..., :: slide.dilation].max(-1).take(np.arange(slide.count) * slide.stride, axis)
+    weights = inputs[1].size.transpose(operation.weight_axes()).sum(tuple(range(1, x.ndim - 1)))
     magnitude = in_layout(operation.mix(x, weights), operation.layout)
     return np.asarray((weights.shape[1] + _WINOGRAD_SLACK) * unit * magnitude)
 

@@ -45,7 +45,12 @@ def convolution3d(
     weights = parts.add(Transpose((4, 1, 2, 0, 3)), weights)
     weights = parts.reshape(weights, (filters, *kernel[1:], deep.kernel * group_channels))
     plain = Convolution2d(
-        operation.stride[1:], _pairs(flat), operation.dilation[1:], groups, allow_empty=True
+        operation.stride[1:],
+        _pairs(flat),
+        operation.dilation[1:],
+        groups,
+        method=operation.method,
+        allow_empty=True,
     )
     y = parts.add(plain, x, weights, *bias, like=parts.result)
     return _in_layout(parts, parts.reshape(y, (batch, deep.count, *y.info.dims[1:])), operation.layout)
