@@ -90,6 +90,10 @@ def _without_effect(*arguments: Any, **keywords: Any) -> None:
     """Has no effect. armjit has no telemetry, log, allocator or GPU library to set up."""
 
 
+def set_default_logger_severity(severity: int) -> None:
+    """Has no effect: armjit reports through Python's warnings."""
+
+
 disable_telemetry_events = enable_telemetry_events = preload_dlls = _without_effect
-set_default_logger_severity = set_default_logger_verbosity = set_default_logger_callback = _without_effect
+set_default_logger_verbosity = set_default_logger_callback = _without_effect
 create_and_register_allocator = create_and_register_allocator_v2 = _without_effect
