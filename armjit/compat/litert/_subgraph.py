@@ -9,7 +9,7 @@ import armjit
 from armjit.compat._errors import also, raising
 from armjit.compat.litert._details import Details, tensor_details
 from armjit.compat.litert._outline import Outline
-from armjit.errors import DataTypeError, InvalidArgumentError
+from armjit.errors import ArmjitError, DataTypeError, InvalidArgumentError
 from armjit.operators import Operators
 from armjit.readers.tflite.file import ModelFile, TensorRecord
 from armjit.readers.tflite.state import Handle, Slot, zero_of
@@ -47,6 +47,9 @@ class LoadedSubgraph:
         self._resources, self._compile, self._keep_all = resources, compile, keep_all
         self._operators, self._cache_key = operators, cache_key
         self._variables = [i for i, tensor in enumerate(self.record.tensors) if tensor.is_variable]
+        results = [i for i in self.record.outputs if not self.record.tensors[i].data.size]
+        self._changing = {*self.record.inputs, *self._variables, *results}
+        """The tensors that always have an array here."""
         self._arrays: dict[int, Array] = {}
         self._shapes: dict[int, Dims] = {}
         """Those that a resize or a run has settled. The others are the file's."""
@@ -78,6 +81,8 @@ class LoadedSubgraph:
 
     def resize(self, index: int, shape: Sequence[int], strict: bool) -> None:
         record, inputs = self._tensor(index), list(self.record.inputs)
+        if index in inputs and type(shape) in (list, tuple) and self._shapes.get(index) == tuple(shape):
+            return  # some libraries resize before every run
         if index not in inputs and not record.is_variable:
             raise InvalidArgumentError(f"tensor {index} is no input and no variable; the inputs are {inputs}")
         info = self._info(index)
@@ -143,12 +148,13 @@ class LoadedSubgraph:
             self._arrays[index] = np.array(tensor_value(record, info) if record.data.size else zero_of(info))
 
     def set(self, index: int, value: Any) -> None:
-        name, array, target = self._tensor(index).name, np.asarray(value), self.get(index)
+        array, target = np.asarray(value), self.get(index)
+        name = self.record.tensors[index].name
         if target is not self._arrays.get(index):
             raise InvalidArgumentError(
                 f"tensor {name!r} is a constant; the inputs are {list(self.record.inputs)}"
             )
-        if array.dtype.newbyteorder("=") != target.dtype:
+        if array.dtype != target.dtype and array.dtype.newbyteorder("=") != target.dtype:
             raise DataTypeError(f"tensor {name!r} holds {target.dtype}, not {array.dtype}; use astype")
         if array.shape != target.shape:
             raise InvalidArgumentError(
@@ -157,6 +163,8 @@ class LoadedSubgraph:
         target[...] = array
 
     def get(self, index: int) -> Array:
+        if self._allocated and type(index) is int and index in self._changing:
+            return self._arrays[index]
         record = self._tensor(index)
         if record.data.size and not record.is_variable and index not in self.record.inputs:
             return tensor_value(record, tensor_info(record))
@@ -169,13 +177,17 @@ class LoadedSubgraph:
 
     def invoke(self) -> None:
         self.allocate()
-        with raising(RuntimeError):
-            found, model = self._load_for_resources()
+        try:  # a small model takes less time than `raising` does
+            found, model = self._load()
+            if found.initial:
+                found, model = self._load_for_resources()
             feed = {
                 name: self._arrays[slot] if isinstance(slot, int) else self._resources[slot]
                 for name, slot in found.inputs.items()
             }
             results = model.run(feed)
+        except ArmjitError as error:
+            raise also(error, RuntimeError) from error
         for slot, array in zip(found.outputs.values(), results.values(), strict=True):
             if isinstance(slot, Handle):
                 self._resources[slot] = array
