@@ -364,7 +364,7 @@ class _AliasedResults(dict[str, Array]):
 
 
 def compile(
-    source: "ModelSource | Network | OptimizedNetwork",
+    source: "ModelSource | Source | Network | OptimizedNetwork",
     backends: Sequence[BackendChoice] = DEFAULT_BACKENDS,
     threads: int | None = None,
     **options: Unpack[Keywords],
@@ -374,9 +374,9 @@ def compile(
     Each layer runs on the first of `backends` that accepts it. `threads` is by default what the affinity
     mask and the cgroup's quota allow. An OptimizedNetwork brings its own backends and options.
     """
-    if isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
+    if isinstance(source, str | os.PathLike | bytes | bytearray | memoryview | Source):
         chosen = check_options(backends, threads, options)
-        return _new_model(Source(source), chosen)
+        return _new_model(source if isinstance(source, Source) else Source(source), chosen)
 
     if isinstance(source, optimize.OptimizedNetwork):
         if backends is not DEFAULT_BACKENDS or options:

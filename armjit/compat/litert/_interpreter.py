@@ -86,12 +86,13 @@ class Interpreter:
             raise UnsupportedError("armjit runs no delegates but its own; leave experimental_delegates out")
         with raising(ValueError):
             held = Source(source)
-            name, self._data = held.name, held.read()
-            if not is_tflite(self._data):
-                refuse_bundle(self._data, held)
+            name, data = held.name, held.read()
+            if not is_tflite(data):
+                refuse_bundle(data, held)
                 raise ModelFormatError(f"{name} is no TFLite model; armjit.compile reads other formats")
-            self._file = decode(self._data, name)
-            self._cache_key = repr(("outline", held.digest, source_digest(), limits))
+            self._file = decode(data, name)
+        self._source = Source(data)  # the outline and the plans share its digest
+        self._cache_key = repr(("outline", self._source.digest, source_digest(), limits))
         reference = getattr(experimental_op_resolver_type, "name", None) == "BUILTIN_REF"
         self._backends = ["CpuRef"] if reference else ["CpuAcc", "CpuRef"]
         self._threads, self._keep_all = num_threads, experimental_preserve_all_tensors
@@ -108,12 +109,17 @@ class Interpreter:
         if index not in range(count := self.num_subgraphs()):
             raise InvalidArgumentError(f"there is no subgraph {index!r}; the model has {count}")
         if index not in self._subgraphs:
-            data, backends, threads, operators = self._data, self._backends, self._threads, self._operators
+            source, backends, threads, operators = (
+                self._source,
+                self._backends,
+                self._threads,
+                self._operators,
+            )
             float16 = self._float16
 
             def compile(network: "armjit.Network | None") -> armjit.Model:
                 return armjit.compile(
-                    data if network is None else network,
+                    source if network is None else network,
                     backends,
                     threads,
                     float16=float16,

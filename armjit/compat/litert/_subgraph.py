@@ -55,7 +55,6 @@ class LoadedSubgraph:
         """Those that a resize or a run has settled. The others are the file's."""
         self._widened: dict[Slot, Shape] = {}
         """What the model must admit, where that is more than the file says."""
-        self._infos: dict[int, TensorInfo] = {}
         self._loaded: tuple[Outline, armjit.Model] | None = None
         self._allocated = self._has_inner_shapes = False
 
@@ -65,11 +64,8 @@ class LoadedSubgraph:
         return self.record.tensors[index]
 
     def _info(self, index: int) -> TensorInfo:
-        info = self._infos.get(index) or tensor_info(self._tensor(index))
-        shape = self._shapes.get(index, info.shape)
-        if index not in self._infos or shape != info.shape:
-            info = self._infos[index] = check_size(info.with_shape(shape))
-        return info
+        info = tensor_info(self._tensor(index))
+        return check_size(info.with_shape(self._shapes.get(index, info.shape)))
 
     def details(self, index: int) -> Details:
         record = self._tensor(index)
@@ -81,14 +77,14 @@ class LoadedSubgraph:
 
     def resize(self, index: int, shape: Sequence[int], strict: bool) -> None:
         record, inputs = self._tensor(index), list(self.record.inputs)
-        if index in inputs and type(shape) in (list, tuple) and self._shapes.get(index) == tuple(shape):
-            return  # some libraries resize before every run
         if index not in inputs and not record.is_variable:
             raise InvalidArgumentError(f"tensor {index} is no input and no variable; the inputs are {inputs}")
+        if self._allocated and isinstance(shape, list | tuple) and self._arrays[index].shape == tuple(shape):
+            return  # some libraries resize before every run
         info = self._info(index)
-        if (resized := info.with_shape(shape)).dims == info.dims:
+        dims = check_size(info.with_shape(shape)).dims
+        if dims == info.dims:
             return
-        dims = check_size(resized).dims
         admitted = info.with_shape(info.shape if record.is_variable else admitted_shape(record))
         if strict and not admitted.admits(dims):
             problem = f"input {record.name!r} has the signature {record.signature}: only a -1 can be resized"
