@@ -37,10 +37,7 @@ def tasks_of(model: Model, arguments: Namespace) -> list[Task]:
         raise InvalidArgumentError(
             "only one input can come from a folder; put each run's arrays in an .npz file"
         )
-    values, name = [given[i][1] for i in varying], given[varying[0]][0]
-    paths = [
-        path for value in values for path in (files.files_in(value) if files.is_folder(value) else [value])
-    ]
+    name, paths = given[varying[0]][0], files.with_folders_opened(given[i][1] for i in varying)
     before = texts[: varying[0]]
     after = [text for i, text in enumerate(texts) if i > varying[0] and i not in varying]
     _check_output(arguments, [*paths, *(value for _, value in given)])

@@ -3,7 +3,7 @@
 import io
 import os
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -89,7 +89,12 @@ def as_native(array: Array) -> Array:
     return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
 
 
-def files_in(folder: str) -> list[str]:
+def with_folders_opened(paths: Iterable[str]) -> list[str]:
+    """The paths, with each folder's files in its place."""
+    return [file for path in paths for file in (_files_in(path) if is_folder(path) else [path])]
+
+
+def _files_in(folder: str) -> list[str]:
     """In the order of their names, without hidden files and without what lies in further folders."""
     try:
         with os.scandir(os.path.expanduser(folder)) as entries:

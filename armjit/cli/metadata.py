@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from armjit.errors import ModelFormatError
+from armjit.readers import is_tflite
 from armjit.runtime.model import Model
 from armjit.sources import Source
 
@@ -12,14 +13,10 @@ if TYPE_CHECKING:
     from armjit.readers.tflite.metadata import InputMetadata, Metadata
 
 
-def metadata_of(source: Source | None) -> "Metadata | None":
-    return _read(source) if source else None
-
-
 @lru_cache(maxsize=1)
-def _read(source: Source) -> "Metadata | None":
+def metadata_of(source: Source | None) -> "Metadata | None":
     # Most files have none, and for those the reader is not worth its import.
-    if source.file.read_array(0, min(8, source.file.size)).tobytes()[4:] != b"TFL3":
+    if not source or not is_tflite(source.file.read_array(0, min(8, source.file.size)).tobytes()):
         return None
     if b"TFLITE_METADATA" not in (data := source.read()):
         return None

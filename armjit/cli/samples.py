@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import armjit
 from armjit.cli.feed import Feed, Loaded
-from armjit.cli.files import files_in, holds_arrays, is_folder, parse_arrays, read_bytes
+from armjit.cli.files import holds_arrays, parse_arrays, read_bytes, with_folders_opened
 from armjit.display.text import Table
 from armjit.errors import InvalidArgumentError
 from armjit.graph import Network
@@ -19,9 +19,7 @@ class Samples:
 
     def __init__(self, network: Network, source: Source, arguments: Namespace) -> None:
         """`source` is the network's file, whose metadata tells how to prepare a picture or a sound."""
-        self._paths = [
-            path for given in arguments.samples for path in (files_in(given) if is_folder(given) else [given])
-        ]
+        self._paths = with_folders_opened(arguments.samples)
         self.files = [*self._paths, *(x for text in arguments.input for x in (text, text.partition("=")[2]))]
         self._source, self._arguments = source, arguments
         self._model = armjit.compile(network, ["CpuRef"])  # it never runs: a Feed asks it for its inputs

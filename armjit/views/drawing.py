@@ -76,18 +76,17 @@ class Painter:
         return f"{duration(seconds)}, {seconds / self._seconds:.1%}" if self._seconds and seconds else ""
 
     def _box(self, box: Box, most_seconds: float) -> str:
-        is_folded = box.kind in ("repeat", "section")
-        lines = _summary(box) if is_folded else _layer_lines(box.layers)
+        lines = _summary(box) if box.is_folded else _layer_lines(box.layers)
         if box in self.letters:
             lines[0] = f"<b>{self.letters[box]}:</b> {lines[0]}"
         reasons = dict.fromkeys(x for layer in box.layers for x in self.reasons.get(layer.guid, ()))
-        if is_folded and reasons:
+        if box.is_folded and reasons:
             fallen = Counter(x.backend for x in box.layers if self.reasons.get(x.guid))
             lines += [small(f"{count} on {backend}", _FALLEN_BACK) for backend, count in fallen.items()]
         elif reasons:
             wrapped = (line for x in reasons for line in textwrap.wrap(shortened(x, 200), 70))
             lines += [small(line, _FALLEN_BACK) for line in wrapped]
-        numbers = [] if is_folded else [str(x.number) for x in box.kernels if x.number is not None]
+        numbers = [] if box.is_folded else [str(x.number) for x in box.kernels if x.number is not None]
         notes = [self.share(box.seconds), f"kernel {shortened(', '.join(numbers), 24)}" * bool(numbers)]
         lines += [small(" \N{MIDDLE DOT} ".join(filter(None, notes)), "#000000")] * any(notes)
         # A block shows the backend that it falls back to, if it does.
@@ -153,7 +152,7 @@ def _summary(box: Box) -> list[str]:
 
 def _leaves(page: Sequence[Box]) -> Iterator[Box]:
     for box in page:
-        if box.kind in ("repeat", "section"):
+        if box.is_folded:
             yield from (leaf for inner in box.pages for leaf in _leaves(inner))
         else:
             yield box

@@ -44,7 +44,7 @@ class GraphPicture(Picture):
         for number, page in enumerate(pages):  # the list grows meanwhile
             for box in page:
                 inner = list(range(len(pages), len(pages) + len(box.pages)))
-                boxes[painter.ids[box]] = {"page": number, "opens": inner, **_details(box, painter)}
+                boxes[painter.ids[box]] = {"page": number, "opens": inner, "details": _details(box, painter)}
                 pages += box.pages
                 records += _page_records(box, painter)
         drawings = [Drawing([painter.legend() * (page is first), *painter.page(page)]) for page in pages]
@@ -106,10 +106,10 @@ def _page_records(box: Box, painter: Painter) -> Iterator[dict[str, Any]]:
         }
 
 
-def _details(box: Box, painter: Painter) -> dict[str, Any]:
+def _details(box: Box, painter: Painter) -> list[list[str]]:
     """The paragraphs that a click on a box shows and the search looks through. Each starts with a heading."""
-    if box.kind in ("repeat", "section"):
-        return {"details": []}
+    if box.is_folded:
+        return []
     paragraphs = [
         [
             f"{function_of(layer)}{f' on {layer.backend}' * bool(layer.backend)}",
@@ -125,7 +125,7 @@ def _details(box: Box, painter: Painter) -> dict[str, Any]:
         work = f"{kernel.macs:,} multiply-adds, {kernel.bytes:,} bytes" * bool(kernel.bytes)
         heading = "Kernel" if kernel.number is None else f"Kernel {kernel.number}"
         paragraphs.append([heading, kernel.name, painter.share(kernel.seconds), speed, work])
-    return {"details": [[printable(line) for line in lines if line] for lines in paragraphs]}
+    return [[printable(line) for line in lines if line] for lines in paragraphs]
 
 
 def _fused_groups(optimized: OptimizedNetwork) -> dict[Layer, list[Layer]]:

@@ -47,6 +47,11 @@ class Box:
     """What it opens to: each repetition, the section, or each network of a branch or a loop."""
 
     @property
+    def is_folded(self) -> bool:
+        """Whether it stands for other boxes, and not for layers of its own."""
+        return self.kind in ("repeat", "section")
+
+    @property
     def seconds(self) -> float:
         return sum(kernel.seconds for kernel in self.kernels)
 
